@@ -1,0 +1,8 @@
+"""The one kind of error whose message may be shown, logged or sent."""
+
+
+class FinerError(Exception):
+    """A failure that names its place, cause and remedy, and never holds note text.
+
+    Any other exception may quote a note, so boundaries report only its class and where it was raised.
+    """

@@ -1,0 +1,1 @@
+"""The round, written once for the services and the simulator."""

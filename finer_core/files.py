@@ -1,0 +1,72 @@
+"""Crash-safe writes and locks between processes."""
+
+import fcntl
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from finer_core.errors import FinerError
+
+_PARTIAL = ".partial-"
+
+
+@contextmanager
+def atomic_path(target: Path) -> Iterator[Path]:
+    """Yield a path at which to make a file or a folder; it becomes `target` whole and durably, or not at all.
+
+    A file replaces an existing `target`. A folder needs `target` to be absent or empty.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f"{_PARTIAL}{secrets.token_hex(6)}-{target.name}")
+    try:
+        yield partial
+        for path in [*partial.rglob("*"), partial]:
+            _sync(path)
+        partial.replace(target)
+        _sync(target.parent)
+    finally:
+        _remove(partial)
+
+
+def write_atomic(target: Path, data: bytes, *, private: bool = False) -> None:
+    """Replace `target` with `data`. A private file is never readable by other users, even briefly."""
+    with atomic_path(target) as partial:
+        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o644)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+
+
+def remove_partials(folder: Path) -> None:
+    """Delete what a killed writer left in `folder`. The caller must be the folder's only writer."""
+    for path in folder.glob(f"{_PARTIAL}*"):
+        _remove(path)
+
+
+@contextmanager
+def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
+    """Hold an exclusive lock. With `busy`, fail with that message instead of waiting for its holder."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+        except BlockingIOError:
+            raise FinerError(busy) from None
+        yield
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,62 @@
+"""Typed records and their one canonical encoding, for whatever is stored, hashed or signed."""
+
+import hashlib
+import json
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from finer_core.errors import FinerError
+
+
+def canonical(value: object) -> bytes:
+    """Encode JSON data so that equal values give equal bytes: sorted keys, no spaces, ASCII, no NaN."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode("ascii")
+
+
+def sha256_hex(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def explain(error: ValidationError) -> str:
+    """Say which fields are wrong and why. Pydantic's own message would quote their values."""
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc'])) or 'content'}: {problem['msg']}"
+        for problem in error.errors(include_input=False, include_url=False)[:5]
+    )
+
+
+class Record(BaseModel):
+    """An immutable value with a canonical JSON form, in which bytes are hex.
+
+    Fields hold tuples, never sets, whose order is not canonical. A record that is stored on its own declares
+    `format: Literal[1] = 1`. Verify a signature against the bytes received, not against a new encoding:
+    a later release may add fields with defaults.
+    """
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        ser_json_bytes="hex",
+        val_json_bytes="hex",
+        hide_input_in_errors=True,
+    )
+
+    def encode(self) -> bytes:
+        return canonical(self.model_dump(mode="json"))
+
+    @classmethod
+    def decode(cls, data: bytes, *, place: object) -> Self:
+        """Parse `data`, which came from `place` (a path, or a few words)."""
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            if any(p["loc"] == ("format",) and p["type"] == "literal_error" for p in error.errors()):
+                raise FinerError(
+                    f"{place}: written in a format that this release of FINER does not know. Upgrade FINER."
+                ) from None
+            raise FinerError(
+                f"{place}: not a valid {cls.__name__} ({explain(error)}). "
+                "Check that it is the right file, or get a fresh copy."
+            ) from None

@@ -1,0 +1,1 @@
+"""Text as training, the gate and the tagger all see it."""

@@ -1,0 +1,32 @@
+"""The order of a head's rows: O, then B and I for each type in the order the types were added."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+OUTSIDE = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    types: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return 1 + 2 * len(self.types)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("O", *(f"{prefix}-{name}" for name in self.types for prefix in "BI"))
+
+    def begin(self, name: str) -> int:
+        """The row of B-`name`; I-`name` is the next one."""
+        return 1 + 2 * self.types.index(name)
+
+    def rows(self, types: Iterable[str]) -> list[int]:
+        """The B and I rows, in order, of those of `types` that this head has."""
+        wanted = set(types)
+        return [
+            1 + 2 * n + inside for n, name in enumerate(self.types) if name in wanted for inside in (0, 1)
+        ]
+
+    def type_of(self, row: int) -> str | None:
+        return None if row == OUTSIDE else self.types[(row - 1) // 2]

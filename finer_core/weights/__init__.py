@@ -1,0 +1,1 @@
+"""Model weights as numpy arrays, for the processes that have no torch."""

@@ -1,0 +1,1 @@
+"""FINER's processes and command line. The supported Python API is `finer.client`."""

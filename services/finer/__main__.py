@@ -1,0 +1,3 @@
+from finer.cli.main import main
+
+main()

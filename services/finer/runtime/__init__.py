@@ -1,0 +1,1 @@
+"""What every service needs: gRPC start-up, TLS, logs, metrics, settings and SQLite."""

@@ -1,0 +1,1 @@
+"""Generated from proto/finer/v1 by `make stubs`."""
