@@ -1,0 +1,103 @@
+"""A pretrained BERT-family model in Hugging Face's folder layout, read without torch."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches numpy bfloat16, which safetensors then reads)
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from finer_core.errors import FinerError
+from finer_core.records import canonical, sha256_hex
+
+Weights = dict[str, NDArray[np.float32]]
+
+HEAD_WEIGHT = "classifier.weight"
+HEAD_BIAS = "classifier.bias"
+FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")
+
+_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "vocab.txt")
+_PREFIX = re.compile(r"^(bert|distilbert|roberta)\.")
+_KEPT = re.compile(r"^(embeddings|encoder|transformer|classifier)\..*\.?(weight|bias)$")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        path = self.folder / "config.json"
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError):
+            raise FinerError(f"{path}: not a JSON object. Copy or download the model again.") from None
+
+    @cached_property
+    def tokenizer_json(self) -> str:
+        return (self.folder / "tokenizer.json").read_text(encoding="utf-8")
+
+    @property
+    def hidden_size(self) -> int:
+        return int(self.config.get("hidden_size") or self.config["dim"])
+
+    def tensors(self) -> Weights:
+        """The encoder's tensors under the names that transformers' bare model uses, and any token head."""
+        path = self.folder / "model.safetensors"
+        try:
+            stored = load_file(path)
+        except SafetensorError:
+            raise FinerError(f"{path}: damaged or cut short. Copy or download the model again.") from None
+        renamed = {_plain_name(name): tensor for name, tensor in stored.items()}
+        return {name: t.astype(np.float32, copy=False) for name, t in renamed.items() if _KEPT.match(name)}
+
+    def digest(self) -> str:
+        """What a charter pins: a hash of every file that FINER reads from the folder."""
+        hashes = {}
+        for name in _FILES:
+            if (self.folder / name).exists():
+                with (self.folder / name).open("rb") as file:
+                    hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256_hex(canonical(hashes))
+
+
+def open_checkpoint(name: str | Path) -> Checkpoint:
+    """Open a folder, or a model of the Hugging Face hub, which is downloaded unless it is in the cache."""
+    folder = Path(name) if Path(name).is_dir() else _download(str(name))
+    for needed in ("config.json", "model.safetensors"):
+        if not (folder / needed).is_file():
+            raise FinerError(
+                f"{name}: has no {needed}. FINER reads models saved by transformers' save_pretrained() as "
+                "safetensors, never as pickles."
+            )
+    checkpoint = Checkpoint(folder)
+    if checkpoint.config.get("model_type") not in FAMILIES:
+        raise FinerError(
+            f"{name}: its model_type is {checkpoint.config.get('model_type')!r}. "
+            f"Choose a model of one of these families: {', '.join(FAMILIES)}."
+        )
+    return checkpoint
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=list(_FILES)))
+    except Exception as error:  # the hub's client raises its own, httpx's and the OS's errors
+        raise FinerError(
+            f"{name}: not a folder, and the Hugging Face hub did not give it ({type(error).__name__}). "
+            "Check the name, or copy the model to this host and give its folder."
+        ) from None
+
+
+def _plain_name(name: str) -> str:
+    name = _PREFIX.sub("", name)
+    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
