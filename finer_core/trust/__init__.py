@@ -1,0 +1,1 @@
+"""Keys, certificates, the charter, sealing at rest and the audit chain."""
