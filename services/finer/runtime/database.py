@@ -1,0 +1,85 @@
+"""SQLite, opened the same way everywhere: durable, shared between processes, and migrated on open."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from finer_core.errors import FinerError
+
+_WAIT_SECONDS = 120
+
+
+class Database:
+    """Each transaction has a connection of its own, so any thread may use this object.
+
+    `migrations[n]` holds the statements that take `user_version` from n to n + 1. Released ones never change.
+    """
+
+    def __init__(self, path: Path, migrations: Sequence[Sequence[str]]) -> None:
+        self.path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        with self.connect() as connection:
+            connection.execute("PRAGMA journal_mode = WAL")
+            if self._version(connection, len(migrations)) == len(migrations):
+                return
+        with self.write() as connection:
+            for statements in migrations[self._version(connection, len(migrations)) :]:
+                for statement in statements:
+                    connection.execute(statement)
+            connection.execute(f"PRAGMA user_version = {len(migrations)}")
+
+    @contextmanager
+    def connect(self) -> Iterator[sqlite3.Connection]:
+        """A connection outside any transaction, for pragmas and VACUUM."""
+        try:
+            with closing(
+                sqlite3.connect(self.path, timeout=_WAIT_SECONDS, isolation_level=None)
+            ) as connection:
+                connection.row_factory = sqlite3.Row
+                for pragma in ("synchronous = FULL", "secure_delete = ON", "foreign_keys = ON"):
+                    connection.execute(f"PRAGMA {pragma}")
+                yield connection
+        except sqlite3.DatabaseError as error:
+            name = getattr(error, "sqlite_errorname", "")
+            for prefix, remedy in _REMEDIES.items():
+                if name.startswith(prefix):
+                    raise FinerError(f"{self.path}: {remedy}") from None
+            raise
+
+    @contextmanager
+    def read(self) -> Iterator[sqlite3.Connection]:
+        """One consistent view, which no writer blocks."""
+        with self.connect() as connection:
+            connection.execute("BEGIN")
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[sqlite3.Connection]:
+        """A transaction that commits at the end of the block, or leaves no trace if the block raises."""
+        with self.connect() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+            connection.execute("COMMIT")
+
+    def _version(self, connection: sqlite3.Connection, newest: int) -> int:
+        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > newest:
+            raise FinerError(
+                f"{self.path}: has format {version}, and this release reads up to {newest}. Upgrade FINER."
+            )
+        return version
+
+
+_REMEDIES = {
+    "SQLITE_FULL": "the disk is full. Free some space and try again; nothing was changed.",
+    "SQLITE_BUSY": f"another process has been writing for {_WAIT_SECONDS} seconds. Try again when it ends.",
+    "SQLITE_CORRUPT": "the database is damaged. Restore it from a backup.",
+    "SQLITE_NOTADB": "not a database. Restore it from a backup.",
+    "SQLITE_READONLY": "cannot be written. Run FINER as the user who owns this folder.",
+    "SQLITE_CANTOPEN": "cannot be opened. Run FINER as the user who owns this folder.",
+    "SQLITE_IOERR": "the disk reported an error. Check its health and free space.",
+}

@@ -1,0 +1,57 @@
+"""Structured logs on standard error: one JSON object a line, with no exception's own words."""
+
+import json
+import logging
+import sys
+import threading
+from datetime import UTC, datetime
+
+from finer.runtime.failures import describe
+
+_logger = logging.getLogger("finer")
+
+
+def info(event: str, **fields: object) -> None:
+    """Log `event`, a fixed phrase, with its fields. Neither may hold note text."""
+    _logger.info(event, extra={"fields": fields})
+
+
+def warning(event: str, **fields: object) -> None:
+    _logger.warning(event, extra={"fields": fields})
+
+
+def failure(event: str, error: BaseException, **fields: object) -> None:
+    _logger.error(event, extra={"fields": {**fields, "error": describe(error)}})
+
+
+class _JsonLines(logging.Formatter):
+    def __init__(self, service: str) -> None:
+        super().__init__()
+        self._service = service
+
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "service": self._service,
+        }
+        if record.name == _logger.name:
+            line |= {"event": record.msg, **getattr(record, "fields", {})}
+        else:
+            # A library may format its input into a message, so only the message's origin is kept.
+            line |= {"event": "library message", "logger": record.name}
+            line["source"] = f"{record.filename}:{record.lineno}"
+        if record.exc_info and record.exc_info[1]:
+            line["error"] = describe(record.exc_info[1])
+        return json.dumps(line, default=str)
+
+
+def start_logging(service: str) -> None:
+    """Send this process's logs, warnings and uncaught exceptions through the formatter above."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines(service))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    _logger.setLevel(logging.INFO)
+    sys.excepthook = lambda _kind, error, _trace: failure("process failed", error)
+    threading.excepthook = lambda args: failure("thread failed", args.exc_value or Exception())

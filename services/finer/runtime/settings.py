@@ -1,0 +1,87 @@
+"""Settings files: TOML, checked against a pydantic model, and overridden by the environment."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import tomlkit
+from pydantic import BaseModel, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from finer_core.corpus.decoding import decode_text
+from finer_core.errors import FinerError
+from finer_core.files import write_atomic
+from finer_core.records import explain
+
+
+class Settings(BaseSettings):
+    """A subclass sets `env_prefix`; then PREFIX_TABLE__KEY in the environment overrides the file."""
+
+    model_config = SettingsConfigDict(
+        frozen=True, extra="forbid", env_nested_delimiter="__", hide_input_in_errors=True
+    )
+
+    format: Literal[1] = 1
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def load_settings(kind: type[S], path: Path) -> S:
+    try:
+        values = tomllib.loads(decode_text(path.read_bytes(), place=path))
+    except tomllib.TOMLDecodeError as error:
+        raise FinerError(f"{path}: not valid TOML: {error}. Correct that line.") from None
+    return _checked(kind, values, path)
+
+
+def write_settings(kind: type[S], path: Path, values: dict[str, Any]) -> None:
+    """Write a new file that sets `values`, and shows every other setting's default as a comment."""
+    _checked(kind, values, path)
+    lines = _table(kind, {"format": 1, **values}, prefix="")
+    write_atomic(path, "\n".join([*lines, ""]).encode())
+
+
+def _checked(kind: type[S], values: dict[str, Any], path: Path) -> S:
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        raise FinerError(
+            f"{path}: {explain(error)}. Correct it there or in the {kind.model_config['env_prefix']}* "
+            "environment variables; docs/settings.md lists every setting."
+        ) from None
+
+
+def _table(kind: type[BaseModel], values: dict[str, Any], *, prefix: str) -> list[str]:
+    lines: list[str] = []
+    tables: list[str] = []
+    for name, field in kind.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            tables += ["", f"[{prefix}{name}]"]
+            tables += _table(field.annotation, values.get(name, {}), prefix=f"{prefix}{name}.")
+            continue
+        if field.description:
+            lines.append(f"## {field.description}")
+        if name in values:
+            lines.append(f"{name} = {_toml(values[name])}")
+        else:
+            default = field.get_default(call_default_factory=True)
+            lines.append(f"# {name} = {_toml('' if default is None else default)}")
+    return lines + tables
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, tuple | list | frozenset):
+        return f"[{', '.join(map(_toml, value))}]"
+    return str(tomlkit.item(value if isinstance(value, bool | int | float) else str(value)).as_string())
