@@ -1,0 +1,49 @@
+"""A site's update as one vector, and the next model from the sum of such vectors.
+
+The vector holds the site's weight, a 1 for each of the model's types that the site covers, and then the
+weighted change of each tensor in the order of their names.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from finer_core.errors import FinerError
+from finer_core.federation.quantiser import Quantiser, Vector
+from finer_core.weights.checkpoint import Weights
+from finer_core.weights.model import Model
+
+
+def update_length(model: Model) -> int:
+    return 1 + len(model.labels.types) + sum(tensor.size for tensor in model.tensors.values())
+
+
+def encode_update(
+    start: Model, trained: Weights, *, weight: int, covers: Collection[str], quantiser: Quantiser
+) -> Vector:
+    vector = np.empty(update_length(start), np.uint32)
+    header = [weight, *(name in covers for name in start.labels.types)]
+    vector[: len(header)] = header
+    at = len(header)
+    for name, before in sorted(start.tensors.items()):
+        vector[at : at + before.size] = quantiser.encode((trained[name] - before).ravel(), weight=weight)
+        at += before.size
+    return vector
+
+
+def apply_update(start: Model, total: Vector, *, contributors: int, quantiser: Quantiser) -> Model:
+    at = 1 + len(start.labels.types)
+    weight, *covering = total[:at].tolist()
+    if not contributors <= weight <= contributors * quantiser.max_weight or max(covering) > contributors:
+        raise FinerError(
+            "the sum's own counts are impossible, so some site sent a malformed update. Nothing was "
+            "published; if it happens again, check that all sites run an unmodified FINER."
+        )
+    tensors = {}
+    for name, before in sorted(start.tensors.items()):
+        tensors[name] = before + quantiser.mean(total[at : at + before.size], weight=weight).reshape(
+            before.shape
+        )
+        at += before.size
+    trained = {name for name, sites in zip(start.labels.types, covering, strict=True) if sites}
+    return Model(start.labels, tensors, start.folded - trained)

@@ -1,0 +1,134 @@
+"""The coordinator's half of a round: poll, decide, have the sites train, publish."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from finer_core.federation.averaging import apply_update, update_length
+from finer_core.federation.detector import Decision, TaskRules, decide, is_accepted
+from finer_core.federation.plan import Plan, PollPlan, TrainPlan
+from finer_core.federation.poll import Tally, decode_tally, poll_length
+from finer_core.federation.published import ModelCard, ModelRef, Task, model_digest
+from finer_core.federation.quantiser import Quantiser, Vector
+from finer_core.weights.model import Model, grow
+from finer_core.weights.recipe import Recipe
+
+DEFAULT_MAX_WEIGHT = 200_000
+
+
+@dataclass(frozen=True)
+class Total:
+    vector: Vector
+    sites: tuple[str, ...]
+
+
+class Consortium(Protocol):
+    """The sites, as far as the coordinator can see them."""
+
+    def check_in(self, round: int) -> tuple[str, ...]:
+        """The sites that have examples and take part."""
+
+    def sum(self, plan: Plan, sites: tuple[str, ...], *, length: int) -> Total:
+        """Have `sites` carry out `plan`, and sum the vectors of those that finish."""
+
+
+class History(Protocol):
+    """The published models."""
+
+    def latest(self) -> ModelCard: ...
+
+    def accepted(self) -> ModelCard:
+        """The newest model that `accept` was called for, or else the first."""
+
+    def accept(self, ref: ModelRef) -> None: ...
+
+    def load(self, ref: ModelRef) -> Model: ...
+
+    def publish(self, card: ModelCard, model: Model) -> None: ...
+
+
+@dataclass(frozen=True)
+class Rules:
+    catalogue: tuple[str, ...]
+    min_sites_per_type: int
+    tasks: TaskRules
+    recipe: Recipe
+    max_weight: int = DEFAULT_MAX_WEIGHT
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tally: Tally
+    decision: Decision
+    published: ModelCard | None
+
+
+def first_card(model: Model, *, federation: str, base: str) -> ModelCard:
+    """The card of model 0, from which the first task starts."""
+    return ModelCard(
+        federation=federation,
+        base=base,
+        ref=ModelRef(version=0, digest=model_digest(model)),
+        parent=None,
+        round=0,
+        task=Task(number=0, cause="start"),
+        task_rounds=0,
+        types=model.labels.types,
+        folded=tuple(sorted(model.folded)),
+        contributors=0,
+    )
+
+
+def run_round(round: int, consortium: Consortium, history: History, rules: Rules) -> Outcome:
+    latest = history.latest()
+    sites = consortium.check_in(round)
+    poll = PollPlan(round=round, model=latest.ref, catalogue=rules.catalogue)
+    answers = consortium.sum(poll, sites, length=poll_length(rules.catalogue))
+    tally = decode_tally(answers.vector, rules.catalogue)
+    if is_accepted(tally):
+        history.accept(latest.ref)
+    decision = decide(tally, latest, rules.tasks, min_sites_per_type=rules.min_sites_per_type)
+    if not decision.train:
+        return Outcome(tally, decision, None)
+
+    task = latest.task
+    if decision.cause:
+        snapshot = history.accepted()
+        teacher = snapshot.ref if snapshot.trained_types else None
+        task = Task(number=task.number + 1, cause=decision.cause, teacher=teacher)
+    plan = TrainPlan(
+        round=round,
+        model=latest.ref,
+        task=task,
+        new_types=decision.new_types,
+        recipe=rules.recipe,
+        quantiser=Quantiser(sites=len(answers.sites), max_weight=rules.max_weight),
+        seed=rules.seed,
+    )
+    length = update_length(grow(history.load(latest.ref), plan.new_types))
+    return Outcome(
+        tally, decision, publish_sum(plan, consortium.sum(plan, answers.sites, length=length), history)
+    )
+
+
+def publish_sum(plan: TrainPlan, total: Total, history: History) -> ModelCard:
+    """Publish the model that `total` leads to. It is also the last step of a round resumed after a crash."""
+    parent = history.latest()
+    if parent.ref != plan.model:
+        raise ValueError("a sum can only be applied to the model that it was trained from")
+    start = grow(history.load(parent.ref), plan.new_types)
+    model = apply_update(start, total.vector, contributors=len(total.sites), quantiser=plan.quantiser)
+    card = ModelCard(
+        federation=parent.federation,
+        base=parent.base,
+        ref=ModelRef(version=parent.ref.version + 1, digest=model_digest(model)),
+        parent=parent.ref,
+        round=plan.round,
+        task=plan.task,
+        task_rounds=parent.task_rounds + 1 if plan.task == parent.task else 1,
+        types=model.labels.types,
+        folded=tuple(sorted(model.folded)),
+        contributors=len(total.sites),
+    )
+    history.publish(card, model)
+    return card

@@ -1,0 +1,78 @@
+"""A global model as the federation names, describes and stores it."""
+
+import hashlib
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from finer_core.errors import FinerError
+from finer_core.records import Record, canonical
+from finer_core.text.labels import Labels
+from finer_core.weights.model import Model
+
+Cause = Literal["start", "types", "entropy", "examples"]
+
+
+class ModelRef(Record):
+    version: int = Field(ge=0)
+    digest: str = Field(pattern=r"^[0-9a-f]{64}$")
+
+
+class Task(Record):
+    """A stretch of rounds with one set of types and one teacher. Task 0 is the state before any round."""
+
+    number: int = Field(ge=0)
+    cause: Cause
+    teacher: ModelRef | None = None
+
+
+class ModelCard(Record):
+    """What the aggregator signs. A task, its head and its snapshot exist only through their first card."""
+
+    format: Literal[1] = 1
+    federation: str
+    base: str
+    ref: ModelRef
+    parent: ModelRef | None
+    round: int = Field(ge=0)
+    task: Task
+    task_rounds: int = Field(ge=0)
+    types: tuple[str, ...]
+    folded: tuple[str, ...]
+    contributors: int = Field(ge=0)
+
+    @property
+    def trained_types(self) -> tuple[str, ...]:
+        return tuple(name for name in self.types if name not in self.folded)
+
+
+def model_digest(model: Model) -> str:
+    """A hash of the label order and of every tensor as it lies in memory."""
+    names = sorted(model.tensors)
+    layout = [[name, model.tensors[name].dtype.str, model.tensors[name].shape] for name in names]
+    digest = hashlib.sha256(canonical([model.labels.types, sorted(model.folded), layout]))
+    for name in names:
+        digest.update(np.ascontiguousarray(model.tensors[name]).data)
+    return digest.hexdigest()
+
+
+def encode_weights(model: Model) -> bytes:
+    return bytes(save({name: np.ascontiguousarray(tensor) for name, tensor in model.tensors.items()}))
+
+
+def decode_weights(card: ModelCard, data: bytes, *, place: object) -> Model:
+    """The model that `card` describes, from its safetensors bytes."""
+    damaged = FinerError(
+        f"{place}: not the weights that model {card.ref.version}'s card names; they are damaged, cut short or "
+        "altered. The aggregator's operator should restore that model's folder from a backup."
+    )
+    try:
+        model = Model(Labels(card.types), load(data), frozenset(card.folded))
+    except (SafetensorError, KeyError, TypeError):
+        raise damaged from None
+    if model_digest(model) != card.ref.digest:
+        raise damaged
+    return model

@@ -1,0 +1,48 @@
+"""Weighted float deltas as integers whose sum modulo 2^32 cannot wrap."""
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from finer_core.errors import FinerError
+from finer_core.records import Record
+
+MAX_SITES = 1000
+MAX_COUNT = (2**31 - 1) // MAX_SITES
+
+Vector = NDArray[np.uint32]
+
+
+class Quantiser(Record):
+    """No site's value exceeds `levels` in size, and `sites * levels < 2^31`, so the total fits an int32."""
+
+    sites: int = Field(ge=1, le=MAX_SITES)
+    max_weight: int = Field(ge=1, le=MAX_COUNT)
+    clip: float = Field(4.0, ge=1e-3, le=1e3)
+
+    @property
+    def levels(self) -> int:
+        # A power of two, which float32 holds exactly: rounding can then never step over the bound.
+        return 1 << (((2**31 - 1) // self.sites).bit_length() - 1)
+
+    @property
+    def _steps_per_unit(self) -> float:
+        return self.levels / (self.clip * self.max_weight)
+
+    def encode(self, delta: NDArray[np.float32], *, weight: int) -> Vector:
+        """`weight * delta`, with each coordinate of `delta` held within the clip."""
+        if not 0 <= weight <= self.max_weight:
+            raise ValueError("the weight is outside the range that was proved")
+        if not np.isfinite(delta).all():
+            raise FinerError(
+                "training diverged: the update holds NaN or infinity, so it was not sent. "
+                "The aggregator's operator should lower the recipe's learning rates."
+            )
+        scaled = np.clip(delta, -self.clip, self.clip)
+        scaled *= np.float32(weight * self._steps_per_unit)
+        np.clip(np.rint(scaled, out=scaled), -self.levels, self.levels, out=scaled)
+        return scaled.astype(np.int32).view(np.uint32)
+
+    def mean(self, total: Vector, *, weight: int) -> NDArray[np.float32]:
+        """The weighted mean of the deltas, from the sum of their encodings and the sum of their weights."""
+        return total.view(np.int32).astype(np.float32) * np.float32(1 / (weight * self._steps_per_unit))

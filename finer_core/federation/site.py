@@ -1,0 +1,89 @@
+"""A site's half of a round: its poll answers and its update, each as a vector to be summed."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from finer_core.federation.averaging import encode_update
+from finer_core.federation.plan import PollPlan, TrainPlan
+from finer_core.federation.poll import Matches, Tally, encode_tally
+from finer_core.federation.quantiser import Vector
+from finer_core.records import canonical
+from finer_core.text.spans import Document
+from finer_core.weights.checkpoint import Weights
+from finer_core.weights.model import Model, grow
+from finer_core.weights.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How far entropy on unseen text lies above that on earlier text, and whether that is a change."""
+
+    rise: float
+    vote: bool
+
+
+class Trainer(Protocol):
+    def train(
+        self, documents: Sequence[Document], *, model: Model, teacher: Model | None, recipe: Recipe, seed: int
+    ) -> Weights: ...
+
+    def text_changed(
+        self, model: Model, *, earlier: Sequence[Document], unseen: Sequence[Document]
+    ) -> Drift: ...
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A site's gate's word on one model."""
+
+    accepted: bool
+    matches: Mapping[str, Matches] = field(default_factory=dict)
+
+
+def measure_drift(
+    trainer: Trainer, model: Model, *, earlier: Sequence[Document], unseen: Sequence[Document]
+) -> Drift:
+    """Compare `unseen` text with `earlier` text that was never trained on, both under `model`."""
+    if not (earlier and unseen and set(model.labels.types) - model.folded):
+        return Drift(0.0, vote=False)
+    return trainer.text_changed(model, earlier=earlier, unseen=unseen)
+
+
+def poll_vector(
+    plan: PollPlan, *, covers: Collection[str], has_new_examples: bool, drift: Drift, verdict: Verdict | None
+) -> Vector:
+    answers = Tally(
+        sites=1,
+        with_new_examples=int(has_new_examples),
+        entropy_votes=int(drift.vote),
+        accepted=int(verdict is not None and verdict.accepted),
+        rejected=int(verdict is not None and not verdict.accepted),
+        type_votes=dict.fromkeys(covers, 1),
+        matches=verdict.matches if verdict else {},
+    )
+    return encode_tally(answers, plan.catalogue)
+
+
+def update_vector(
+    plan: TrainPlan,
+    trainer: Trainer,
+    documents: Sequence[Document],
+    *,
+    site: str,
+    parent: Model,
+    teacher: Model | None,
+) -> Vector:
+    """Train on `documents`. The site weighs as many words as they hold, up to the plan's cap."""
+    start = grow(parent, plan.new_types)
+    seed = int.from_bytes(hashlib.sha256(canonical([plan.seed, plan.round, site])).digest()[:7])
+    trained = trainer.train(documents, model=start, teacher=teacher, recipe=plan.recipe, seed=seed)
+    words = sum(len(document.text.split()) for document in documents)
+    return encode_update(
+        start,
+        trained,
+        weight=min(max(words, 1), plan.quantiser.max_weight),
+        covers=frozenset[str]().union(*(document.types for document in documents)),
+        quantiser=plan.quantiser,
+    )
