@@ -1,0 +1,114 @@
+"""Cut a note into the windows that the model reads. Training and serving both come through here."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import accumulate, chain, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from finer_core.errors import FinerError
+from finer_core.text.labels import OUTSIDE, Labels
+from finer_core.text.segments import Offsets, find_sentences, find_words
+from finer_core.text.spans import Span
+
+MAX_TOKENS = 128
+_WORD_CHARACTERS = 100  # the model sees this much of a longer word, and its label covers all of it
+_CACHED_WORDS = 1 << 16
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Window:
+    """About a sentence. Each word of a note is in the `keep` of exactly one window; the rest is context."""
+
+    input_ids: NDArray[np.int64]  # with special tokens
+    first_pieces: NDArray[np.int64]  # where in input_ids each word starts
+    words: Offsets  # (words, 2), in code points
+    keep: slice
+
+
+class Windower:
+    """Tokenises word by word, so "0.05" in a note and "0 . 05" in a corpus give the same ids."""
+
+    def __init__(self, tokenizer_json: str, *, max_tokens: int = MAX_TOKENS) -> None:
+        try:
+            tokenizer = Tokenizer.from_str(tokenizer_json)
+        except Exception:  # the library raises nothing more specific
+            raise FinerError("tokenizer.json: not a tokenizer. Copy or download the model again.") from None
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        tokenizer.encode_special_tokens = True
+        framed = tokenizer.encode("a")
+        inner = [n for n, sequence in enumerate(framed.sequence_ids) if sequence is not None]
+        self._opening = np.array(framed.ids[: inner[0]], np.int64)
+        self._closing = np.array(framed.ids[inner[-1] + 1 :], np.int64)
+        self._room = max_tokens - len(self._opening) - len(self._closing)
+        if self._room < 8:
+            raise FinerError(f"a window of {max_tokens} tokens is too short. Allow at least 16.")
+        self.max_tokens = max_tokens
+        self.pad_id = _token_id(tokenizer, "[PAD]", "<pad>")
+        encode = partial(_encode, tokenizer, self._room // 4, _token_id(tokenizer, "[UNK]", "<unk>"))
+        self._pieces = lru_cache(_CACHED_WORDS)(encode)
+
+    def split(self, text: str) -> list[Window]:
+        """The windows of `text`, in order. Text without a word has none."""
+        words, offsets = find_words(text)
+        pieces = [self._pieces(word[:_WORD_CHARACTERS]) for word in words]
+        edges = [0, *accumulate(map(len, pieces))]  # word n is ids[edges[n] : edges[n + 1]]
+        ids = np.fromiter(chain.from_iterable(pieces), np.int64, edges[-1])
+        starts = np.array(edges, np.int64) + len(self._opening)
+        return [
+            Window(
+                input_ids=np.concatenate([self._opening, ids[edges[first] : edges[last]], self._closing]),
+                first_pieces=starts[first:last] - edges[first],
+                words=offsets[first:last],
+                keep=keep,
+            )
+            for sentence in pairwise(find_sentences(text, offsets))
+            for first, last, keep in self._cut(edges, *sentence)
+        ]
+
+    def _cut(self, edges: list[int], start: int, stop: int) -> Iterator[tuple[int, int, slice]]:
+        """Cover words `start` to `stop` with windows that overlap, so that kept words have context."""
+        margin = self._room // 6
+        owned = start
+        while owned < stop:
+            first = bisect_left(edges, edges[owned] - margin, start, owned)
+            last = bisect_right(edges, edges[first] + self._room, first, stop + 1) - 1
+            until = stop if last == stop else bisect_right(edges, edges[last] - margin, owned, last + 1) - 1
+            yield first, last, slice(owned - first, until - first)
+            owned = until
+
+
+def word_labels(window: Window, spans: Sequence[Span], labels: Labels) -> NDArray[np.int64]:
+    """The BIO row of each of the window's words, given a note's sorted spans.
+
+    A span widens to whole words. One that began before the window continues with I, as decoding expects.
+    """
+    starts, ends = window.words.T
+    rows = np.full(len(starts), OUTSIDE, np.int64)
+    first = bisect_right(spans, starts[0], key=lambda span: span.end)
+    last = bisect_left(spans, ends[-1], key=lambda span: span.start)
+    free = 0  # of two spans in one word, the first has it
+    for span in spans[first:last]:
+        begin = max(free, int(np.searchsorted(ends, span.start, side="right")))
+        end = int(np.searchsorted(starts, span.end))
+        if span.type in labels.types and begin < end:
+            rows[begin:end] = labels.begin(span.type) + 1
+            if span.start >= starts[0]:
+                rows[begin] -= 1
+            free = end
+    return rows
+
+
+def _encode(tokenizer: Tokenizer, limit: int, unknown: int, word: str) -> tuple[int, ...]:
+    # The space marks a word's start for RoBERTa and XLM-R. A word that the normaliser erases is unknown.
+    return tuple(tokenizer.encode(f" {word}", add_special_tokens=False).ids[:limit]) or (unknown,)
+
+
+def _token_id(tokenizer: Tokenizer, *names: str) -> int:
+    found = (tokenizer.token_to_id(name) for name in names)
+    return next((int(token) for token in found if token is not None), 0)
