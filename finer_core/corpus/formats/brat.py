@@ -1,0 +1,43 @@
+"""brat stand-off: NAME.txt with its annotations in NAME.ann (https://brat.nlplab.org/standoff.html)."""
+
+import re
+from collections.abc import Iterator
+
+from finer_core.corpus.drafts import Draft, Format, Mention
+from finer_core.corpus.report import Report
+from finer_core.corpus.sources import Listing, Source
+from finer_core.errors import FinerError
+
+_PIECE = r"[0-9]{1,12} +[0-9]{1,12}"
+_TEXT_BOUND = re.compile(rf"[Tt]\S*\s+(\S+)\s+({_PIECE}(?: *; *{_PIECE})*)(?:\s(.*))?", re.DOTALL)
+# Relations, events, attributes, normalisations, equivalences and notes mark no text of their own.
+_OTHER = re.compile(r"(?:[REAMN][0-9]\S*|[*#]\S*)(?:\s|$)", re.IGNORECASE)
+
+
+def _recognises(source: Source) -> bool:
+    return source.suffix == ".ann"
+
+
+def _read(source: Source, listing: Listing, report: Report) -> Iterator[Draft]:
+    note = listing.get(source.sibling_key(".txt"))
+    if note is None or note is source:
+        raise FinerError(
+            f"{source.place}: brat needs an .ann file and a .txt file of the same name, side by side. "
+            "Add the missing one."
+        )
+    mentions = []
+    for number, padded in source.lines():
+        line, place = padded.strip(), f"{source.place} line {number}"
+        if match := _TEXT_BOUND.fullmatch(line):
+            offsets = [int(offset) for offset in match[2].replace(";", " ").split()]
+            pieces = tuple(zip(offsets[::2], offsets[1::2], strict=True))
+            mentions.append(Mention(place, match[1], pieces, match[3]))
+        elif line and not _OTHER.match(line):
+            raise FinerError(
+                f"{place}: not a brat annotation. A mention is written on one line, as "
+                "T1<tab>TYPE START END<tab>its text."
+            )
+    yield Draft(source.place, note.text(), mentions, id=source.stem)
+
+
+FORMAT = Format("brat", (".ann",), _recognises, _read, text_suffix=".txt")

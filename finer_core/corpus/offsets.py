@@ -1,0 +1,137 @@
+"""Finds out how a file's offsets count, and turns them into code points of the note."""
+
+import re
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, product
+
+from finer_core.corpus.decoding import BOM
+from finer_core.corpus.drafts import Draft, Mention
+from finer_core.corpus.report import Finding, Report
+from finer_core.errors import FinerError
+
+# What one character adds to an offset.
+_UNITS: dict[str, Callable[[str], int]] = {
+    "": lambda character: 1,
+    "UTF-16 units": lambda character: 1 + (character > "\uffff"),
+    "UTF-8 bytes": lambda character: len(character.encode()),
+    "a letter and its separate accent as one": lambda character: int(not unicodedata.combining(character)),
+}
+_LINE_ENDS = {"": None, "a Windows line end as one character": 1, "each line end as two characters": 2}
+_LINE_END = re.compile(r"\r*\n|\r")
+
+
+def align(draft: Draft, report: Report) -> tuple[str, Sequence[Mention]]:
+    """The note without a byte order mark, and its mentions with offsets into that.
+
+    Offsets are changed only when one way of counting makes every quoted text match. Without quotes nothing
+    proves a repair, so offsets that look shifted are refused.
+    """
+    text, mentions = draft.text, draft.mentions
+    quoted = any(mention.quote is not None for mention in mentions)
+    misfits = [mention for mention in mentions if not _fits(text, mention)]
+    if quoted and misfits:
+        for _, recounted in _recount(text, mentions):
+            wrong = [mention for mention in recounted if not _fits(text, mention)]
+            if not wrong:
+                report.note(Finding.OFFSETS, misfits[0].place)
+                return _without_bom(text, recounted)
+            if len(wrong) < len(misfits):
+                places = {mention.place for mention in wrong}
+                misfits = [mention for mention in mentions if mention.place in places]
+    elif not quoted and (misfits or _ragged_edges(text, mentions) > 1):
+        for counting, recounted in _recount(text, mentions):
+            if all(_fits(text, mention) for mention in recounted) and not _ragged_edges(text, recounted):
+                raise FinerError(
+                    f"{draft.place}: the spans miss the edges of words, and would meet them if the offsets "
+                    f"count {counting}. Write offsets in code points, or give each span its text so that "
+                    "they can be checked and repaired."
+                )
+    if misfits:
+        raise _misfit(text, misfits[0])
+    return _without_bom(text, mentions)
+
+
+def inside_word(text: str, offset: int) -> bool:
+    return 0 < offset < len(text) and text[offset - 1 : offset + 1].isalnum()
+
+
+def _fits(text: str, mention: Mention) -> bool:
+    if not all(0 <= start <= end <= len(text) for start, end in mention.pieces):
+        return False
+    if mention.quote is None:
+        return True
+    found = " ".join(text[start:end] for start, end in mention.pieces)
+    return found == mention.quote or _essence(found) == _essence(mention.quote)
+
+
+def _essence(text: str) -> str:
+    return unicodedata.normalize("NFC", "".join(text.replace(BOM, "").split()))
+
+
+def _ragged_edges(text: str, mentions: Sequence[Mention]) -> int:
+    return sum(
+        (inside_word(text, start) or text[start].isspace())
+        + (inside_word(text, end) or text[end - 1].isspace())
+        for mention in mentions
+        for start, end in mention.pieces
+        if start < end
+    )
+
+
+def _recount(text: str, mentions: Sequence[Mention]) -> Iterator[tuple[str, list[Mention]]]:
+    """The mentions under each other way of counting that makes a difference in `text`."""
+    marks = ("", "no byte order mark" if text.startswith(BOM) else "a byte order mark that the text has lost")
+    units = [""] if text.isascii() else list(_UNITS)
+    for unit, line_end, mark in product(units, _LINE_ENDS, marks):
+        if not (unit or line_end or mark):
+            continue
+        widths = list(map(_UNITS[unit], text)) if unit else [1] * len(text)
+        if width := _LINE_ENDS[line_end]:
+            for match in _LINE_END.finditer(text):
+                widths[match.start() : match.end()] = [width] + [0] * (len(match[0]) - 1)
+        origin = 0
+        if mark and text.startswith(BOM):
+            widths[0] = 0
+        elif mark:
+            origin = _UNITS[unit](BOM)
+        counted = list(accumulate(widths, initial=origin))
+        yield (
+            " and ".join(filter(None, (unit, line_end, mark))),
+            [
+                replace(m, pieces=tuple((_index(counted, a), _index(counted, b)) for a, b in m.pieces))
+                for m in mentions
+            ],
+        )
+
+
+def _index(counted: list[int], offset: int) -> int:
+    """The last position with that offset, or -1 if it lies outside the text or inside a character."""
+    index = bisect_right(counted, offset) - 1
+    return index if counted[index] == offset else -1
+
+
+def _without_bom(text: str, mentions: Sequence[Mention]) -> tuple[str, Sequence[Mention]]:
+    shift = len(text) - len(text.lstrip(BOM))
+    if not shift:
+        return text, mentions
+    return text[shift:], [
+        replace(m, pieces=tuple((max(a - shift, 0), max(b - shift, 0)) for a, b in m.pieces))
+        for m in mentions
+    ]
+
+
+def _misfit(text: str, mention: Mention) -> FinerError:
+    span = ";".join(f"{start}-{end}" for start, end in mention.pieces)
+    if any(start > end for start, end in mention.pieces):
+        cause = "ends before it starts"
+    elif any(start < 0 or end > len(text) for start, end in mention.pieces):
+        cause = f"lies outside the note, which has {len(text):,} characters"
+    else:
+        cause = "does not match its own text, however line ends and characters are counted"
+    return FinerError(
+        f"{mention.place}: span {span} {cause}. The note may have been edited after it was annotated: "
+        "export both again, or correct the offsets."
+    )

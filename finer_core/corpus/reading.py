@@ -1,0 +1,146 @@
+"""Read a corpus in any format from a file, a folder or an archive."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from finer_core.corpus import decoding
+from finer_core.corpus.checking import check
+from finer_core.corpus.drafts import Draft, Format
+from finer_core.corpus.formats import brat, conll, jsonl
+from finer_core.corpus.report import Finding, Report
+from finer_core.corpus.sources import Listing, Source, open_sources, plain_source
+from finer_core.errors import FinerError
+from finer_core.text.spans import Document
+
+# In the order of detection: CoNLL's test is the loosest.
+FORMATS = {format.name: format for format in (brat.FORMAT, jsonl.FORMAT, conll.FORMAT)}
+# Other tools export these. Passing over one in a folder would lose its annotations.
+_EXPORT_SUFFIXES = (".xml", ".xmi", ".pubtator")
+
+
+@dataclass(frozen=True, slots=True)
+class Corpus:
+    documents: tuple[Document, ...]
+    types: frozenset[str]
+    report: Report
+
+
+def read_corpus(path: Path | str, *, format: str | None = None) -> Corpus:
+    """Read `path` into memory. A document that declares no coverage covers every type of the corpus."""
+    report = Report()
+    found = list(_scan(Path(path), format, {}, report))
+    types = frozenset(report.labels)
+    documents = (document if declared else replace(document, types=types) for document, declared in found)
+    return Corpus(tuple(documents), types, report)
+
+
+def survey_corpus(path: Path, *, format: str | None = None) -> Report:
+    """Check all of `path`, keeping no document. The report's `labels` are what `stream_corpus` needs."""
+    report = Report()
+    for _ in _scan(path, format, {}, report):
+        pass
+    return report
+
+
+def stream_corpus(
+    path: Path,
+    *,
+    coverage: frozenset[str],
+    format: str | None = None,
+    rename: Mapping[str, str | None] | None = None,
+    report: Report | None = None,
+) -> Iterator[Document]:
+    """Yield one document at a time, with `coverage` unless it declares its own, and fill in `report`.
+
+    `rename` takes labels to types, or to None to leave them out. It applies before overlaps are resolved, so
+    a span that is left out displaces no other.
+    """
+    for document, declared in _scan(path, format, rename or {}, report or Report()):
+        yield document if declared else replace(document, types=coverage)
+
+
+def _scan(
+    path: Path, format: str | None, rename: Mapping[str, str | None], report: Report
+) -> Iterator[tuple[Document, bool]]:
+    """Each document, and whether it declares its coverage."""
+    for draft in _drafts(path, _named(format), report):
+        document = check(draft, report, relabel=lambda label: rename.get(label, label))
+        if document is None:
+            continue
+        report.documents += 1
+        report.with_patient += document.patient is not None
+        report.mentions.update(span.type for span in document.spans)
+        report.note(Finding.NO_MENTION, draft.place, not document.spans)
+        if draft.labels is not None:
+            report.declared[document.types] += 1
+        yield document, draft.labels is not None
+    if not report.documents:
+        raise FinerError(
+            f"{path}: holds no annotated document. FINER reads {', '.join(FORMATS)}; "
+            "check the path and the format."
+        )
+
+
+def _named(name: str | None) -> Format | None:
+    if name is not None and name.lower() not in FORMATS:
+        raise FinerError(f"there is no format {name!r}. Choose from {', '.join(FORMATS)}.")
+    return None if name is None else FORMATS[name.lower()]
+
+
+def _drafts(path: Path, forced: Format | None, report: Report) -> Iterator[Draft]:
+    with open_sources(path) as found:
+        alone = len(found) == 1 and not path.is_dir()
+        listing = _with_partners(path, found) if alone else found
+        texts = {
+            source.sibling_key(format.text_suffix)
+            for format in FORMATS.values()
+            if format.text_suffix
+            for source in listing.values()
+            if source.suffix in format.suffixes
+        }
+        for key, source in listing.items():
+            if key not in texts:
+                format = (alone and forced) or _detect(source, forced, required=alone)
+                if format is None:
+                    report.note(Finding.UNREAD_FILE, source.place)
+                    continue
+                report.formats[format.name] += 1
+                yield from format.read(source, listing, report)
+            report.note(Finding.WINDOWS_1252, source.place, source.encoding == decoding.WINDOWS)
+
+
+def _with_partners(path: Path, listing: Listing) -> Listing:
+    """One half of a stand-off pair stands for both."""
+    whole = dict(listing)
+    for format in FORMATS.values():
+        pair = (*format.suffixes, format.text_suffix or "")
+        if format.text_suffix and path.suffix.lower() in pair:
+            for suffix in pair:
+                for partner in (path.with_suffix(suffix), path.with_suffix(suffix.upper())):
+                    if partner.is_file():
+                        whole.setdefault(str(path.with_suffix(suffix)), plain_source(partner))
+    return whole
+
+
+def _detect(source: Source, only: Format | None, *, required: bool) -> Format | None:
+    """The format of `source`, or None for a file such as a README that merely lies among the annotations."""
+    by_name = next((format for format in FORMATS.values() if source.suffix in format.suffixes), None)
+    if only and by_name is only:
+        return only
+    try:
+        format = next((format for format in FORMATS.values() if format.recognises(source)), None)
+    except FinerError:
+        if required or by_name or source.suffix == ".txt":
+            raise
+        return None
+    if only:
+        return only if format is only else None
+    # Any table is saved as .tsv, and would pass for tokens with bare labels.
+    format = format or (by_name if source.suffix != ".tsv" else None)
+    if format is None and (required or by_name or source.suffix in _EXPORT_SUFFIXES):
+        raise FinerError(
+            f"{source.place}: empty, or not in a format that FINER recognises ({', '.join(FORMATS)}). Name "
+            "the format with --format, or export the annotations as one of these."
+        )
+    return format

@@ -1,0 +1,54 @@
+"""What a corpus holds, and what reading it repaired or dropped. It names files and lines, never text."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
+
+
+class Finding(Enum):
+    """Something that reading met: what was done about it, and to what."""
+
+    WINDOWS_1252 = "repaired", "files not in UTF-8, read as Windows-1252"
+    OFFSETS = "repaired", "documents whose offsets counted line ends or characters in another way"
+    TRIMMED = "repaired", "spans with white space at an edge, trimmed"
+    SPLIT = "repaired", "further pieces of discontinuous spans, each kept as a mention"
+    STRAY_INSIDE = "repaired", "I- or E- tags that continue nothing and so start a mention, as in IOB1"
+    DUPLICATE = "dropped", "spans marked twice"
+    SAME_EXTENT = "dropped", "spans on the same text as one of another type (the first type by name is kept)"
+    NESTED = "dropped", "spans inside a longer one"
+    CROSSING = "dropped", "spans that cross a longer or earlier one"
+    BLANK_SPAN = "dropped", "spans over nothing but white space"
+    LEFT_OUT = "dropped", "spans of labels that the map or the coverage leaves out"
+    BLANK_NOTE = "dropped", "documents without text"
+    UNREAD_FILE = "dropped", "files that hold no annotations in a format being read"
+    INSIDE_WORD = "kept", "spans that begin or end inside a word"
+    NO_MENTION = "kept", "documents with no mention, taken to have none of the types they cover"
+    UNKNOWN_FIELD = "kept", "documents with fields other than id, text, spans, types and patient"
+
+    def __init__(self, action: Literal["repaired", "dropped", "kept"], description: str) -> None:
+        self.action = action
+        self.description = description
+
+
+@dataclass(slots=True)
+class Report:
+    formats: Counter[str] = field(default_factory=Counter)
+    """Files read, by format."""
+    documents: int = 0
+    with_patient: int = 0
+    declared: Counter[frozenset[str]] = field(default_factory=Counter)
+    """Documents that declare their coverage, by that coverage."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """Each label as the files spell it, with the place where it first occurs."""
+    marked: Counter[str] = field(default_factory=Counter)
+    """Mentions in the files, by label."""
+    mentions: Counter[str] = field(default_factory=Counter)
+    """Mentions kept, by type."""
+    findings: Counter[Finding] = field(default_factory=Counter)
+    first_place: dict[Finding, str] = field(default_factory=dict)
+
+    def note(self, finding: Finding, place: str, count: int = 1) -> None:
+        if count:
+            self.findings[finding] += count
+            self.first_place.setdefault(finding, place)

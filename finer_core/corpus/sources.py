@@ -1,0 +1,233 @@
+"""The files behind a path: itself, a folder's, or an archive's. Nothing is ever unpacked onto a disk."""
+
+import gzip
+import io
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, cast
+
+from finer_core.corpus import decoding, limits
+from finer_core.errors import FinerError
+
+_ZIP, _GZIP = (b"PK\x03\x04", b"PK\x05\x06"), b"\x1f\x8b"
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz")
+_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError)
+
+Opener = Callable[[], IO[bytes]]
+
+
+class Source:
+    """One file, which can be read any number of times. `place` names it in messages."""
+
+    __slots__ = ("_encoding", "_open", "place")
+
+    def __init__(self, place: str, opener: Opener) -> None:
+        self.place = place
+        self._open = opener
+        self._encoding: str | None = None
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.place).stem
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.place).suffix.lower()
+
+    @property
+    def encoding(self) -> str:
+        if self._encoding is None:
+            with self._opened() as file:
+                self._encoding = decoding.detect_encoding(file, place=self.place)
+        return self._encoding
+
+    def text(self) -> str:
+        """The whole text, with its byte order mark if it has one: some tools' offsets count it."""
+        with self._opened() as file:
+            return decoding.read_whole(file, place=self.place).decode(self.encoding)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line with its number, from 1."""
+        with self._opened() as file:
+            yield from enumerate(decoding.split_lines(file, self.encoding, place=self.place), 1)
+
+    def sibling_key(self, suffix: str) -> str:
+        """The key in a `Listing` of the file with the same name but for its `suffix`."""
+        return self.place[: len(self.place) - len(self.suffix)] + suffix
+
+    @contextmanager
+    def _opened(self) -> Iterator[IO[bytes]]:
+        with _undamaged(self.place), self._open() as file:
+            yield file
+
+
+Listing = Mapping[str, Source]
+"""Files in the order of their names, each under its place with the suffix in lower case."""
+
+
+@contextmanager
+def open_sources(path: Path) -> Iterator[Listing]:
+    """List what `path` holds, hidden files aside. Archives in a folder are opened too."""
+    if not path.exists():
+        raise FinerError(f"{path}: no such file or folder. Check the path.")
+    with ExitStack() as stack:
+        if path.is_dir():
+            found = [
+                source
+                for file in _walk(path)
+                for source in (
+                    _expand(str(file), _opener(file), stack)
+                    if file.suffix.lower() in _ARCHIVE_SUFFIXES
+                    else [plain_source(file)]
+                )
+            ]
+        else:
+            found = _expand(str(path), _opener(path), stack)
+        listing: dict[str, Source] = {}
+        for source in sorted(found, key=lambda source: source.place):
+            if listing.setdefault(source.sibling_key(source.suffix), source) is not source:
+                raise FinerError(f"{source.place}: two files have this name. Remove one.")
+        yield listing
+
+
+def plain_source(path: Path) -> Source:
+    return Source(str(path), _opener(path))
+
+
+def _opener(path: Path) -> Opener:
+    if not path.is_file():
+        # A pipe can be read only once.
+        with path.open("rb") as pipe:
+            return partial(io.BytesIO, decoding.read_whole(pipe, place=path))
+    if path.stat().st_size > limits.FILE_BYTES:
+        raise FinerError(f"{path}: larger than {limits.FILE_BYTES >> 30} GiB. Split it.")
+    return partial(open, str(path), "rb")
+
+
+def _hidden(name: str) -> bool:
+    return (name.startswith((".", "~$")) and name not in (".", "..")) or name == "__MACOSX"
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
+        real = Path(parent).resolve()
+        folders[:] = [] if real in seen else sorted(name for name in folders if not _hidden(name))
+        if real not in seen:
+            seen.add(real)
+            paths = (Path(parent, name) for name in files if not _hidden(name))
+            # A dangling link is kept, to be reported; a pipe or a socket would block.
+            yield from (path for path in paths if path.is_file() or not path.exists())
+
+
+@contextmanager
+def _undamaged(place: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE:
+        raise FinerError(f"{place}: the archive is damaged or cut short. Make or copy it again.") from None
+    except NotImplementedError:
+        raise FinerError(f"{place}: packed by a method that FINER cannot read. Unpack it first.") from None
+
+
+def _expand(place: str, opener: Opener, stack: ExitStack) -> list[Source]:
+    file = stack.enter_context(opener())
+    head = file.read(512)
+    allowed = limits.expansion(file.seek(0, os.SEEK_END))
+    file.seek(0)
+    with _undamaged(place):
+        if head.startswith(_ZIP):
+            return _zip_members(place, stack.enter_context(zipfile.ZipFile(file)), allowed)
+        if not head.startswith(_GZIP):
+            return _tar_members(place, file, allowed) if _is_tar(head) else [Source(place, opener)]
+        unpacked = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file)))
+        head = unpacked.read(512)
+        unpacked.seek(0)
+        if _is_tar(head):
+            return _tar_members(place, unpacked, allowed)
+        return [Source(place.removesuffix(".gz"), _held(_Bounded(place, unpacked, allowed).read))]
+
+
+def _is_tar(head: bytes) -> bool:
+    return head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]
+
+
+def _too_large(place: str, allowed: int) -> FinerError:
+    return FinerError(
+        f"{place}: unpacks to more than {allowed >> 20:,} MiB or {limits.ARCHIVE_FILES:,} files, the limit "
+        "for an archive of its size. If that is right, unpack it and give the folder."
+    )
+
+
+def _member_place(place: str, name: str) -> str | None:
+    parts = PurePosixPath(name.replace("\\", "/").lstrip("/")).parts
+    if not parts or any(map(_hidden, parts)):
+        return None
+    inner = "/".join((place, *parts))
+    if inner.lower().endswith(_ARCHIVE_SUFFIXES):
+        raise FinerError(f"{inner}: an archive inside an archive. Unpack the outer one and give the folder.")
+    return inner
+
+
+def _zip_members(place: str, archive: zipfile.ZipFile, allowed: int) -> list[Source]:
+    members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
+    if any(member.filename in ("[Content_Types].xml", "mimetype") for member in members):
+        raise FinerError(f"{place}: an office document. Export its content as plain text in UTF-8.")
+    # zipfile never returns more than a member's declared size.
+    if len(members) > limits.ARCHIVE_FILES or sum(member.file_size for member in members) > allowed:
+        raise _too_large(place, allowed)
+    if any(member.flag_bits & 1 for member in members):
+        raise FinerError(f"{place}: protected by a password. Unpack it and give the folder.")
+    named = ((_member_place(place, member.filename), member) for member in members)
+    return [Source(inner, partial(archive.open, member)) for inner, member in named if inner]
+
+
+class _Bounded:
+    """A stream that fails once it has given more than `allowed` bytes."""
+
+    def __init__(self, place: str, file: IO[bytes], allowed: int) -> None:
+        self._place, self._file, self._allowed = place, file, allowed
+
+    def read(self, size: int) -> bytes:
+        data = self._file.read(size)
+        if self._file.tell() > self._allowed:
+            raise _too_large(self._place, self._allowed)
+        return data
+
+
+def _tar_members(place: str, file: IO[bytes], allowed: int) -> list[Source]:
+    sources = []
+    bounded = _Bounded(place, file, allowed)
+    with tarfile.open(fileobj=cast(IO[bytes], bounded), mode="r|") as archive:
+        for count, member in enumerate(archive):
+            if (
+                count >= limits.ARCHIVE_FILES
+                or member.offset_data + member.size > allowed
+                or member.issparse()
+            ):
+                raise _too_large(place, allowed)
+            if member.isdir() or not (inner := _member_place(place, member.name)):
+                continue
+            if not member.isfile() or not (content := archive.extractfile(member)):
+                raise FinerError(f"{inner}: a link or a device, not a file. Unpack the archive first.")
+            sources.append(Source(inner, _held(content.read)))
+    # gzip compares its checksum only at the very end.
+    while bounded.read(1 << 16):
+        pass
+    return sources
+
+
+def _held(read: Callable[[int], bytes]) -> Opener:
+    """Keep a stream in memory, compressed: going back in a .tar.gz would unpack it again from its start."""
+    packer = zlib.compressobj(1, wbits=31)
+    packed = b"".join([*map(packer.compress, iter(partial(read, 1 << 16), b"")), packer.flush()])
+    return lambda: cast(IO[bytes], gzip.GzipFile(fileobj=io.BytesIO(packed)))
