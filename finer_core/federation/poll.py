@@ -6,35 +6,15 @@ from dataclasses import astuple, dataclass, field
 import numpy as np
 
 from finer_core.federation.quantiser import MAX_COUNT, Vector
+from finer_core.text.scoring import Counts
 
 _HEADER = 5
 _PER_TYPE = 4
 
 
 @dataclass(frozen=True)
-class Matches:
-    """Exact-span counts of one type on a hold-out."""
-
-    correct: int = 0
-    spurious: int = 0
-    missed: int = 0
-
-    @property
-    def support(self) -> int:
-        return self.correct + self.missed
-
-    @property
-    def recall(self) -> float:
-        return 100 * self.correct / max(self.support, 1)
-
-    @property
-    def f1(self) -> float:
-        return 200 * self.correct / max(self.support + self.correct + self.spurious, 1)
-
-
-@dataclass(frozen=True)
 class Tally:
-    """One site's answers, or the sum of several sites'. Verdicts and matches are about the polled model."""
+    """One site's answers, or the sum of several sites'. Verdicts and hold-out counts are about the polled model."""
 
     sites: int
     with_new_examples: int = 0
@@ -42,7 +22,7 @@ class Tally:
     accepted: int = 0
     rejected: int = 0
     type_votes: Mapping[str, int] = field(default_factory=dict)
-    matches: Mapping[str, Matches] = field(default_factory=dict)
+    holdout: Mapping[str, Counts] = field(default_factory=dict)
 
 
 def poll_length(catalogue: Sequence[str]) -> int:
@@ -52,7 +32,7 @@ def poll_length(catalogue: Sequence[str]) -> int:
 def encode_tally(tally: Tally, catalogue: Sequence[str]) -> Vector:
     counts = [tally.sites, tally.with_new_examples, tally.entropy_votes, tally.accepted, tally.rejected]
     for name in catalogue:
-        counts += [tally.type_votes.get(name, 0), *astuple(tally.matches.get(name, Matches()))]
+        counts += [tally.type_votes.get(name, 0), *astuple(tally.holdout.get(name, Counts()))]
     return np.minimum(counts, MAX_COUNT).astype(np.uint32)
 
 
@@ -60,5 +40,5 @@ def decode_tally(total: Vector, catalogue: Sequence[str]) -> Tally:
     sites, with_new_examples, entropy_votes, accepted, rejected = total[:_HEADER].tolist()
     rows = dict(zip(catalogue, total[_HEADER:].reshape(-1, _PER_TYPE).tolist(), strict=True))
     votes = {name: row[0] for name, row in rows.items() if row[0]}
-    matches = {name: Matches(*row[1:]) for name, row in rows.items() if any(row[1:])}
-    return Tally(sites, with_new_examples, entropy_votes, accepted, rejected, votes, matches)
+    holdout = {name: Counts(*row[1:]) for name, row in rows.items() if any(row[1:])}
+    return Tally(sites, with_new_examples, entropy_votes, accepted, rejected, votes, holdout)

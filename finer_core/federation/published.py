@@ -66,7 +66,7 @@ def encode_weights(model: Model) -> bytes:
 def decode_weights(card: ModelCard, data: bytes, *, place: object) -> Model:
     """The model that `card` describes, from its safetensors bytes."""
     damaged = FinerError(
-        f"{place}: not the weights that model {card.ref.version}'s card names; they are damaged, cut short or "
+        f"{place}: not the weights that model {card.ref.version}'s card names: damaged, cut short or "
         "altered. The aggregator's operator should restore that model's folder from a backup."
     )
     try:

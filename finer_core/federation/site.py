@@ -7,9 +7,10 @@ from typing import Protocol
 
 from finer_core.federation.averaging import encode_update
 from finer_core.federation.plan import PollPlan, TrainPlan
-from finer_core.federation.poll import Matches, Tally, encode_tally
+from finer_core.federation.poll import Tally, encode_tally
 from finer_core.federation.quantiser import Vector
 from finer_core.records import canonical
+from finer_core.text.scoring import Counts
 from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import Weights
 from finer_core.weights.model import Model, grow
@@ -39,7 +40,7 @@ class Verdict:
     """A site's gate's word on one model."""
 
     accepted: bool
-    matches: Mapping[str, Matches] = field(default_factory=dict)
+    holdout: Mapping[str, Counts] = field(default_factory=dict)
 
 
 def measure_drift(
@@ -61,7 +62,7 @@ def poll_vector(
         accepted=int(verdict is not None and verdict.accepted),
         rejected=int(verdict is not None and not verdict.accepted),
         type_votes=dict.fromkeys(covers, 1),
-        matches=verdict.matches if verdict else {},
+        holdout=verdict.holdout if verdict else {},
     )
     return encode_tally(answers, plan.catalogue)
 

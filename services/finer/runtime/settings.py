@@ -8,7 +8,7 @@ import tomlkit
 from pydantic import BaseModel, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from finer_core.corpus.decoding import decode_text
+from finer_core.corpus.decoding import read_text
 from finer_core.errors import FinerError
 from finer_core.files import write_atomic
 from finer_core.records import explain
@@ -40,7 +40,7 @@ S = TypeVar("S", bound=Settings)
 
 def load_settings(kind: type[S], path: Path) -> S:
     try:
-        values = tomllib.loads(decode_text(path.read_bytes(), place=path))
+        values = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise FinerError(f"{path}: not valid TOML: {error}. Correct that line.") from None
     return _checked(kind, values, path)

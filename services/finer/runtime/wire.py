@@ -1,0 +1,30 @@
+"""The secure sum's messages to and from protobuf, whose messages mirror them field for field."""
+
+import dataclasses
+import typing
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+PROTOCOL = 1
+CHUNK_BYTES = 1 << 20
+MAX_MESSAGE_BYTES = 4 << 20
+LISTEN_SECONDS = 20
+
+T = TypeVar("T")
+
+
+def to_wire(message: Any) -> Any:
+    """The fields of a secure-sum message, in the form that a protobuf constructor takes for a sub-message."""
+    return dataclasses.asdict(message)
+
+
+def from_wire(kind: type[T], message: Message) -> T:
+    fields = {}
+    for name, annotation in typing.get_type_hints(kind).items():
+        value = getattr(message, name)
+        if typing.get_origin(annotation) is tuple:
+            item = typing.get_args(annotation)[0]
+            value = tuple(from_wire(item, part) if isinstance(part, Message) else part for part in value)
+        fields[name] = value
+    return kind(**fields)
