@@ -1,16 +1,24 @@
 """The part of the tagger that a federation trains. All the rest is the pinned base model, frozen."""
 
+import hashlib
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from finer_core.errors import FinerError
 from finer_core.text.labels import OUTSIDE, Labels
 from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, Checkpoint, Weights
-from finer_core.weights.recipe import Recipe
+from finer_core.weights.recipe import MAX_LORA_RANK, Recipe
 
 NEW_TYPES_SHARE = 0.01
+
+# An adapted layer's weight is `weight + LORA_SCALE * up @ down` (Hu et al. 2021, with alpha twice the rank).
+LORA_DOWN, LORA_UP, LORA_SCALE = "lora_down", "lora_up", 2.0
+
+_LAYER = re.compile(r"^(?:encoder|transformer)\.layer\.(\d+)\.")
 
 
 @dataclass(frozen=True)
@@ -23,8 +31,23 @@ class Model:
 
 
 def initial_model(base: Checkpoint, recipe: Recipe) -> Model:
-    """The model before any round: every layer but the embeddings, whose rows would show which words occur."""
-    tensors = {n: t for n, t in base.tensors().items() if not n.startswith(("embeddings.", "classifier."))}
+    """The model before any round, the same bytes on every host.
+
+    It never holds the embeddings, whose rows would show which words occur.
+    """
+    stored = base.tensors()
+    depth = {name: int(match[1]) for name in stored if (match := _LAYER.match(name))}
+    tensors = {name: stored[name] for name, layer in depth.items() if layer >= recipe.frozen_layers}
+    if not tensors:
+        raise FinerError(
+            f"{base.folder}: has {len(set(depth.values()))} layers, so frozen_layers = {recipe.frozen_layers} "
+            "leaves none to train. Lower it."
+        )
+    if recipe.lora_rank:
+        tensors = _adapters(tensors, recipe.lora_rank)
+    if recipe.keep_head:
+        labels, head = _existing_head(base, stored)
+        return Model(labels, tensors | head)
     tensors[HEAD_WEIGHT] = np.zeros((1, base.hidden_size), np.float32)
     tensors[HEAD_BIAS] = np.zeros(1, np.float32)
     return Model(Labels(()), tensors)
@@ -47,5 +70,70 @@ def grow(model: Model, types: Sequence[str], *, share: float = NEW_TYPES_SHARE) 
 
 
 def full_weights(base: Checkpoint, model: Model) -> Weights:
-    """Every tensor of a plain token classifier, ready to export."""
-    return {**base.tensors(), **model.tensors}
+    """Every tensor of a plain token classifier, adapters merged, ready to export."""
+    weights = {**base.tensors(), **model.tensors}
+    for layer in adapted_layers(model):
+        change = weights.pop(f"{layer}.{LORA_UP}") @ weights.pop(f"{layer}.{LORA_DOWN}")
+        weights[f"{layer}.weight"] = weights[f"{layer}.weight"] + np.float32(LORA_SCALE) * change
+    return weights
+
+
+def check_tensors(base: Checkpoint, model: Model) -> None:
+    """Refuse a downloaded model unless a site may train and serve every one of its tensors."""
+    layers = {name: tensor.shape for name, tensor in base.tensors().items() if _LAYER.match(name)}
+    head = {HEAD_WEIGHT: (len(model.labels), base.hidden_size), HEAD_BIAS: (len(model.labels),)}
+    needed: dict[str, tuple[int, ...]] = dict(head)
+    for layer in adapted_layers(model):
+        shape, up = layers.get(f"{layer}.weight", ()), model.tensors[f"{layer}.{LORA_UP}"]
+        if len(shape) == up.ndim == 2 and 1 <= up.shape[1] <= MAX_LORA_RANK:
+            needed[f"{layer}.{LORA_UP}"] = (shape[0], up.shape[1])
+            needed[f"{layer}.{LORA_DOWN}"] = (up.shape[1], shape[1])
+    allowed = layers | needed
+    for name in sorted({*needed, *model.tensors}):
+        tensor = model.tensors.get(name)
+        if tensor is None:
+            problem = "is missing"
+        elif name not in allowed:
+            problem = "is not one that sites train"
+        elif tensor.shape != allowed[name] or tensor.dtype != np.float32:
+            problem = "has the wrong shape or number type"
+        elif not np.isfinite(tensor).all():
+            problem = "holds NaN or infinity"
+        else:
+            continue
+        raise FinerError(
+            f"the global model was refused: its tensor {name[:100]!a} {problem}. The aggregator's operator "
+            "should check that it runs an unmodified FINER on the charter's base model."
+        )
+
+
+def adapted_layers(model: Model) -> list[str]:
+    """The names of the linear layers that have LoRA adapters."""
+    return [name.removesuffix(f".{LORA_UP}") for name in model.tensors if name.endswith(f".{LORA_UP}")]
+
+
+def _adapters(layers: Weights, rank: int) -> Weights:
+    adapters: Weights = {}
+    for name, weight in layers.items():
+        if weight.ndim == 2:
+            layer, (outputs, inputs) = name.removesuffix(".weight"), weight.shape
+            # A hash, because numpy does not promise the same random stream in every release.
+            noise = np.frombuffer(hashlib.shake_128(layer.encode()).digest(2 * rank * inputs), "<i2")
+            down = noise.reshape(rank, inputs) / (2**15 * math.sqrt(inputs))
+            adapters[f"{layer}.{LORA_DOWN}"] = down.astype(np.float32)
+            adapters[f"{layer}.{LORA_UP}"] = np.zeros((outputs, rank), np.float32)
+    return adapters
+
+
+def _existing_head(base: Checkpoint, stored: Weights) -> tuple[Labels, Weights]:
+    """A token classifier's types, with its rows put in FINER's order."""
+    rows = {str(name): int(row) for row, name in base.config.get("id2label", {}).items()}
+    types = tuple(name[2:] for name in sorted(rows, key=rows.__getitem__) if name.startswith("B-"))
+    labels = Labels(types)
+    if HEAD_WEIGHT not in stored or not types or set(rows) != set(labels.names):
+        raise FinerError(
+            f"{base.folder}: keep_head needs a token classifier whose labels are O, and B- and I- for each "
+            "type. Choose such a model, or turn keep_head off to use this one's encoder alone."
+        )
+    order = [rows[name] for name in labels.names]
+    return labels, {HEAD_WEIGHT: stored[HEAD_WEIGHT][order], HEAD_BIAS: stored[HEAD_BIAS][order]}

@@ -1,0 +1,1 @@
+"""Local training: the network, the objectives and the entropy signal. Needs torch."""

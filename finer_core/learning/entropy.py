@@ -1,0 +1,61 @@
+"""The entropy input of the task transfer detector: has a site's text changed?
+
+The paper's signal is Q, the mean over sentences of their summed token entropies, against a fixed rise of 1.
+Q also grows with sentence length, and a few sentences give a noisy Q. So the earlier text is rescaled to the
+unseen text's sentence length, and a change must be both large and far beyond what sampling explains.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+LEAST_DOCUMENTS = 8
+STANDARD_ERRORS = 4.0
+LEAST_RATIO = 1.2
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One document under one model."""
+
+    entropy: float
+    tokens: int
+    sentences: int
+
+    @classmethod
+    def of(cls, sentences: Sequence[NDArray[np.float32]]) -> "Reading":
+        """`sentences` holds log-probabilities by token."""
+        entropy = -sum(float((np.exp(scores) * scores).sum()) for scores in sentences)
+        return cls(entropy, sum(map(len, sentences)), len(sentences))
+
+
+@dataclass(frozen=True)
+class Shift:
+    rise: float  # in nats a sentence, at the unseen text's sentence length
+    ratio: float  # of the entropies a token, unseen over earlier
+    standard_errors: float
+
+    @property
+    def changed(self) -> bool:
+        """A fall counts too: other text can hold fewer of the words that a model is unsure of."""
+        return abs(self.standard_errors) >= STANDARD_ERRORS and not 1 / LEAST_RATIO < self.ratio < LEAST_RATIO
+
+
+def compare(earlier: Sequence[Reading], unseen: Sequence[Reading]) -> Shift:
+    if min(len(earlier), len(unseen)) < LEAST_DOCUMENTS:
+        return Shift(0.0, 1.0, 0.0)
+    (before, before_error), (after, after_error) = _per_token(earlier), _per_token(unseen)
+    length = sum(r.tokens for r in unseen) / sum(r.sentences for r in unseen)
+    error = max(math.hypot(before_error, after_error), 1e-6)
+    return Shift((after - before) * length, after / before, math.log(after / before) / error)
+
+
+def _per_token(readings: Sequence[Reading]) -> tuple[float, float]:
+    """Entropy a token, and the standard error of its logarithm with the document as the sampled unit."""
+    entropies, tokens = np.array([r.entropy for r in readings]), np.array([r.tokens for r in readings])
+    mean = max(float(entropies.sum() / tokens.sum()), 1e-9)
+    spread = float((entropies - mean * tokens).std(ddof=1))
+    return mean, spread * math.sqrt(len(readings)) / float(tokens.sum()) / mean

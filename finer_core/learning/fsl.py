@@ -1,0 +1,63 @@
+"""FSL with coverage: an unmarked token is only known to be none of the types that were looked for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from finer_core.learning.batches import Batch, Example
+from finer_core.learning.network import NEVER, merge_into_outside
+from finer_core.learning.objective import Lesson, Objective, cross_entropy, divergence, mean_over
+from finer_core.learning.prototypes import Prototypes, prototype_distillation
+from finer_core.text.labels import Labels
+
+_MOST_BOOST = 8.0
+
+
+class Fsl(Objective):
+    """Cross-entropy on marked tokens; on the rest, the teacher's view through PAP, PRD and KD."""
+
+    def __init__(self, lesson: Lesson) -> None:
+        self._student, self._teacher, self._recipe = lesson.student, lesson.teacher, lesson.recipe
+        student, teacher, recipe = self._student, self._teacher, self._recipe
+        taught = teacher.types if teacher else frozenset()
+        self._untaught = student.rows(student.labels, frozenset(student.labels.types) - taught)
+        weights = label_weights(lesson.examples, student.labels, recipe.rare_type_boost)
+        weights[1:] *= recipe.x_entity_weight * (recipe.x_new_weight if teacher else 1)
+        self._weights = student.hardware.put(weights)
+        self._prototypes = None
+        if teacher and (recipe.pseudo_label_weight or recipe.prd_weight):
+            self._prototypes = Prototypes.from_teacher(teacher, lesson.examples)
+
+    def loss(self, batch: Batch) -> Tensor:
+        recipe, marked = self._recipe, batch.annotated
+        logits = self._student.forward(batch).logits
+        log_probs = merge_into_outside(logits.log_softmax(1), self._untaught & ~batch.covered)
+        annotation = cross_entropy(log_probs, batch.labels) * self._weights[batch.labels]
+        if self._teacher is None:
+            return annotation.mean()
+
+        features = self._teacher.features(batch.examples)
+        teacher_logits = self._teacher.padded_logits(batch, features).masked_fill(batch.covered, NEVER)
+        beliefs = (teacher_logits / recipe.x_teacher_temperature).softmax(1)
+        loss = (annotation * marked).mean()
+        loss = loss + recipe.kd_weight * mean_over(divergence(beliefs, log_probs), ~marked)
+        if self._prototypes is not None:
+            labels = torch.where(
+                marked, batch.labels, self._prototypes.pseudo_labels(features, teacher_logits)
+            )
+            targets = torch.where(marked[:, None], functional.one_hot(labels, logits.shape[1]), beliefs)
+            loss = loss + recipe.pseudo_label_weight * (cross_entropy(log_probs, labels) * ~marked).mean()
+            loss = loss + recipe.prd_weight * prototype_distillation(targets, log_probs, labels)
+        return loss
+
+
+def label_weights(examples: Sequence[Example], labels: Labels, boost: float) -> NDArray[np.float32]:
+    """1 for O and the site's commonest type; (its tokens / the type's tokens) ** `boost` for the others."""
+    counts = np.bincount(np.concatenate([example.labels for example in examples]), minlength=len(labels))
+    by_type = np.maximum(counts[1:].reshape(-1, 2).sum(1), 1)
+    weights = np.minimum((by_type.max(initial=1) / by_type) ** boost, _MOST_BOOST)
+    return np.concatenate([[1], weights.repeat(2)]).astype(np.float32)

@@ -1,0 +1,58 @@
+"""FSL's two uses of prototypes: PAP corrects pseudo labels, and PRD distils by label.
+
+Liu, Zhu, Li and Chen, "Federated Incremental Named Entity Recognition".
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from finer_core.learning.batches import Example
+from finer_core.learning.network import NEVER
+from finer_core.learning.objective import divergence, mean_over
+from finer_core.learning.teacher import Teacher
+from finer_core.text.labels import OUTSIDE
+
+NEAREST = 100
+_MOST_TOKENS = 100_000
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    centres: Tensor  # [old labels, H]
+    seen: Tensor  # [old labels], false for a label that the teacher gave to no token
+
+    @classmethod
+    def of(cls, features: Tensor, labels: Tensor, count: int, *, nearest: int = NEAREST) -> "Prototypes":
+        """For each of `count` labels, the mean of the `nearest` features to the mean of its features."""
+        member = (labels[None] == torch.arange(count, device=labels.device)[:, None]).float()
+        means = member @ features / member.sum(1, keepdim=True).clamp(min=1)
+        distances = torch.cdist(means, features).masked_fill(member == 0, torch.inf)
+        closest = distances.topk(min(nearest, len(features)), largest=False).indices
+        chosen = torch.zeros_like(member).scatter(1, closest, 1.0) * member
+        return cls(chosen @ features / chosen.sum(1, keepdim=True).clamp(min=1), member.sum(1) > 0)
+
+    @classmethod
+    def from_teacher(cls, teacher: Teacher, examples: Sequence[Example]) -> "Prototypes":
+        """A large store is sampled evenly, which bounds the memory."""
+        stride = 1 + sum(len(example.positions) for example in examples) // _MOST_TOKENS
+        features = teacher.features(examples[::stride])
+        return cls.of(features, teacher.logits(features).argmax(1), len(teacher.labels))
+
+    def pseudo_labels(self, features: Tensor, teacher_logits: Tensor) -> Tensor:
+        """argmax(w * q), where w is the softmax of minus the distances to the centres."""
+        # Less than NEVER in size, so that a label which the caller ruled out loses even to an unseen one.
+        closeness = (-torch.cdist(features, self.centres)).masked_fill(~self.seen, NEVER / 2)
+        return (closeness + teacher_logits[:, : len(self.centres)]).argmax(1)
+
+
+def prototype_distillation(targets: Tensor, log_probs: Tensor, labels: Tensor) -> Tensor:
+    """PRD: KL(mean target || mean p) over each entity label's tokens, averaged over the labels present."""
+    rows = torch.arange(OUTSIDE + 1, log_probs.shape[1], device=labels.device)
+    member = (labels[None] == rows[:, None]).float()
+    counts = member.sum(1, keepdim=True)
+    shares = member / counts.clamp(min=1)
+    means = (shares @ log_probs.exp()).clamp(min=1e-12)
+    return mean_over(divergence(shares @ targets, means.log()), counts[:, 0] > 0)

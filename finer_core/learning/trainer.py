@@ -1,0 +1,153 @@
+"""A site's training and its entropy reading, as the round code asks for them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+
+from finer_core.errors import FinerError
+from finer_core.federation.site import Drift
+from finer_core.learning.batches import Example, make_example, make_examples, shuffled_batches
+from finer_core.learning.entropy import Reading, compare
+from finer_core.learning.fsl import Fsl
+from finer_core.learning.generator import Generator
+from finer_core.learning.hardware import Hardware
+from finer_core.learning.loop import fit
+from finer_core.learning.network import Network
+from finer_core.learning.objective import Lesson, ObjectiveFactory
+from finer_core.learning.review import Review
+from finer_core.learning.teacher import Teacher
+from finer_core.text.spans import Document
+from finer_core.text.windows import Windower
+from finer_core.weights.checkpoint import Checkpoint, Weights
+from finer_core.weights.model import Model
+from finer_core.weights.recipe import Recipe
+
+# The entropy of each side is read from at most this many windows.
+_READ_WINDOWS, _READ_WINDOWS_A_DOCUMENT = 400, 12
+
+
+class LocalTrainer:
+    """Keep one for the life of a process: it holds the networks and the teacher's cache. Not thread-safe."""
+
+    def __init__(
+        self,
+        base: Checkpoint,
+        *,
+        device: str = "auto",
+        threads: int | None = None,
+        precision: str = "auto",
+        cache_bytes: int = 512 << 20,
+        objective: ObjectiveFactory = Fsl,
+        network: type[Network] = Network,
+    ) -> None:
+        if threads:
+            torch.set_num_threads(threads)
+        self.hardware = Hardware.choose(device, precision)
+        self.windower = Windower(base.tokenizer_json)
+        self._build = partial(network, base, hardware=self.hardware)
+        self._objective, self._cache_bytes = objective, cache_bytes
+        tokenizer = Tokenizer.from_str(base.tokenizer_json)
+        self._mask_id: int | None = tokenizer.token_to_id("[MASK]") or tokenizer.token_to_id("<mask>")
+        self._student: Network | None = None
+        self._teacher: Teacher | None = None
+
+    def train(
+        self,
+        documents: Sequence[Document],
+        *,
+        model: Model,
+        teacher: Model | None,
+        recipe: Recipe,
+        seed: int,
+        generators: Sequence[bytes] = (),
+    ) -> Weights:
+        """`model`'s tensors after training. Under `fsl-review`, text from `generators` is then reviewed."""
+        examples = make_examples(documents, self.windower, model.labels)
+        if not examples:
+            return dict(model.tensors)
+        if teacher and model.labels.types[: len(teacher.labels.types)] != teacher.labels.types:
+            raise FinerError(
+                "training: the teacher's types are not the first types of the model. "
+                "The aggregator's operator should check that it runs an unmodified FINER."
+            )
+        student = self.network(model)
+        lesson = Lesson(student, self._warm_teacher(teacher, examples) if teacher else None, examples, recipe)
+        with self._seeded(seed) as random:
+            batches = partial(shuffled_batches, size=recipe.batch_size, epochs=recipe.epochs, random=random)
+            objective = self._objective(lesson)
+            fit(
+                student,
+                objective,
+                batches([examples]),
+                recipe=recipe,
+                mask_id=self._mask_id,
+                old=len(teacher.labels) if teacher else 0,
+            )
+            if recipe.method == "fsl-review" and lesson.teacher and generators:
+                generated = self._generate(generators, recipe.review_sentences, model)
+                review = Review(objective, student, lesson.teacher, generated)
+                fit(student, review, batches([examples, generated]), recipe=recipe, mask_id=self._mask_id)
+        return student.tensors()
+
+    def make_generator(self, documents: Sequence[Document], *, seed: int) -> bytes:
+        """A language model of `documents` for later reviews. It can repeat them: seal it like them."""
+        sentences = [
+            [document.text[start:end] for start, end in window.words[window.keep].tolist()]
+            for document in documents
+            for window in self.windower.split(document.text)
+        ]
+        with self._seeded(seed) as random:
+            return Generator.fit(sentences or [[]], self.hardware, random).encode()
+
+    def text_changed(self, model: Model, *, earlier: Sequence[Document], unseen: Sequence[Document]) -> Drift:
+        """Compare two sets of documents that `model` was not trained on."""
+        network = self.network(model)
+        shift = compare(self.read(network, earlier), self.read(network, unseen))
+        return Drift(shift.rise, shift.changed)
+
+    def read(self, network: Network, documents: Sequence[Document]) -> list[Reading]:
+        """The entropy of a bounded sample of `documents`, the same sample each time."""
+        random = np.random.default_rng(0)
+        sample: list[list[Example]] = []
+        room = _READ_WINDOWS
+        for n in random.permutation(len(documents)):
+            if windows := self.windower.split(documents[n].text):
+                chosen = random.permutation(len(windows))[:_READ_WINDOWS_A_DOCUMENT]
+                sample.append([make_example(windows[w], documents[n], network.labels) for w in chosen])
+                if (room := room - len(chosen)) <= 0:
+                    break
+        scores = iter(network.predict([example for examples in sample for example in examples]))
+        return [Reading.of(list(islice(scores, len(examples)))) for examples in sample]
+
+    def network(self, model: Model) -> Network:
+        """The one student network, loaded with `model`."""
+        if self._student is not None and self._student.fits(model):
+            self._student.load(model)
+        else:
+            self._student = self._build(model)
+        return self._student
+
+    def _warm_teacher(self, model: Model, examples: Sequence[Example]) -> Teacher:
+        if self._teacher is not None and self._teacher.network.fits(model):
+            self._teacher.become(model)
+        else:
+            self._teacher = Teacher(self._build(model), model, cache_bytes=self._cache_bytes)
+        self._teacher.warm(examples)
+        return self._teacher
+
+    def _generate(self, generators: Sequence[bytes], count: int, model: Model) -> list[Example]:
+        texts = [text for data in generators for text in Generator.decode(data, self.hardware).sample(count)]
+        return make_examples(
+            [Document("", text, (), frozenset()) for text in texts], self.windower, model.labels
+        )
+
+    @contextmanager
+    def _seeded(self, seed: int) -> Iterator[np.random.Generator]:
+        with torch.random.fork_rng(devices=[0] if self.hardware.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            yield np.random.default_rng(seed)
