@@ -23,7 +23,7 @@ _HEADER = len(_MAGIC) + 8
 _BODY = _HEADER + 12
 _TAG = 16
 
-_Key = Annotated[bytes, Field(min_length=32, max_length=32, repr=False)]
+_Key = Annotated[bytes, Field(min_length=32, max_length=32)]
 
 
 class SealingError(FinerError):
@@ -32,7 +32,7 @@ class SealingError(FinerError):
 
 class SealingKeys(Record):
     format: Literal[1] = 1
-    fingerprint_key: _Key
+    fingerprint_key: _Key = Field(repr=False)
     keys: tuple[_Key, ...] = Field(min_length=1, repr=False)  # oldest first; the last one seals
 
 

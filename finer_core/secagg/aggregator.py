@@ -1,0 +1,203 @@
+"""The aggregator's side of one secure sum."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from finer_core.secagg import saved
+from finer_core.secagg.aggregator_states import (
+    Collecting,
+    CollectingConfirmations,
+    CollectingInputs,
+    CollectingKeys,
+    CollectingReveals,
+    CollectingShares,
+    Upload,
+)
+from finer_core.secagg.masks import Vector
+from finer_core.secagg.messages import (
+    Advertisement,
+    Confirmation,
+    DealtShares,
+    KeyList,
+    RevealedShares,
+    ShareDelivery,
+    SiteMessage,
+    SurvivorSet,
+    UnmaskRequest,
+)
+from finer_core.secagg.refusal import Reason, Refusal, SumFailed
+from finer_core.secagg.terms import Terms
+
+_State = TypeVar("_State", bound=Collecting[Any])
+_TAKEN_BY: dict[
+    type, type[CollectingKeys | CollectingShares | CollectingConfirmations | CollectingReveals]
+] = {
+    Advertisement: CollectingKeys,
+    DealtShares: CollectingShares,
+    Confirmation: CollectingConfirmations,
+    RevealedShares: CollectingReveals,
+}
+
+
+class AggregatorSum:
+    """Feed it the sites' messages, and close each step when `waiting_for` is empty or its deadline passes.
+
+    `Refusal` from `receive` or `add_input` concerns that one site, and the sum goes on. `SumFailed` ends the
+    attempt. `site` is always the name that the transport authenticated.
+    """
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        # Who left and why. A site that left after its input was added is still one of the `survivors`.
+        self.dropped: dict[str, Reason] = {}
+        self._states: list[Collecting[Any]] = [CollectingKeys(terms)]
+        self._total: Vector | None = None
+        self._failure: tuple[Reason, str, str | None] | None = None
+
+    @property
+    def step(self) -> str:
+        """The `SiteSum` method whose replies are being collected."""
+        return self._states[-1].step
+
+    @property
+    def waiting_for(self) -> frozenset[str]:
+        state = self._states[-1]
+        return frozenset(state.invited).difference(state.received, self.dropped)
+
+    @property
+    def survivors(self) -> tuple[str, ...]:
+        """The sites whose inputs are in the total, once `close_inputs` has fixed them."""
+        state = self._states[-1]
+        return state.survivors.sites if isinstance(state, CollectingConfirmations | CollectingReveals) else ()
+
+    @property
+    def unmask_request(self) -> UnmaskRequest:
+        return self._current(CollectingReveals).request
+
+    def receive(self, site: str, message: SiteMessage) -> None:
+        kind = _TAKEN_BY[type(message)]
+        with self._guard():
+            if not self._is_repeat(kind, site, message):
+                with self._blaming(site):
+                    state: Any = self._current(kind)
+                    state.check(site, message)
+                    state.received[site] = message
+
+    def add_input(self, site: str, read: Callable[[], Iterable[bytes]]) -> None:
+        """Add a stored upload. `read` gives its chunks, twice: to see that it is whole, then to add it."""
+        upload = Upload(read)
+        with self._guard():
+            if not self._is_repeat(CollectingInputs, site, upload.digest):
+                with self._blaming(site):
+                    state = self._current(CollectingInputs)
+                    state.add(site, upload)
+                    state.received[site] = upload.digest
+
+    def drop(self, site: str, reason: Reason = Reason.ABSENT) -> None:
+        """Stop waiting for a site that has refused, restarted or been revoked."""
+        if site in self.terms.cohort:
+            self.dropped.setdefault(site, reason)
+
+    def close_keys(self) -> KeyList:
+        with self._closing(CollectingKeys) as state:
+            self._states.append(following := state.close())
+            return following.roster.key_list
+
+    def close_shares(self) -> dict[str, ShareDelivery]:
+        with self._closing(CollectingShares) as state:
+            self._states.append(following := state.close())
+            return dict(following.deliveries)
+
+    def close_inputs(self) -> SurvivorSet:
+        with self._closing(CollectingInputs) as state:
+            self._states.append(following := state.close())
+            return following.survivors
+
+    def close_confirmations(self) -> UnmaskRequest:
+        """Call `save` before sending the request: inputs that reach unmasking may not be summed again."""
+        with self._closing(CollectingConfirmations) as state:
+            self._states.append(following := state.close())
+            return following.request
+
+    def finish(self) -> Vector:
+        """The survivors' inputs, summed modulo 2^32."""
+        if self._total is None:
+            with self._closing(CollectingReveals) as state:
+                self._total = state.close()
+        return self._total
+
+    def save(self, path: Path) -> None:
+        if self._total is not None:
+            raise Refusal(Reason.OUT_OF_ORDER, "a finished sum has no masked total to save")
+        with self._guard():
+            saved.save(path, self._current(CollectingReveals), self.dropped)
+
+    @classmethod
+    def restore(cls, path: Path) -> Self:
+        """Go on from `save`: send `unmask_request` again, and the sites repeat their shares."""
+        state, dropped = saved.load(path)
+        restored = cls(state.roster.terms)
+        restored.dropped = dropped
+        confirmations = CollectingConfirmations(
+            state.roster, state.deliveries, state.survivors, state.masked_total
+        )
+        confirmations.received = {message.site: message for message in state.request.confirmations}
+        restored._states = [confirmations, state]
+        return restored
+
+    def _current(self, kind: type[_State]) -> _State:
+        state = self._states[-1]
+        if not isinstance(state, kind):
+            raise Refusal(Reason.OUT_OF_ORDER, f"the sum is at step {state.step}, not {kind.step}")
+        return state
+
+    def _is_repeat(self, kind: type[Collecting[Any]], site: str, message: object) -> bool:
+        """Whether this very message was taken before. Refuses one that has no claim to be heard."""
+        if site not in self.terms.cohort:
+            raise Refusal(Reason.UNLISTED_SITE, "the sender is not in this sum's cohort")
+        for state in self._states:
+            if isinstance(state, kind) and site in state.received:
+                if state.received[site] != message:
+                    raise Refusal(
+                        Reason.CHANGED_MESSAGE, f"{site} changed its answer; the first stands", site
+                    )
+                return True
+        if site in self.dropped:
+            raise Refusal(Reason.LEFT_OUT, f"{site} is out of this sum ({self.dropped[site]})", site)
+        return False
+
+    @contextmanager
+    def _blaming(self, site: str) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            if not isinstance(refusal, SumFailed):
+                self.drop(site, refusal.reason)
+            raise
+
+    @contextmanager
+    def _closing(self, kind: type[_State]) -> Iterator[_State]:
+        with self._guard():
+            state = self._current(kind)
+            for site in sorted(self.waiting_for):
+                self.drop(site)
+            if len(state.received) < self.terms.threshold:
+                gone = ", ".join(f"{site} ({reason})" for site, reason in self.dropped.items())
+                raise SumFailed(
+                    Reason.TOO_FEW_SITES,
+                    f"{len(state.received)} sites answered at step {state.step}, and it takes "
+                    f"{self.terms.threshold}. Out of the sum: {gone}",
+                )
+            yield state
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        if self._failure:
+            raise SumFailed(*self._failure)
+        try:
+            yield
+        except SumFailed as failure:
+            self._failure = (failure.reason, failure.detail, failure.site)
+            raise

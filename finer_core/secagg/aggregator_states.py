@@ -1,0 +1,215 @@
+"""The aggregator's states. Each checks one kind of message from the sites, and closes into the next state."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from finer_core.secagg import shamir
+from finer_core.secagg.derivation import agree, own_mask, pair_mask
+from finer_core.secagg.masks import WORD, Mask, Vector, add_chunks, add_masks
+from finer_core.secagg.messages import (
+    Advertisement,
+    Confirmation,
+    DealtShares,
+    KeyList,
+    RevealedShares,
+    ShareDelivery,
+    SurvivorSet,
+    UnmaskRequest,
+)
+from finer_core.secagg.refusal import Reason, Refusal, SumFailed
+from finer_core.secagg.terms import Roster, Terms
+
+_Message = TypeVar("_Message")
+_DIGEST_BYTES = 32
+_CIPHERTEXT_BYTES = 2 * shamir.SHARE_BYTES + 16
+
+
+class Collecting(Generic[_Message]):
+    step: ClassVar[str]
+
+    def __init__(self, invited: Iterable[str]) -> None:
+        self.invited = tuple(sorted(invited))
+        self.received: dict[str, _Message] = {}
+
+    def in_order(self) -> dict[str, _Message]:
+        return {site: self.received[site] for site in self.invited if site in self.received}
+
+
+class CollectingKeys(Collecting[Advertisement]):
+    step = "advertise"
+
+    def __init__(self, terms: Terms) -> None:
+        super().__init__(terms.cohort)
+        self._terms = terms
+        self._probe = X25519PrivateKey.generate()
+
+    def check(self, site: str, message: Advertisement) -> None:
+        """Every site would refuse a key list with a bad entry, so keep those out of it."""
+        if message.site != site or len(message.seed_commitment) != _DIGEST_BYTES:
+            raise Refusal(Reason.MALFORMED, f"{site} sent a malformed advertisement", site)
+        self._terms.check_advertisement(message)
+        taken = {key for other in self.received.values() for key in (other.channel_key, other.mask_key)}
+        if len({message.channel_key, message.mask_key} - taken) != 2:
+            raise Refusal(Reason.BAD_KEY, f"{site} advertised a key that is already in use", site)
+        for key in (message.channel_key, message.mask_key):
+            agree(self._probe, key, owner=site)
+
+    def close(self) -> "CollectingShares":
+        return CollectingShares(Roster(self._terms, KeyList(tuple(self.in_order().values()))))
+
+
+class CollectingShares(Collecting[DealtShares]):
+    step = "deal"
+
+    def __init__(self, roster: Roster) -> None:
+        super().__init__(roster.keys)
+        self.roster = roster
+
+    def check(self, site: str, message: DealtShares) -> None:
+        found = [
+            (
+                share.sender,
+                share.recipient,
+                len(share.ciphertext),
+                len(share.seed_digest),
+                len(share.key_digest),
+            )
+            for share in message.shares
+        ]
+        if found != [(site, peer, _CIPHERTEXT_BYTES, _DIGEST_BYTES, _DIGEST_BYTES) for peer in self.invited]:
+            raise Refusal(Reason.MALFORMED, f"{site} did not deal one share to each listed site", site)
+
+    def close(self) -> "CollectingInputs":
+        dealt = self.in_order().values()
+        deliveries = {
+            site: ShareDelivery(tuple(dealer.shares[self.roster.places[site] - 1] for dealer in dealt))
+            for site in self.in_order()
+        }
+        return CollectingInputs(self.roster, deliveries)
+
+
+class Upload:
+    """A masked input that has been read once, to learn its size and to recognise it if it comes again."""
+
+    def __init__(self, read: Callable[[], Iterable[bytes]]) -> None:
+        self.read = read
+        self.size = 0
+        state = hashlib.sha256()
+        for chunk in read():
+            state.update(chunk)
+            self.size += len(chunk)
+        self.digest = state.digest()
+
+
+class CollectingInputs(Collecting[bytes]):
+    """Keeps the running total, and of each upload only its digest."""
+
+    step = "mask"
+
+    def __init__(self, roster: Roster, deliveries: dict[str, ShareDelivery]) -> None:
+        super().__init__(deliveries)
+        self.roster = roster
+        self.deliveries = deliveries
+        self._total = np.zeros(roster.terms.length, WORD)
+
+    def add(self, site: str, upload: Upload) -> None:
+        if upload.size != self._total.nbytes:
+            raise Refusal(Reason.BAD_INPUT, f"{site} sent {upload.size} of {self._total.nbytes} bytes", site)
+        try:
+            whole = add_chunks(self._total, upload.read()) == upload.size
+        except Exception:  # whatever the reader raised, part of a vector may be in the total
+            whole = False
+        if not whole:
+            raise SumFailed(Reason.ABORTED, f"the stored upload of {site} could not be read a second time")
+
+    def close(self) -> "CollectingConfirmations":
+        survivors = SurvivorSet(tuple(self.in_order()))
+        return CollectingConfirmations(self.roster, self.deliveries, survivors, self._total)
+
+
+class CollectingConfirmations(Collecting[Confirmation]):
+    step = "confirm"
+
+    def __init__(
+        self, roster: Roster, deliveries: dict[str, ShareDelivery], survivors: SurvivorSet, total: Vector
+    ) -> None:
+        super().__init__(survivors.sites)
+        self._roster = roster
+        self._deliveries = deliveries
+        self.survivors = survivors
+        self._total = total
+
+    def check(self, site: str, message: Confirmation) -> None:
+        if message.site != site:
+            raise Refusal(Reason.MALFORMED, f"{site} sent a confirmation in another's name", site)
+        self._roster.check_confirmation(message, self._roster.confirmed(self.survivors.sites))
+
+    def close(self) -> "CollectingReveals":
+        request = UnmaskRequest(tuple(self.in_order().values()))
+        return CollectingReveals(self._roster, self._deliveries, self.survivors, request, self._total)
+
+
+class CollectingReveals(Collecting[RevealedShares]):
+    step = "unmask"
+
+    def __init__(
+        self,
+        roster: Roster,
+        deliveries: dict[str, ShareDelivery],
+        survivors: SurvivorSet,
+        request: UnmaskRequest,
+        total: Vector,
+    ) -> None:
+        super().__init__(confirmation.site for confirmation in request.confirmations)
+        self.roster = roster
+        self.deliveries = deliveries
+        self.survivors = survivors
+        self.request = request
+        self.masked_total = total
+        self._gone = [site for site in sorted(deliveries) if site not in survivors.sites]
+
+    def check(self, site: str, message: RevealedShares) -> None:
+        dealt = {share.sender: share for share in self.deliveries[site].shares}
+        wanted = [(owner, dealt[owner].seed_digest) for owner in self.survivors.sites]
+        wanted += [(owner, dealt[owner].key_digest) for owner in self._gone]
+        found = [
+            (share.owner, self.roster.share_digest(share.owner, site, share.value))
+            for share in (*message.seeds, *message.mask_keys)
+        ]
+        if found != wanted or len(message.mask_keys) != len(self._gone):
+            raise Refusal(Reason.BAD_SHARE, f"{site} did not reveal the shares that it was dealt", site)
+
+    def close(self) -> Vector:
+        """Take the masks off the total, in place."""
+        holders = list(self.in_order())[: self.roster.terms.threshold]
+        combiner = shamir.Combiner([self.roster.places[site] for site in holders])
+        replies = [self.received[site] for site in holders]
+        masks = [
+            -self._own_mask(site, combiner.combine([reply.seeds[n].value for reply in replies]))
+            for n, site in enumerate(self.survivors.sites)
+        ]
+        for n, site in enumerate(self._gone):
+            masks += self._pair_masks(site, combiner.combine([reply.mask_keys[n].value for reply in replies]))
+        add_masks(self.masked_total, masks, out=self.masked_total)
+        return self.masked_total
+
+    def _own_mask(self, site: str, seed: bytes) -> Mask:
+        if self.roster.terms.seed_commitment(site, seed) != self.roster.keys[site].seed_commitment:
+            raise SumFailed(Reason.BAD_SECRET, f"{site} dealt shares of a seed it did not commit to", site)
+        return own_mask(self.roster, site, seed)
+
+    def _pair_masks(self, site: str, secret: bytes) -> Sequence[Mask]:
+        """The masks that absent `site` would have added, which cancel the survivors' halves."""
+        key = X25519PrivateKey.from_private_bytes(secret)
+        if key.public_key().public_bytes_raw() != self.roster.keys[site].mask_key:
+            raise SumFailed(Reason.BAD_SECRET, f"{site} dealt shares of a key it did not advertise", site)
+        return [
+            pair_mask(
+                self.roster, agree(key, self.roster.keys[peer].mask_key, owner=peer), site=site, peer=peer
+            )
+            for peer in self.survivors.sites
+        ]

@@ -1,0 +1,37 @@
+"""The keys of one sum: each is HKDF-SHA256 of a secret, bound to the terms, the key list and its purpose."""
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from finer_core.secagg.masks import Mask
+from finer_core.secagg.refusal import Reason, Refusal
+from finer_core.secagg.terms import Roster, digest
+
+# A channel key serves one direction of one attempt, and encrypts one message.
+CHANNEL_NONCE = bytes(12)
+
+
+def agree(private: X25519PrivateKey, public: bytes, *, owner: str) -> bytes:
+    try:
+        return private.exchange(X25519PublicKey.from_public_bytes(public))
+    except ValueError:  # the wrong length, or a point of low order, whose shared secret anyone knows
+        raise Refusal(Reason.BAD_KEY, f"{owner} advertised an unusable key", owner) from None
+
+
+def channel(roster: Roster, secret: bytes, *, sender: str, recipient: str) -> AESGCM:
+    return AESGCM(_derive(roster, secret, "channel", sender, recipient))
+
+
+def own_mask(roster: Roster, site: str, seed: bytes) -> Mask:
+    return Mask(_derive(roster, seed, "own mask", site), negative=False)
+
+
+def pair_mask(roster: Roster, secret: bytes, *, site: str, peer: str) -> Mask:
+    """What `site` adds on account of `peer`, which adds the opposite."""
+    return Mask(_derive(roster, secret, "pair mask", *sorted((site, peer))), negative=site > peer)
+
+
+def _derive(roster: Roster, secret: bytes, *purpose: str) -> bytes:
+    return HKDF(SHA256(), length=32, salt=roster.context, info=digest(*purpose)).derive(secret)

@@ -1,0 +1,103 @@
+"""A site's side of one secure sum."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numpy as np
+
+from finer_core.secagg.masks import MaskedInput, Vector
+from finer_core.secagg.messages import (
+    Advertisement,
+    Confirmation,
+    DealtShares,
+    KeyList,
+    RevealedShares,
+    ShareDelivery,
+    SurvivorSet,
+    UnmaskRequest,
+)
+from finer_core.secagg.refusal import Reason, Refusal
+from finer_core.secagg.site_states import Advertised, Confirmed, Dealt, Masked, Revealed
+from finer_core.secagg.terms import Terms
+from finer_core.trust.signatures import Signer
+
+_State = TypeVar("_State")
+
+
+class SiteSum:
+    """Call the five steps in order.
+
+    Repeating a step with the same request gives the same reply. Any other request, or any broken rule, raises
+    `Refusal`; the secrets are then let go, and every later call raises too. The caller must make at most one
+    `SiteSum` for an attempt id, across restarts as well.
+    """
+
+    def __init__(self, terms: Terms, name: str, signer: Signer) -> None:
+        self.terms = terms
+        self._signer = signer
+        self._states: list[object] = [Advertised(terms, name, signer)]
+        self._requests: dict[type, object] = {}
+        self._refused: tuple[Reason, str, str | None] | None = None
+
+    def advertise(self) -> Advertisement:
+        with self._guard():
+            return self._state(Advertised).reply
+
+    def deal(self, key_list: KeyList) -> DealtShares:
+        with self._guard():
+            if self._is_new(key_list):
+                self._states.append(self._state(Advertised).deal(key_list))
+            return self._state(Dealt).reply
+
+    def mask(self, delivery: ShareDelivery, vector: Vector) -> MaskedInput:
+        """Mask a copy of `vector`, which the caller is then free to change or drop."""
+        with self._guard():
+            is_new = self._is_new(delivery)
+            masked = self._state(Dealt).mask(delivery, vector)
+            if is_new:
+                self._states.append(masked)
+            elif not np.array_equal(masked.reply.words, self._state(Masked).reply.words):
+                raise Refusal(Reason.CHANGED_MESSAGE, "a second input under the same masks would expose both")
+            return self._state(Masked).reply
+
+    def confirm(self, survivors: SurvivorSet) -> Confirmation:
+        with self._guard():
+            if self._is_new(survivors):
+                self._states.append(self._state(Masked).confirm(survivors, self._signer))
+            return self._state(Confirmed).reply
+
+    def unmask(self, request: UnmaskRequest) -> RevealedShares:
+        with self._guard():
+            if self._is_new(request):
+                self._states.append(self._state(Confirmed).unmask(request))
+            return self._state(Revealed).reply
+
+    def _state(self, kind: type[_State]) -> _State:
+        for state in self._states:
+            if isinstance(state, kind):
+                return state
+        raise Refusal(Reason.OUT_OF_ORDER, "a step was asked for before the one that precedes it")
+
+    def _is_new(self, request: object) -> bool:
+        kind = type(request)
+        if kind not in self._requests:
+            self._requests[kind] = request
+            return True
+        if self._requests[kind] != request:
+            raise Refusal(Reason.CHANGED_MESSAGE, f"the aggregator sent a second, different {kind.__name__}")
+        return False
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        if self._refused:
+            raise Refusal(*self._refused)
+        try:
+            yield
+        except BaseException as error:
+            self._states.clear()
+            if isinstance(error, Refusal):
+                self._refused = (error.reason, error.detail, error.site)
+            else:
+                self._refused = (Reason.ABORTED, "an earlier step failed on this site", None)
+            raise
