@@ -1,6 +1,6 @@
 """Read a corpus in any format from a file, a folder or an archive."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,11 +35,13 @@ def read_corpus(path: Path | str, *, format: str | None = None) -> Corpus:
     return Corpus(tuple(documents), types, report)
 
 
-def survey_corpus(path: Path, *, format: str | None = None) -> Report:
+def survey_corpus(
+    path: Path, *, format: str | None = None, on_document: Callable[[], None] = lambda: None
+) -> Report:
     """Check all of `path`, keeping no document. The report's `labels` are what `stream_corpus` needs."""
     report = Report()
     for _ in _scan(path, format, {}, report):
-        pass
+        on_document()
     return report
 
 
@@ -64,6 +66,7 @@ def _scan(
     path: Path, format: str | None, rename: Mapping[str, str | None], report: Report
 ) -> Iterator[tuple[Document, bool]]:
     """Each document, and whether it declares its coverage."""
+    before = report.documents
     for draft in _drafts(path, _named(format), report):
         document = check(draft, report, relabel=lambda label: rename.get(label, label))
         if document is None:
@@ -75,7 +78,7 @@ def _scan(
         if draft.labels is not None:
             report.declared[document.types] += 1
         yield document, draft.labels is not None
-    if not report.documents:
+    if report.documents == before:
         raise FinerError(
             f"{path}: holds no annotated document. FINER reads {', '.join(FORMATS)}; "
             "check the path and the format."

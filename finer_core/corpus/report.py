@@ -21,6 +21,7 @@ class Finding(Enum):
     BLANK_SPAN = "dropped", "spans over nothing but white space"
     LEFT_OUT = "dropped", "spans of labels that the map or the coverage leaves out"
     BLANK_NOTE = "dropped", "documents without text"
+    UNCOVERED = "dropped", "documents that cover none of the types being imported"
     UNREAD_FILE = "dropped", "files that hold no annotations in a format being read"
     INSIDE_WORD = "kept", "spans that begin or end inside a word"
     NO_MENTION = "kept", "documents with no mention, taken to have none of the types they cover"

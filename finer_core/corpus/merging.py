@@ -1,0 +1,31 @@
+"""Two annotations of one note, made into one."""
+
+from bisect import bisect_left
+
+from finer_core.corpus.checking import flatten
+from finer_core.text.spans import Document, Span
+
+
+def note_identity(text: str) -> bytes:
+    """What a note keeps through any export: its characters but for white space."""
+    return "".join(text.split()).encode()
+
+
+def merge(earlier: Document, later: Document) -> tuple[Document, int]:
+    """Take the types that `later` covers from it and the rest from `earlier`, whose text and id stay.
+
+    Both must have the same `note_identity`. Also returns how many spans were lost to overlaps.
+    """
+    others = [span for span in earlier.spans if span.type not in later.types]
+    spans, lost = flatten([*others, *_carried(later, earlier.text)])
+    types, patient = earlier.types | later.types, earlier.patient or later.patient
+    return Document(earlier.id, earlier.text, spans, types, patient), len(lost)
+
+
+def _carried(document: Document, text: str) -> list[Span]:
+    """The document's spans over `text`, which is its own text but for white space."""
+    if text == document.text:
+        return list(document.spans)
+    old, new = ([n for n, c in enumerate(each) if not c.isspace()] for each in (document.text, text))
+    ranks = ((bisect_left(old, s.start), bisect_left(old, s.end), s.type) for s in document.spans)
+    return [Span(new[first], new[stop - 1] + 1, name) for first, stop, name in ranks if first < stop]

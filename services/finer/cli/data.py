@@ -1,0 +1,102 @@
+"""`finer data`: look at annotations, and convert them, without a node."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from finer.cli.options import AsJson
+from finer.runtime.failures import printable
+from finer_core.corpus.report import Finding, Report
+
+app = typer.Typer(no_args_is_help=True, help="Check and convert annotated notes.")
+
+CorpusPath = Annotated[Path, typer.Argument(metavar="PATH", help="A file, a folder, a .zip or a .tar.gz.")]
+FormatOption = Annotated[
+    str | None, typer.Option("--format", metavar="NAME", help="jsonl, conll or brat. Detected if not given.")
+]
+# With a tenth held out, fewer leave about five to score a type on.
+_RARE_BELOW = 50
+
+
+@app.command()
+def check(path: CorpusPath, format: FormatOption = None, as_json: AsJson = False) -> None:
+    """Show what a corpus holds, and what importing it would repair or drop. Prints no note text."""
+    from finer_core.corpus.reading import survey_corpus
+
+    report = survey_corpus(path, format=format)
+    if as_json:
+        print(json.dumps(_as_json(report)))
+        return
+    files = ", ".join(f"{count:,} {name}" for name, count in report.formats.items())
+    lines = [f"Files: {files}", f"Documents: {report.documents:,}, {report.with_patient:,} with a patient"]
+    for coverage, count in report.declared.most_common():
+        lines.append(f"Coverage: {count:,} declare {', '.join(sorted(coverage)) or 'no type'}")
+    if undeclared := report.documents - report.declared.total():
+        lines.append(f"Coverage: {undeclared:,} declare none, and are taken to cover every type below")
+    show(lines + mention_lines(report, report.labels, flag_rare=True) + findings_lines(report))
+
+
+@app.command()
+def convert(path: CorpusPath, format: FormatOption = None) -> None:
+    """Write a corpus as canonical JSONL on standard output. Repairs and drops go to standard error."""
+    from finer_core.corpus.formats.jsonl import encode_line
+    from finer_core.corpus.reading import read_corpus, stream_corpus, survey_corpus
+
+    if path.is_file() or path.is_dir():
+        # The first pass finds the coverage, and any fault before a line is written.
+        report = survey_corpus(path, format=format)
+        documents = stream_corpus(path, format=format, coverage=frozenset(report.labels))
+    else:
+        corpus = read_corpus(path, format=format)
+        report, documents = corpus.report, iter(corpus.documents)
+    sys.stdout.buffer.writelines(map(encode_line, documents))
+    sys.stdout.buffer.flush()
+    show(findings_lines(report)[1:], err=True)
+
+
+def show(lines: Iterable[str], *, err: bool = False) -> None:
+    for line in lines:
+        typer.echo(printable(line).replace("\n", "\\n"), err=err)
+
+
+def mention_lines(report: Report, types: Iterable[str], *, flag_rare: bool) -> list[str]:
+    names = sorted(types, key=lambda name: (-report.mentions[name], name))
+    width = max(map(len, ["Type", *names]))
+    lines = ["", f"{'Type':<{width}}  {'Mentions':>9}"]
+    for name in names:
+        count = report.mentions[name]
+        remark = (
+            f"  too rare to learn well (under {_RARE_BELOW})" if flag_rare and count < _RARE_BELOW else ""
+        )
+        lines.append(f"{name:<{width}}  {count:>9,}{remark}")
+    total, marked = report.mentions.total(), report.marked.total()
+    return [*lines, f"{'all':<{width}}  {total:>9,}" + (f"  of {marked:,} marked" if marked != total else "")]
+
+
+def findings_lines(report: Report) -> list[str]:
+    lines = [
+        f"{finding.action.capitalize()}: {report.findings[finding]:,} {finding.description}. "
+        f"First: {report.first_place[finding]}"
+        for finding in Finding
+        if finding in report.findings
+    ]
+    return ["", *lines] if lines else []
+
+
+def _as_json(report: Report) -> dict[str, object]:
+    return {
+        "files": report.formats,
+        "documents": report.documents,
+        "with_patient": report.with_patient,
+        "marked": {label: report.marked[label] for label in sorted(report.labels)},
+        "mentions": {label: report.mentions[label] for label in sorted(report.labels)},
+        "rare": [label for label in sorted(report.labels) if report.mentions[label] < _RARE_BELOW],
+        "findings": {
+            finding.name.lower(): {"action": finding.action, "count": n, "first": report.first_place[finding]}
+            for finding, n in report.findings.items()
+        },
+    }

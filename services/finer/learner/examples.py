@@ -1,0 +1,309 @@
+"""A site's annotated notes, sealed, and divided for good into training and hold-out.
+
+A keyed hash of the patient, else of the note, holds out a tenth. The hold-out never takes a text that has
+been in training: such a note, once its patient turns out to be held out, is set aside and serves neither.
+A held-out note whose patient turns out to be in training moves there.
+
+In the clear are only keyed hashes, sides, revisions and the names of covered types.
+"""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from finer.runtime.database import Database
+from finer_core.corpus.merging import merge, note_identity
+from finer_core.errors import FinerError
+from finer_core.records import Record
+from finer_core.text.spans import Document, Span
+from finer_core.trust.sealing import Sealer, SealingError
+
+_MIGRATIONS = (
+    (
+        """CREATE TABLE state (
+            only INTEGER PRIMARY KEY CHECK (only = 1),
+            key_check BLOB NOT NULL,
+            revision INTEGER NOT NULL DEFAULT 0,
+            unscrubbed INTEGER NOT NULL DEFAULT 0)""",
+        """CREATE TABLE notes (
+            number INTEGER PRIMARY KEY AUTOINCREMENT,
+            content BLOB NOT NULL,
+            patient BLOB,
+            side TEXT NOT NULL CHECK (side IN ('training', 'holdout', 'aside')),
+            revision INTEGER NOT NULL,
+            coverage TEXT NOT NULL,
+            sealed BLOB NOT NULL)""",
+        "CREATE INDEX notes_by_content ON notes (content, patient)",
+        "CREATE INDEX notes_by_patient ON notes (patient)",
+        "CREATE INDEX notes_by_side ON notes (side, coverage)",
+        # Every id under which a note was imported, so that it can be found by any of them.
+        """CREATE TABLE names (
+            note INTEGER NOT NULL REFERENCES notes ON DELETE CASCADE,
+            name BLOB NOT NULL,
+            PRIMARY KEY (note, name)) WITHOUT ROWID""",
+        # Every text that has been in training, also after its note was deleted.
+        "CREATE TABLE trained (content BLOB PRIMARY KEY) WITHOUT ROWID",
+    ),
+)
+_STAGING = (
+    "CREATE TEMP TABLE staged (number INTEGER PRIMARY KEY, content, patient, coverage, sealed)",
+    "CREATE INDEX temp.staged_by_content ON staged (content, patient)",
+    "CREATE TEMP TABLE staged_names (note, name, PRIMARY KEY (note, name)) WITHOUT ROWID",
+)
+# Stored sides depend on this: it never changes.
+_HELD_OUT_BELOW = (2**256 // 10).to_bytes(32)
+
+
+class _Example(Record):
+    format: Literal[1] = 1
+    id: str
+    text: str
+    spans: tuple[tuple[int, int, str], ...]
+    types: tuple[str, ...]
+    patient: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    training: int
+    holdout: int
+    set_aside: int
+    by_type: dict[str, int]
+    """Training documents that cover each type."""
+
+
+@dataclass(frozen=True, slots=True)
+class Added:
+    """What an import did, in notes. One given twice in the import counts once, and once as `repeated`."""
+
+    new: int
+    merged: int
+    unchanged: int
+    repeated: int
+    overlaps: int
+    """Spans lost because they overlap a span from another annotation of the same note."""
+    revision: int
+
+
+class ExampleStore:
+    """Any thread or process may use a store while another imports: it sees all of an import or none."""
+
+    def __init__(self, path: Path, sealer: Sealer) -> None:
+        self._database = Database(path, _MIGRATIONS)
+        self._sealer = sealer
+        key_check = self._hash(b"", "key")
+        with self._database.connect() as connection:
+            if connection.execute("SELECT 1 FROM state").fetchone() is None:
+                connection.execute(
+                    "INSERT OR IGNORE INTO state (only, key_check) VALUES (1, ?)", (key_check,)
+                )
+            if _state(connection)["key_check"] != key_check:
+                raise SealingError(
+                    f"{path}: was not sealed with the key in {sealer.key_file}. Use the key file that "
+                    "belongs to this node."
+                )
+
+    def revision(self) -> int:
+        """Rises with every import that changed something."""
+        with self._database.read() as connection:
+            return int(_state(connection)["revision"])
+
+    def training(self, *, after: int = 0, upto: int | None = None) -> list[Document]:
+        """In order of import, the training documents whose last change has `after < revision <= upto`."""
+        return self._documents("training", after, upto)
+
+    def holdout(self, *, after: int = 0, upto: int | None = None) -> list[Document]:
+        return self._documents("holdout", after, upto)
+
+    def covered_types(self) -> frozenset[str]:
+        """The types that some training document covers."""
+        return frozenset(self.counts().by_type)
+
+    def counts(self) -> Counts:
+        sides: Counter[str] = Counter()
+        by_type: Counter[str] = Counter()
+        with self._database.read() as connection:
+            for side, coverage, count in connection.execute(
+                "SELECT side, coverage, count(*) FROM notes GROUP BY side, coverage"
+            ):
+                sides[side] += count
+                if side == "training":
+                    by_type.update(dict.fromkeys(json.loads(coverage), count))
+        return Counts(sides["training"], sides["holdout"], sides["aside"], dict(sorted(by_type.items())))
+
+    def add(self, documents: Iterable[Document], *, on_stored: Callable[[], None] = lambda: None) -> Added:
+        """Import all of `documents`, or none if reading them fails.
+
+        Two documents are one note when their texts agree but for white space and they do not name different
+        patients. The later one replaces the earlier one's spans of the types that it covers.
+        """
+        tally: Counter[str] = Counter()
+        with self._database.connect() as connection:
+            # Staging, in sealed form, keeps the store unlocked while files are read. It also settles repeats
+            # within the import first, so that adding it again finds nothing to change.
+            connection.execute("BEGIN")
+            for statement in _STAGING:
+                connection.execute(statement)
+            for document in documents:
+                self._stage(connection, document, tally)
+            connection.execute("COMMIT")
+
+            connection.execute("BEGIN IMMEDIATE")
+            revision = _state(connection)["revision"]
+            for staged in connection.execute("SELECT * FROM staged ORDER BY number"):
+                self._store(connection, staged, revision + 1, tally)
+                on_stored()
+            if tally["new"] or tally["merged"]:
+                revision += 1
+                connection.execute("UPDATE state SET revision = ?", (revision,))
+            connection.execute("COMMIT")
+        return Added(
+            tally["new"], tally["merged"], tally["unchanged"], tally["repeated"], tally["overlaps"], revision
+        )
+
+    def drop_training(self, *, upto: int, within: frozenset[str]) -> int:
+        """Delete the training documents up to a revision that cover only types `within`, and count them.
+
+        Such documents that were set aside go as well. The hold-out stays.
+        """
+        deleted = 0
+        with self._database.write() as connection:
+            for side, coverage in connection.execute(
+                "SELECT DISTINCT side, coverage FROM notes WHERE side != 'holdout'"
+            ).fetchall():
+                if within.issuperset(json.loads(coverage)) and (
+                    count := connection.execute(
+                        "DELETE FROM notes WHERE side = ? AND coverage = ? AND revision <= ?",
+                        (side, coverage, upto),
+                    ).rowcount
+                ):
+                    deleted += count if side == "training" else 0
+                    connection.execute("UPDATE state SET unscrubbed = unscrubbed + 1")
+        self._scrub()
+        return deleted
+
+    def _scrub(self) -> None:
+        """Rebuild the file and empty the WAL after a deletion, also one that a crash interrupted.
+
+        `secure_delete` alone misses the stale copies that rows leave when they move between pages.
+        """
+        with self._database.connect() as connection:
+            if not (deletions := _state(connection)["unscrubbed"]):
+                return
+            connection.execute("VACUUM")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise FinerError(
+                    f"{self._database.path}: the documents are deleted, but another process is reading the "
+                    "store, so sealed copies remain in its log. Try again when that process ends."
+                )
+            connection.execute("UPDATE state SET unscrubbed = 0 WHERE unscrubbed = ?", (deletions,))
+
+    def _documents(self, side: str, after: int, upto: int | None) -> list[Document]:
+        with self._database.read() as connection:
+            rows = connection.execute(
+                "SELECT content, sealed FROM notes NOT INDEXED WHERE side = ? AND revision > ? "
+                "AND revision <= coalesce(?, revision) ORDER BY number",
+                (side, after, upto),
+            )
+            return [self._open(row) for row in rows]
+
+    def _stage(self, connection: sqlite3.Connection, document: Document, tally: Counter[str]) -> None:
+        content = self._hash(note_identity(document.text), "content")
+        name = self._hash(document.id.encode(), "document")
+        if earlier := _same_note(connection, "staged", content, self._patient(document)):
+            document, overlaps = merge(self._open(earlier), document)
+            tally.update(repeated=1, overlaps=overlaps)
+        number = connection.execute(
+            "INSERT OR REPLACE INTO staged VALUES (?, ?, ?, ?, ?)",
+            (earlier["number"] if earlier else None, content, *self._columns(document, content)),
+        ).lastrowid
+        connection.execute("INSERT OR IGNORE INTO staged_names VALUES (?, ?)", (number, name))
+
+    def _store(
+        self, connection: sqlite3.Connection, staged: sqlite3.Row, revision: int, tally: Counter[str]
+    ) -> None:
+        content = staged["content"]
+        if (earlier := _same_note(connection, "notes", content, staged["patient"])) is None:
+            tally["new"] += 1
+            side = _place(connection, content, staged["patient"])
+            number = connection.execute(
+                "INSERT INTO notes (side, revision, content, patient, coverage, sealed) "
+                "VALUES (?, ?, ?, ?, ?, ?)",
+                (side, revision, content, staged["patient"], staged["coverage"], staged["sealed"]),
+            ).lastrowid
+        else:
+            number, stored = earlier["number"], self._open(earlier)
+            document, overlaps = merge(stored, self._open(staged))
+            tally["unchanged" if document == stored else "merged"] += 1
+            if document != stored:
+                tally["overlaps"] += overlaps
+                side = _place(connection, content, self._patient(document))
+                connection.execute(
+                    "UPDATE notes SET side = ?, revision = ?, patient = ?, coverage = ?, sealed = ? "
+                    "WHERE number = ?",
+                    (side, revision, *self._columns(document, content), number),
+                )
+        connection.execute(
+            "INSERT OR IGNORE INTO names SELECT ?, name FROM staged_names WHERE note = ?",
+            (number, staged["number"]),
+        )
+
+    def _hash(self, data: bytes, of: str) -> bytes:
+        return self._sealer.fingerprint(data, purpose=f"examples {of}")
+
+    def _patient(self, document: Document) -> bytes | None:
+        return self._hash(document.patient.encode(), "patient") if document.patient else None
+
+    def _columns(self, document: Document, content: bytes) -> tuple[bytes | None, str, bytes]:
+        """A row's patient, coverage and sealed form."""
+        example = _Example(
+            id=document.id,
+            text=document.text,
+            spans=tuple((span.start, span.end, span.type) for span in document.spans),
+            types=tuple(sorted(document.types)),
+            patient=document.patient,
+        )
+        sealed = self._sealer.seal(example.encode(), context=b"example " + content)
+        return self._patient(document), json.dumps(example.types), sealed
+
+    def _open(self, row: sqlite3.Row) -> Document:
+        data = self._sealer.open(row["sealed"], context=b"example " + row["content"])
+        example = _Example.decode(data, place=self._database.path)
+        spans = tuple(Span(*span) for span in example.spans)
+        return Document(example.id, example.text, spans, frozenset(example.types), example.patient)
+
+
+def _state(connection: sqlite3.Connection) -> sqlite3.Row:
+    row: sqlite3.Row = connection.execute("SELECT * FROM state").fetchone()
+    return row
+
+
+def _same_note(
+    connection: sqlite3.Connection, table: Literal["notes", "staged"], content: bytes, patient: bytes | None
+) -> sqlite3.Row | None:
+    """The first row with this text and no other patient."""
+    query = f"SELECT * FROM {table} WHERE content = ? {{}} ORDER BY number LIMIT 1"
+    row: sqlite3.Row | None
+    if patient is None:
+        row = connection.execute(query.format(""), (content,)).fetchone()
+    else:
+        row = connection.execute(query.format("AND patient = ?"), (content, patient)).fetchone()
+        row = row or connection.execute(query.format("AND patient IS NULL"), (content,)).fetchone()
+    return row
+
+
+def _place(connection: sqlite3.Connection, content: bytes, patient: bytes | None) -> str:
+    """Choose a note's side. If that is training, its text leaves the hold-out for good."""
+    if (patient or content) < _HELD_OUT_BELOW:
+        if connection.execute("SELECT 1 FROM trained WHERE content = ?", (content,)).fetchone() is None:
+            return "holdout"
+        return "aside" if patient else "training"
+    if connection.execute("INSERT OR IGNORE INTO trained VALUES (?)", (content,)).rowcount:
+        connection.execute(
+            "UPDATE notes INDEXED BY notes_by_content SET side = 'aside' WHERE content = ?", (content,)
+        )
+    return "training"

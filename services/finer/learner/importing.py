@@ -1,0 +1,110 @@
+"""From a site's exported files to its example store, in two passes so that memory does not grow with them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from finer.learner.examples import Added, ExampleStore
+from finer_core.corpus.catalogue import catalogue_type, read_label_map, resolve_labels
+from finer_core.corpus.patients import PatientList
+from finer_core.corpus.reading import stream_corpus, survey_corpus
+from finer_core.corpus.report import Finding, Report
+from finer_core.errors import FinerError
+from finer_core.text.spans import Document
+
+Progress = Callable[[str, int | None], None]
+"""Told of each document done: the stage's name, and how many it has to do if that is known."""
+
+
+@dataclass(slots=True)
+class Imported:
+    report: Report = field(default_factory=Report)
+    coverage: Counter[tuple[frozenset[str], str]] = field(default_factory=Counter)
+    """Documents by their coverage, and where that came from."""
+    without_patient: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    path: Path
+    documents: int
+    rename: dict[str, str | None]
+    coverage: frozenset[str]
+
+
+def import_annotations(
+    paths: Sequence[Path],
+    store: ExampleStore,
+    *,
+    catalogue: Sequence[str],
+    covers: Sequence[str] = (),
+    label_map: Path | None = None,
+    patients: Path | None = None,
+    format: str | None = None,
+    progress: Progress = lambda stage, total: None,
+) -> tuple[Imported, Added]:
+    """Import everything in `paths`, or nothing.
+
+    Each path is a corpus of its own: without `covers`, a document that declares no coverage covers the types
+    found under its path, never those of another export.
+    """
+    covered = frozenset(catalogue_type(name, catalogue, place="--covers") for name in covers)
+    mapping = read_label_map(label_map) if label_map else {}
+    patient_list = PatientList(patients) if patients else None
+    plans = []
+    for path in paths:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise FinerError(f"{path}: a pipe cannot be checked first and then read. Save it to a file.")
+        survey = survey_corpus(path, format=format, on_document=lambda: progress("Checking", None))
+        rename = resolve_labels(survey.labels, mapping, catalogue)
+        if covered:
+            rename = {label: name if name in covered else None for label, name in rename.items()}
+        coverage = covered or frozenset(filter(None, rename.values()))
+        if not coverage:
+            raise FinerError(
+                f"{path}: no mention shows which types were annotated. Name them with --covers TYPE."
+            )
+        plans.append(_Plan(path, survey.documents, rename, coverage))
+
+    imported = Imported()
+    total = sum(plan.documents for plan in plans)
+
+    def documents() -> Iterator[Document]:
+        for plan in plans:
+            for document in _read(plan, format, patient_list, bool(covered), imported):
+                progress("Sealing", total)
+                yield document
+
+    return imported, store.add(documents(), on_stored=lambda: progress("Storing", total))
+
+
+def _read(
+    plan: _Plan, format: str | None, patients: PatientList | None, stated: bool, imported: Imported
+) -> Iterator[Document]:
+    report = imported.report
+    stream = stream_corpus(
+        plan.path, format=format, rename=plan.rename, coverage=plan.coverage, report=report
+    )
+    position, declared = 0, report.declared.total()
+    for position, document in enumerate(stream, 1):
+        place = f"{plan.path}, document {position}"
+        if not document.types.union(span.type for span in document.spans) <= plan.coverage:
+            raise _changed(plan.path)
+        origin = "from --covers" if stated else "the types found; pass --covers if that is not right"
+        if report.declared.total() > declared:
+            origin, declared = "declared by the documents", declared + 1
+        if not document.types:
+            report.note(Finding.UNCOVERED, place)
+            continue
+        if patients:
+            document = patients.assign(document, place=place)
+        imported.coverage[document.types, origin] += 1
+        imported.without_patient += document.patient is None
+        yield document
+    if position != plan.documents:
+        raise _changed(plan.path)
+
+
+def _changed(path: Path) -> FinerError:
+    return FinerError(f"{path}: changed while it was being read. Add it again once it is complete.")
