@@ -1,0 +1,1 @@
+"""A real federation on loopback, and the synthetic notes that it learns from."""
