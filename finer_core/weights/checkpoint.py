@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
+from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
+from tokenizers.processors import RobertaProcessing
 
 from finer_core.errors import FinerError
 from finer_core.records import canonical, sha256_hex
@@ -23,7 +27,15 @@ HEAD_WEIGHT = "classifier.weight"
 HEAD_BIAS = "classifier.bias"
 FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")
 
-_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "vocab.txt")
+_FILES = (
+    "config.json",
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+)
 _PREFIX = re.compile(r"^(bert|distilbert|roberta)\.")
 _KEPT = re.compile(r"^(embeddings|encoder|transformer|classifier)\..*\.?(weight|bias)$")
 
@@ -42,7 +54,31 @@ class Checkpoint:
 
     @cached_property
     def tokenizer_json(self) -> str:
-        return (self.folder / "tokenizer.json").read_text(encoding="utf-8")
+        if (self.folder / "tokenizer.json").is_file():
+            return (self.folder / "tokenizer.json").read_text(encoding="utf-8")
+        try:
+            return self._older_tokenizer()
+        except Exception:  # the tokenizers library raises nothing more specific
+            raise FinerError(
+                f"{self.folder}: has neither tokenizer.json nor a readable vocabulary. Load the model's "
+                "tokenizer with transformers, and save_pretrained() it into this folder."
+            ) from None
+
+    def _older_tokenizer(self) -> str:
+        """Build what tokenizer.json would hold from the files that came before it."""
+        if self.config["model_type"] == "roberta":
+            pairs = ByteLevelBPETokenizer(str(self.folder / "vocab.json"), str(self.folder / "merges.txt"))
+            ends = [(token, pairs.token_to_id(token)) for token in ("</s>", "<s>")]
+            pairs.post_processor = RobertaProcessing(*ends)
+            return str(pairs.to_str())
+        path = self.folder / "tokenizer_config.json"
+        options = json.loads(path.read_bytes()) if path.is_file() else {}
+        pieces = BertWordPieceTokenizer(
+            str(self.folder / "vocab.txt"),
+            lowercase=options.get("do_lower_case", True),
+            strip_accents=options.get("strip_accents"),
+        )
+        return str(pieces.to_str())
 
     @property
     def hidden_size(self) -> int:
@@ -87,10 +123,16 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
 
 
 def _download(name: str) -> Path:
+    if name.startswith((".", "/", "~")) or Path(name).exists():
+        raise FinerError(
+            f"{name}: no such folder. Give the model's folder, or its name on the Hugging Face hub."
+        )
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     try:
-        return Path(snapshot_download(name, allow_patterns=list(_FILES)))
+        with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
+            return Path(snapshot_download(name, allow_patterns=list(_FILES)))
     except Exception as error:  # the hub's client raises its own, httpx's and the OS's errors
         raise FinerError(
             f"{name}: not a folder, and the Hugging Face hub did not give it ({type(error).__name__}). "

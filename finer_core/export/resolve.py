@@ -1,0 +1,50 @@
+"""What a `--model` option means."""
+
+import os
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from finer_core.errors import FinerError
+from finer_core.files import locked
+from finer_core.release.manifest import MANIFEST, Release, open_release
+from finer_core.release.store import ReleaseStore, is_store
+from finer_core.weights.checkpoint import open_checkpoint
+
+_EXPORTS = "exports-1"  # a change to the graphs takes a new number, so that cached exports are made afresh
+
+
+def resolve_release(model: str | Path) -> Release:
+    """A release, the promoted release of a store, or the export of a Hugging Face token classifier.
+
+    Exports are kept in $XDG_CACHE_HOME/finer, by the hash of the model's files.
+    """
+    path = Path(model)
+    if (path / MANIFEST).is_file():
+        return open_release(path)
+    if not is_store(path):
+        return _exported(str(model))
+    if release := ReleaseStore(path).current():
+        return release
+    raise FinerError(f"{path}: no release has been promoted here yet. Wait for a round, or name a release.")
+
+
+def _exported(name: str) -> Release:
+    checkpoint = open_checkpoint(name)
+    label = Path(name).resolve().name if Path(name).is_dir() else name.rpartition("/")[2]
+    label = re.sub(r"[^A-Za-z0-9._]+", "-", label).strip("-._")[:64] or "model"
+    version = f"{label}-{checkpoint.digest()[:12]}"
+    store = ReleaseStore(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "finer", _EXPORTS))
+    with locked(store.folder / ".export.lock"):
+        if version not in store:
+            if find_spec("onnx") is None:
+                raise ModuleNotFoundError(name="onnx")
+            # In a process of its own, whose several copies of the weights all go back to the system.
+            arguments = ["finer_core.export.foreign", str(checkpoint.folder), str(store.folder), version]
+            done = subprocess.run([sys.executable, "-Pm", *arguments], capture_output=True, text=True)
+            if done.returncode:
+                cause = done.stderr.strip().rpartition("\n")[2] or "it was killed. Check the free memory."
+                raise FinerError(f"{name} could not be exported: {cause}")
+    return store.get(version)

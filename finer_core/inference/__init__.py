@@ -1,0 +1,1 @@
+"""Running a release on ONNX Runtime."""

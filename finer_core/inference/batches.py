@@ -1,0 +1,59 @@
+"""Pack windows into the graph's inputs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from finer_core.text.windows import Window
+
+Feed = dict[str, NDArray[Any]]
+
+_LANES = 8  # rows of whole SIMD vectors are summed in one order, however wide the batch
+_LEAST_COST = 16
+
+
+def pack(windows: Sequence[Window], *, width: int | None = None) -> Feed:
+    """The inputs that `finer_core.export.graph` describes. No row is all padding: a window has a word."""
+    lengths = np.array([len(window.input_ids) for window in windows])
+    starts = np.cumsum(lengths) - lengths
+    width = width or -(-int(lengths.max()) // _LANES) * _LANES
+    positions = np.arange(lengths.sum()) - np.repeat(starts, lengths)
+    words = [len(window.first_pieces) for window in windows]
+    return {
+        "input_ids": np.concatenate([window.input_ids for window in windows]),
+        "positions": positions,
+        "lengths": lengths.astype(np.int32),
+        # Padding repeats the window's own last token, so not even a masked cell holds another note.
+        "grid": starts[:, None] + np.minimum(np.arange(width), lengths[:, None] - 1),
+        "cells": positions + np.repeat(np.arange(len(windows)) * width, lengths),
+        "wanted": np.concatenate([window.first_pieces for window in windows]) + np.repeat(starts, words),
+    }
+
+
+def fill(feed: Feed, tokens: int) -> Feed:
+    """Lengthen the inputs to `tokens`, with tokens that no window attends to."""
+    short = ("input_ids", "positions", "cells", "wanted")
+    return feed | {
+        name: np.concatenate([feed[name], np.zeros(tokens - len(feed[name]), np.int64)]) for name in short
+    }
+
+
+def cost(window: Window) -> int:
+    """What a window takes of a batch's token budget. The floor bounds the number of padded rows."""
+    return max(len(window.input_ids), _LEAST_COST)
+
+
+def by_length(windows: Sequence[Window], budget: int) -> Iterator[list[int]]:
+    """The indices of `windows`, in batches of similar length with at most `budget` tokens, or one window."""
+    batch: list[int] = []
+    tokens = 0
+    for n in sorted(range(len(windows)), key=lambda n: len(windows[n].input_ids)):
+        if batch and tokens + cost(windows[n]) > budget:
+            yield batch
+            batch, tokens = [], 0
+        batch.append(n)
+        tokens += cost(windows[n])
+    if batch:
+        yield batch

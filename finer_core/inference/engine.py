@@ -1,0 +1,56 @@
+"""A loaded release that tags text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from finer_core.errors import FinerError
+from finer_core.inference.batches import by_length
+from finer_core.inference.session import Session
+from finer_core.release.manifest import Release
+from finer_core.text.decode import Entity, Logits, decode
+from finer_core.text.windows import Window, Windower
+
+_TEXTS_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """Made by `finer_core.inference.loading.load_engine`. Safe to share between threads."""
+
+    release: Release
+    windower: Windower = field(repr=False)
+    session: Session = field(repr=False)
+    reasons: tuple[str, ...] = ()  # why `auto` took this device and precision
+
+    def tag(self, texts: Sequence[str]) -> list[list[Entity]]:
+        tagged = []
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            notes = [self.windower.split(text) for text in texts[start : start + _TEXTS_AT_ONCE]]
+            logits = iter(self.logits([window for windows in notes for window in windows]))
+            tagged += [self.entities(windows, list(islice(logits, len(windows)))) for windows in notes]
+        return tagged
+
+    def logits(self, windows: Sequence[Window]) -> list[Logits]:
+        found: dict[int, Logits] = {}
+        for batch in by_length(windows, self.session.batch_tokens):
+            found.update(zip(batch, self.session.run([windows[n] for n in batch]), strict=True))
+        return [found[n] for n in range(len(windows))]
+
+    def entities(self, windows: Sequence[Window], logits: Sequence[Logits]) -> list[Entity]:
+        """One note's entities. NaN would decode as "nothing found", so it is an error."""
+        if logits and not np.isfinite(np.concatenate(logits)).all():
+            raise FinerError(
+                f"release {self.release.version} overflowed in {self.session.precision}. Serve it in fp32, "
+                "or serve another release."
+            )
+        manifest = self.release.manifest
+        return decode(
+            windows,
+            logits,
+            self.release.labels,
+            folded=frozenset(manifest.folded),
+            inside_begins=manifest.inside_begins,
+        )

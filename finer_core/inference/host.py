@@ -1,0 +1,46 @@
+"""What this host offers: cores and a GPU."""
+
+import ctypes
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The cores this process may use. ONNX Runtime would count the host's, and then be throttled."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [_quota(cgroups / "cpu/cpu.cfs_quota_us", cgroups / "cpu/cpu.cfs_period_us")]
+    group = Path()
+    with suppress(OSError):
+        group = Path(membership.read_text().partition("0::/")[2].partition("\n")[0])
+    quotas += [_quota(cgroups / folder / "cpu.max") for folder in (group, *group.parents)]
+    return max(1, int(min(cores, *quotas)))
+
+
+def missing_gpu() -> str | None:
+    """Why the NVIDIA driver offers no GPU, or None if it does."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "this host has no NVIDIA driver (libcuda.so.1)"
+    count = ctypes.c_int()
+    if code := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return (
+            f"the NVIDIA driver offers no GPU (CUDA error {code}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        )
+    return None if count.value else "the NVIDIA driver offers no GPU"
+
+
+def return_free_memory() -> None:
+    """Hand freed memory back to the system. glibc would keep most of an unloaded model's."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _quota(*files: Path) -> float:
+    try:
+        allowed, period = map(int, " ".join(file.read_text() for file in files).split())
+    except (OSError, ValueError):  # no such controller, or "max"
+        return math.inf
+    return allowed / period if allowed > 0 else math.inf

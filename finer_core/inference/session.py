@@ -1,0 +1,98 @@
+"""One graph of a release, loaded on one device."""
+
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from functools import cache
+from itertools import accumulate, pairwise
+
+import onnxruntime as ort
+
+from finer_core.errors import FinerError
+from finer_core.inference.batches import fill, pack
+from finer_core.inference.host import missing_gpu, usable_cores
+from finer_core.inference.options import Device, EngineOptions
+from finer_core.release.manifest import Precision, Release, graph_file
+from finer_core.text.decode import Logits
+from finer_core.text.windows import Window
+
+_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_BATCH_TOKENS = {"cpu": 512, "cuda": 2048}
+_FATAL_ONLY = 4  # ONNX Runtime's own log bypasses ours, and an error in it can quote a token id
+
+
+@cache
+def cuda_problem() -> str | None:
+    """Why CUDA cannot be used here, or None. ONNX Runtime lists the provider even when it cannot load."""
+    if problem := missing_gpu():
+        return problem
+    if _PROVIDERS["cuda"] not in ort.get_available_providers():
+        return "this ONNX Runtime is the CPU build; install FINER's `gpu` extra in place of `cpu`"
+    with redirect_stdout(io.StringIO()) as printed:  # it prints its failures, and raises none
+        ort.preload_dlls()
+    failures = [line for line in printed.getvalue().splitlines() if line.startswith("Failed")]
+    return f"{failures[0]}; install FINER's `gpu` extra again" if failures else None
+
+
+class Session:
+    def __init__(
+        self, release: Release, device: Device, precision: Precision, options: EngineOptions
+    ) -> None:
+        self.device, self.precision = device, precision
+        self._width = release.manifest.max_tokens
+        self.batch_tokens = max(options.batch_tokens or _BATCH_TOKENS[device], self._width)
+        path = release.folder / graph_file(precision)
+        ort.set_default_logger_severity(_FATAL_ONLY)
+        try:
+            self._session = ort.InferenceSession(
+                path, _settings(device, options), [_provider(device, options)], enable_fallback=False
+            )
+        except Exception as error:  # ONNX Runtime's errors share no base class; no note is in play yet
+            raise FinerError(f"{path}: ONNX Runtime cannot load it on {device}: {error}") from None
+        if _PROVIDERS[device] not in self._session.get_providers():
+            raise FinerError(
+                "ONNX Runtime could not start its CUDA provider. Check that the driver supports the CUDA "
+                "version of onnxruntime-gpu, and that FINER's `gpu` extra is installed."
+            )
+        fused = sum(
+            node.op_type == "MultiHeadAttention"
+            for part in self._session.get_provider_graph_assignment_info()
+            if part.ep_name == _PROVIDERS[device]
+            for node in part.get_nodes()
+        )
+        if fused != release.manifest.layers:
+            raise FinerError(
+                f"{path}: {fused} of {release.manifest.layers} layers have fused attention on {device}. "
+                "Export the model again, with the ONNX Runtime version that FINER asks for."
+            )
+
+    def run(self, windows: Sequence[Window]) -> list[Logits]:
+        """Each window's (words, labels) logits. The windows hold at most `batch_tokens` tokens together."""
+        feed = pack(windows, width=self._width if self.device == "cuda" else None)
+        if self.device == "cuda":
+            # cuBLAS picks its order of additions by shape, so only one shape gives a note one answer.
+            feed = fill(feed, self.batch_tokens)
+        binding = self._session.io_binding()
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, array)
+        binding.bind_output("logits", self.device)
+        self._session.run_with_iobinding(binding)
+        (logits,) = binding.copy_outputs_to_cpu()
+        edges = [0, *accumulate(len(window.first_pieces) for window in windows)]
+        return [logits[start:stop] for start, stop in pairwise(edges)]
+
+
+def _settings(device: Device, options: EngineOptions) -> ort.SessionOptions:
+    settings = ort.SessionOptions()
+    settings.log_severity_level = _FATAL_ONLY
+    settings.intra_op_num_threads = 1 if device == "cuda" else options.threads or usable_cores()
+    settings.enable_mem_pattern = False  # it would keep a plan for every batch shape ever seen
+    settings.add_session_config_entry("session.force_spinning_stop", "1")  # spin within a run only
+    settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    return settings
+
+
+def _provider(device: Device, options: EngineOptions) -> tuple[str, dict[str, int]]:
+    if device == "cpu":
+        return _PROVIDERS[device], {}
+    return _PROVIDERS[device], {"gpu_mem_limit": options.gpu_memory_mb << 20, "use_tf32": 0}

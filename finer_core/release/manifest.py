@@ -1,0 +1,82 @@
+"""A release: a folder that never changes and holds all that tagging needs."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from finer_core.errors import FinerError
+from finer_core.records import Record
+from finer_core.text.labels import Labels
+
+Precision = Literal["fp32", "fp16", "int8"]
+PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
+VERSION_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+
+
+def graph_file(precision: Precision) -> str:
+    return f"{precision}.onnx"
+
+
+MANIFEST = "manifest.json"
+TENSORS = "tensors.bin"
+TOKENIZER = "tokenizer.json"
+FILES = (TENSORS, TOKENIZER, *map(graph_file, PRECISIONS))
+
+
+class Manifest(Record):
+    format: Literal[1] = 1
+    version: str = Field(pattern=f"^{VERSION_PATTERN}$")
+    created: AwareDatetime
+    task: int
+    family: str
+    layers: int
+    max_tokens: int  # of a window
+    types: tuple[str, ...]  # in the order of the logits
+    folded: tuple[str, ...]  # types that nobody has trained yet, which count as O
+    inside_begins: bool  # see finer_core.text.decode
+    files: dict[str, str]  # SHA-256 by name
+
+
+@dataclass(frozen=True)
+class Release:
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def version(self) -> str:
+        return self.manifest.version
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(self.manifest.types)
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        """The types that this release can find."""
+        return tuple(name for name in self.manifest.types if name not in self.manifest.folded)
+
+    def verify(self) -> None:
+        for name in FILES:
+            path = self.folder / name
+            if not path.is_file() or file_hash(path) != self.manifest.files.get(name):
+                raise FinerError(
+                    f"{path}: missing, or changed since it was exported. Restore the release from a copy, or "
+                    "delete its folder and export it again."
+                )
+
+
+def open_release(folder: Path) -> Release:
+    """Read the manifest only; `Release.verify` reads the rest."""
+    try:
+        data = (folder / MANIFEST).read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        raise FinerError(f"{folder}: not a release, as it has no {MANIFEST}. Check the name.") from None
+    return Release(folder, Manifest.decode(data, place=folder / MANIFEST))
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

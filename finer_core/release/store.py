@@ -1,0 +1,121 @@
+"""A folder of releases, and the pointer to the one to serve. Readers take no lock and write nothing."""
+
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from finer_core.errors import FinerError
+from finer_core.files import atomic_path, locked, remove_partials, write_atomic
+from finer_core.records import Record
+from finer_core.release.manifest import MANIFEST, VERSION_PATTERN, Release, open_release
+
+POINTER = "current.json"
+_LOCK = ".store.lock"
+_DISCARDED = ".discarded"
+
+
+class Pointer(Record):
+    format: Literal[1] = 1
+    version: str
+    previous: str | None = None
+
+
+def is_store(folder: Path) -> bool:
+    """Whether `folder` is a release store. An empty folder is one that nothing was written to yet."""
+    if not folder.is_dir():
+        return False
+    return (folder / POINTER).exists() or (folder / _LOCK).exists() or not any(folder.iterdir())
+
+
+@dataclass(frozen=True)
+class ReleaseStore:
+    folder: Path
+
+    def __contains__(self, version: str) -> bool:
+        return (self._path(version) / MANIFEST).is_file()
+
+    def get(self, version: str) -> Release:
+        release = open_release(self._path(version))
+        if release.version != version:
+            raise FinerError(f"{release.folder}: holds release {release.version}. Give the folder that name.")
+        return release
+
+    def releases(self) -> list[Release]:
+        """Those with a readable manifest, oldest first."""
+        found = []
+        for path in self.folder.glob(f"*/{MANIFEST}"):
+            with suppress(FinerError):
+                found.append(self.get(path.parent.name))
+        return sorted(found, key=lambda release: release.manifest.created)
+
+    def pointer(self) -> Pointer | None:
+        try:
+            return Pointer.decode((self.folder / POINTER).read_bytes(), place=self.folder / POINTER)
+        except FileNotFoundError:
+            return None
+
+    def current(self) -> Release | None:
+        pointer = self.pointer()
+        return self.get(pointer.version) if pointer else None
+
+    @contextmanager
+    def adding(self, version: str) -> Iterator[Path]:
+        """Yield an empty folder, which becomes the release `version` whole or not at all."""
+        target = self._path(version)
+        with self._lock():
+            if target.exists():
+                raise FinerError(f"{target}: exists already, and a release never changes. Use a new version.")
+            remove_partials(self.folder)
+            with atomic_path(target) as partial:
+                partial.mkdir()
+                yield partial
+
+    def promote(self, version: str) -> Release:
+        """Point taggers at `version`, once its files match their hashes."""
+        with self._lock():
+            release = self.get(version)
+            release.verify()
+            try:
+                before = self.pointer()
+            except FinerError:  # promoting is how a damaged pointer is mended
+                before = None
+            if before is None or before.version != version:
+                pointer = Pointer(version=version, previous=before.version if before else None)
+                write_atomic(self.folder / POINTER, pointer.encode())
+        return release
+
+    def remove(self, version: str) -> None:
+        """Delete a release, if it is there. The promoted one is refused."""
+        with self._lock():
+            if (pointer := self.pointer()) and pointer.version == version:
+                raise FinerError(f"release {version} is being served. Promote another one first.")
+            if self._path(version).exists():
+                self._discard(version)
+
+    def prune(self, *, keep: int, protect: Collection[str] = ()) -> list[str]:
+        """Delete and name all but the newest `keep`, the promoted one, the one before it, and `protect`."""
+        with self._lock():
+            pointer = self.pointer()
+            spared = {*protect, *((pointer.version, pointer.previous) if pointer else ())}
+            older = self.releases()[::-1][keep:]
+            doomed = [release.version for release in older if release.version not in spared]
+            for version in doomed:
+                self._discard(version)
+        return doomed
+
+    def _discard(self, version: str) -> None:
+        # Renamed first, so that a crash cannot leave half a release under its own name.
+        shutil.rmtree(self.folder / _DISCARDED, ignore_errors=True)
+        shutil.rmtree(self._path(version).rename(self.folder / _DISCARDED))
+
+    def _path(self, version: str) -> Path:
+        if not re.fullmatch(VERSION_PATTERN, version) or version == POINTER:
+            raise FinerError(f"{version!r} is not a version. Use letters, digits, '.', '_' and '-'.")
+        return self.folder / version
+
+    def _lock(self) -> AbstractContextManager[None]:
+        return locked(self.folder / _LOCK)
