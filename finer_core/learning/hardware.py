@@ -1,14 +1,19 @@
 """Where, and in which precision, training runs."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from finer_core.errors import FinerError
+
+# In a narrower encoder, the casts to bfloat16 take longer than the matrix products that they speed up.
+_BFLOAT16_WIDTH = 768
 
 
 @dataclass(frozen=True)
@@ -17,10 +22,10 @@ class Hardware:
     bfloat16: bool = False
 
     @classmethod
-    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
-        """CUDA when it is there, and bfloat16 on GPUs that have matrix units for it (Ampere and later)."""
-        if device not in ("auto", "cpu", "cuda") or precision not in ("auto", "fp32"):
-            raise FinerError("training: the device is auto, cpu or cuda, and the precision auto or fp32.")
+    def choose(cls, device: str, *, width: int) -> "Hardware":
+        """CUDA when it is there. GPUs from Ampere on multiply in TF32, or in bfloat16 for a wide encoder."""
+        if device not in ("auto", "cpu", "cuda"):
+            raise FinerError(f"training: there is no device {device!r}. Choose auto, cpu or cuda.")
         if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
             return cls(torch.device("cpu"))
         if not torch.cuda.is_available():
@@ -28,10 +33,20 @@ class Hardware:
                 "training: device cuda was asked for, but PyTorch finds no usable GPU. Check nvidia-smi and "
                 "that FINER was installed with its `gpu` extra, or choose the device auto."
             )
-        return cls(torch.device("cuda"), precision == "auto" and torch.cuda.get_device_capability()[0] >= 8)
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
+        return cls(
+            torch.device("cuda"), width >= _BFLOAT16_WIDTH and torch.cuda.get_device_capability() >= (8, 0)
+        )
 
-    def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        if not self.bfloat16:
+            yield
+            return
+        # cuDNN's attention plans anew for each shape, and nearly every batch has its own.
+        backends = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+        with torch.autocast(self.device.type, torch.bfloat16), sdpa_kernel(backends):
+            yield
 
     def put(self, array: NDArray[np.generic]) -> Tensor:
         """Move an array to the device without waiting for the work queued there."""

@@ -40,14 +40,13 @@ class LocalTrainer:
         *,
         device: str = "auto",
         threads: int | None = None,
-        precision: str = "auto",
         cache_bytes: int = 512 << 20,
         objective: ObjectiveFactory = Fsl,
         network: type[Network] = Network,
     ) -> None:
         if threads:
             torch.set_num_threads(threads)
-        self.hardware = Hardware.choose(device, precision)
+        self.hardware = Hardware.choose(device, width=base.hidden_size)
         self.windower = Windower(base.tokenizer_json)
         self._build = partial(network, base, hardware=self.hardware)
         self._objective, self._cache_bytes = objective, cache_bytes

@@ -1,0 +1,1 @@
+"""A what-if federation in one process, on the round code of the services."""

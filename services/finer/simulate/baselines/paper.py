@@ -1,0 +1,45 @@
+"""FSL as Liu et al. published it, without coverage, and the ablations of its Table 3."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from finer.simulate.baselines.logits import Taught, distillation
+from finer_core.learning.batches import Batch
+from finer_core.learning.network import Output
+from finer_core.learning.objective import Lesson, cross_entropy
+from finer_core.learning.prototypes import Prototypes, prototype_distillation
+
+
+class FslPaper(Taught):
+    prd_weight, kd_weight = 0.5, 2.0
+
+    def prepare(self, lesson: Lesson) -> None:
+        self._prototypes = Prototypes.from_teacher(self.teacher, lesson.examples)
+
+    def pseudo_labels(self, teacher: Output) -> Tensor:
+        return self._prototypes.pseudo_labels(teacher.features, teacher.logits)
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits, teacher = self.student.forward(batch).logits, self.teach(batch)
+        log_probs = logits.log_softmax(1)
+        labels = torch.where(batch.annotated, batch.labels, self.pseudo_labels(teacher))
+        new_slots = functional.one_hot(labels, logits.shape[1])[:, self.old :]
+        targets = torch.cat([teacher.logits.softmax(1), new_slots], 1)
+        prd = prototype_distillation(targets / targets.sum(1, keepdim=True), log_probs, labels)
+        kept = self.prd_weight * prd + self.kd_weight * distillation(logits, teacher.logits, batch)
+        return cross_entropy(log_probs, labels).mean() + self.strength * kept
+
+
+class FslNoPrd(FslPaper):
+    prd_weight = 0.0
+
+
+class FslNoPap(FslPaper):
+    def pseudo_labels(self, teacher: Output) -> Tensor:
+        return teacher.logits.argmax(1)
+
+
+class FslNoPl(FslPaper):
+    def pseudo_labels(self, teacher: Output) -> Tensor:
+        return torch.zeros_like(teacher.logits[:, 0], dtype=torch.long)

@@ -1,0 +1,86 @@
+"""Sites and published models in memory, behind the protocols that the coordinator drives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from finer_core.federation.coordinator import History, Total
+from finer_core.federation.plan import Plan, PollPlan
+from finer_core.federation.published import ModelCard, ModelRef
+from finer_core.federation.quantiser import Vector
+from finer_core.federation.site import Trainer, measure_drift, poll_vector, update_vector
+from finer_core.text.spans import Document
+from finer_core.weights.model import Model
+
+
+@dataclass(frozen=True)
+class Site:
+    """`earlier` and `unseen` are what its entropy vote compares; without them it votes no."""
+
+    trainer: Trainer
+    documents: Sequence[Document]
+    earlier: Sequence[Document] = ()
+    unseen: Sequence[Document] = ()
+
+
+class MemoryHistory:
+    """Keeps only the models that a later round can ask for."""
+
+    def __init__(self, card: ModelCard, model: Model) -> None:
+        self._latest = self._accepted = card
+        self._models = {card.ref: model}
+
+    def latest(self) -> ModelCard:
+        return self._latest
+
+    def accepted(self) -> ModelCard:
+        return self._accepted
+
+    def accept(self, ref: ModelRef) -> None:
+        if ref == self._latest.ref:
+            self._accepted = self._latest
+
+    def load(self, ref: ModelRef) -> Model:
+        return self._models[ref]
+
+    def publish(self, card: ModelCard, model: Model) -> None:
+        needed = (self._accepted.ref, card.parent, card.task.teacher)
+        self._models = {ref: kept for ref, kept in self._models.items() if ref in needed} | {card.ref: model}
+        self._latest = card
+
+
+@dataclass
+class InProcessConsortium:
+    """Adds the vectors that the secure sum would, without masks. No site has a gate.
+
+    All sites answer the poll; `choose` may pick those that train in a given round.
+    """
+
+    history: History
+    sites: Mapping[str, Site]
+    choose: Callable[[int, tuple[str, ...]], Sequence[str]] | None = None
+
+    def check_in(self, round: int) -> tuple[str, ...]:
+        return tuple(name for name, site in self.sites.items() if site.documents)
+
+    def sum(self, plan: Plan, sites: tuple[str, ...], *, length: int) -> Total:
+        if self.choose and not isinstance(plan, PollPlan):
+            sites = tuple(self.choose(plan.round, sites))
+        total = np.zeros(length, np.uint32)
+        for name in sites:
+            total += self._vector(plan, name)
+        return Total(total, sites)
+
+    def _vector(self, plan: Plan, name: str) -> Vector:
+        site, model = self.sites[name], self.history.load(plan.model)
+        if isinstance(plan, PollPlan):
+            return poll_vector(
+                plan,
+                covers=frozenset[str]().union(*(document.types for document in site.documents)),
+                has_new_examples=bool(site.unseen),
+                drift=measure_drift(site.trainer, model, earlier=site.earlier, unseen=site.unseen),
+                verdict=None,
+            )
+        teacher = self.history.load(plan.task.teacher) if plan.task.teacher else None
+        return update_vector(plan, site.trainer, site.documents, site=name, parent=model, teacher=teacher)

@@ -1,0 +1,124 @@
+"""One method's federation, task by task."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+from finer.simulate.baselines.cosine import CosineNetwork, with_cosine_head
+from finer.simulate.consortium import InProcessConsortium, MemoryHistory, Site
+from finer.simulate.dealing import Stage, deal, sentences, site_name, task_types
+from finer.simulate.methods import method_named
+from finer.simulate.results import Experiment, Step, score_step
+from finer_core.errors import FinerError
+from finer_core.federation.coordinator import Rules, first_card, run_round
+from finer_core.federation.detector import TaskRules
+from finer_core.federation.published import ModelCard
+from finer_core.federation.site import Trainer
+from finer_core.learning.network import Network
+from finer_core.learning.tagging import tag
+from finer_core.learning.trainer import LocalTrainer
+from finer_core.text.spans import Document
+from finer_core.weights.checkpoint import Checkpoint, Weights
+from finer_core.weights.model import Model, initial_model
+from finer_core.weights.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Published:
+    card: ModelCard
+    model: Model
+
+
+class Federation:
+    """All sites share one trainer, and so one copy of the networks."""
+
+    def __init__(
+        self, experiment: Experiment, base: Checkpoint, documents: Sequence[Document], *, device: str = "auto"
+    ) -> None:
+        self._method, self._scenario = method_named(experiment.method), experiment.scenario
+        self._recipe = experiment.recipe.model_copy(
+            update={"method": "fsl-review" if self._method.reviews else "fsl"}
+        )
+        model = initial_model(base, self._recipe)
+        self._inherited = model.labels.types
+        if self._method.cosine and self._inherited:
+            raise FinerError(f"--keep-head: {experiment.method} needs a cosine head. Leave the option out.")
+        annotated = {span.type for document in documents for span in document.spans}
+        self.tasks = task_types(self._scenario, annotated - set(self._inherited))
+        if self._method.pooled:
+            self.stages = self._pooled(documents)
+        else:
+            self.stages = deal(documents, self.tasks, self._scenario)
+        if self._method.cosine:
+            model = with_cosine_head(model, types=sum(map(len, self.tasks)), seed=self._scenario.seed)
+        self.start = Published(first_card(model, federation="simulation", base=base.digest()), model)
+        self.trainer = LocalTrainer(
+            base,
+            device=device,
+            objective=partial(self._method.objective, strength=experiment.strength),
+            network=CosineNetwork if self._method.cosine else Network,
+        )
+        self._generator = cache(self._make_generator)
+
+    def learn(
+        self, number: int, previous: Published, on_round: Callable[[], None] = lambda: None
+    ) -> Published:
+        """Run task `number`, counted from 0. The real detector opens it, from the sites' type votes."""
+        start, stage = self.start if self._method.pooled else previous, self.stages[number]
+        history = MemoryHistory(start.card, start.model)
+        sites = {name: Site(self._trainer_of(name, number), held) for name, held in stage.holdings.items()}
+        consortium = InProcessConsortium(history, sites, self._choose)
+        rounds = self._scenario.rounds
+        rules = Rules(
+            catalogue=(*self._inherited, *(name for types in self.tasks for name in types)),
+            min_sites_per_type=1,
+            tasks=TaskRules(min_rounds=rounds, max_rounds=rounds),
+            recipe=self._recipe,
+            seed=self._scenario.seed,
+        )
+        for _ in range(rounds):
+            run_round(history.latest().round + 1, consortium, history, rules)
+            on_round()
+        return Published(history.latest(), history.load(history.latest().ref))
+
+    def score(self, number: int, model: Model, test: Sequence[Document]) -> Step:
+        found = tag(self.trainer.network(model), self.trainer.windower, test)
+        return score_step(test, found, [(*self._inherited, *self.tasks[0]), *self.tasks[1 : number + 1]])
+
+    def _pooled(self, documents: Sequence[Document]) -> list[Stage]:
+        pool = [sentence for document in documents for sentence in sentences(document)]
+        stages, seen = [], frozenset(self._inherited)
+        for types in self.tasks:
+            seen |= set(types)
+            stages.append(Stage(types, {site_name(0): [sentence.annotated_for(seen) for sentence in pool]}))
+        return stages
+
+    def _choose(self, round: int, sites: tuple[str, ...]) -> Sequence[str]:
+        if self._method.alone:
+            return sites[:1]
+        return random.Random(f"{self._scenario.seed} {round}").sample(
+            sites, min(self._scenario.sampled, len(sites))
+        )
+
+    def _trainer_of(self, site: str, number: int) -> Trainer:
+        if not self._method.reviews:
+            return self.trainer
+        attended = [n for n in range(number) if site in self.stages[n].holdings]
+        return _Reviewer(self.trainer, lambda: [self._generator(site, n) for n in attended])
+
+    def _make_generator(self, site: str, number: int) -> bytes:
+        """What the site would have made when the task closed; made only if the site is sampled later."""
+        return self.trainer.make_generator(self.stages[number].holdings[site], seed=self._scenario.seed)
+
+
+class _Reviewer:
+    def __init__(self, trainer: LocalTrainer, generators: Callable[[], list[bytes]]) -> None:
+        self._trainer, self._generators, self.text_changed = trainer, generators, trainer.text_changed
+
+    def train(
+        self, documents: Sequence[Document], *, model: Model, teacher: Model | None, recipe: Recipe, seed: int
+    ) -> Weights:
+        return self._trainer.train(
+            documents, model=model, teacher=teacher, recipe=recipe, seed=seed, generators=self._generators()
+        )

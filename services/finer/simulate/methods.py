@@ -1,0 +1,54 @@
+"""Every method that can be simulated, by name."""
+
+from dataclasses import dataclass
+
+from finer.simulate.baselines.cfner import CfNer
+from finer.simulate.baselines.cosine import Lucir, PodNet
+from finer.simulate.baselines.cpfd import Cpfd
+from finer.simulate.baselines.logits import Dld, ExtendNer, Finetune, LearnStage, SelfTraining, Taught
+from finer.simulate.baselines.paper import FslNoPap, FslNoPl, FslNoPrd, FslPaper
+from finer_core.errors import FinerError
+from finer_core.learning.fsl import Fsl
+from finer_core.learning.objective import Lesson, Objective
+
+
+@dataclass(frozen=True)
+class Method:
+    later: type[Taught] | None = None  # the objective once there is a teacher, if it is another
+    coverage: bool = False  # whether it is FSL with coverage, or else starts from plain cross-entropy
+    reviews: bool = False
+    cosine: bool = False
+    pooled: bool = False  # one site holds everything, and starts afresh at each step
+    alone: bool = False  # only the first site ever trains
+
+    def objective(self, lesson: Lesson, strength: float) -> Objective:
+        if self.later and lesson.teacher:
+            return self.later(lesson, strength)
+        return Fsl(lesson) if self.coverage else Finetune(lesson)
+
+
+METHODS = {
+    "fsl": Method(coverage=True),
+    "fsl-review": Method(coverage=True, reviews=True),
+    "fsl-paper": Method(FslPaper),
+    "fsl-no-pl": Method(FslNoPl),
+    "fsl-no-pap": Method(FslNoPap),
+    "fsl-no-prd": Method(FslNoPrd),
+    "learn-review": Method(LearnStage, reviews=True),
+    "finetune": Method(),
+    "self-training": Method(SelfTraining),
+    "extendner": Method(ExtendNer),
+    "dld": Method(Dld),
+    "lucir": Method(Lucir, cosine=True),
+    "podnet": Method(PodNet, cosine=True),
+    "cfner": Method(CfNer),
+    "cpfd": Method(Cpfd),
+    "joint": Method(coverage=True, pooled=True),
+    "local": Method(coverage=True, alone=True),
+}
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise FinerError(f"--method: there is no method {name!r}. Choose from {', '.join(METHODS)}.")
+    return METHODS[name]

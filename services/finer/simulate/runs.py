@@ -1,0 +1,168 @@
+"""Runs in an output folder, which resume task by task and share a first task where it is identical.
+
+A run lives in `runs/METHOD-KEY`, where the key is a digest of everything that it depends on. So a changed
+setting or corpus starts another run, and never continues a different one.
+"""
+
+import hashlib
+import importlib.metadata
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from finer.simulate.federation import Federation, Published
+from finer.simulate.methods import method_named
+from finer.simulate.results import Experiment, Result, Sources, Step
+from finer_core.errors import FinerError
+from finer_core.federation.published import ModelCard, decode_weights, encode_weights
+from finer_core.files import atomic_path, locked, remove_partials, write_atomic
+from finer_core.records import Record, canonical, sha256_hex
+from finer_core.text.spans import Document
+from finer_core.weights.checkpoint import Checkpoint
+
+RESULT = "result.json"
+_NEED_A_TEACHER = {"method", "pseudo_label_weight", "prd_weight", "kd_weight", "review_sentences"}
+
+
+class Saved(Record):
+    format: Literal[1] = 1
+    card: ModelCard
+    steps: tuple[Step, ...]
+
+
+class Watcher:
+    """Told how a run is going."""
+
+    def started(self, name: str, *, rounds: int, done: int) -> None: ...
+
+    def round_done(self) -> None: ...
+
+    def task_done(self, number: int, step: Step) -> None: ...
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+    base: Checkpoint
+    train: Sequence[Document]
+    test: Sequence[Document]
+    device: str = "auto"
+
+    @cached_property
+    def sources(self) -> Sources:
+        release = importlib.metadata.version("finer-fl")
+        return Sources(
+            encoder=self.base.digest(), train=_digest(self.train), test=_digest(self.test), release=release
+        )
+
+    def run(self, experiment: Experiment, watcher: Watcher | None = None) -> Result:
+        method_named(experiment.method)
+        folder = self.folder / "runs" / f"{experiment.method}-{self._key(experiment.model_dump(mode='json'))}"
+        federation = None if (folder / RESULT).exists() else self._federation(experiment)
+        with locked(
+            folder / "lock", busy=f"{folder}: another process is running this simulation. Wait for it."
+        ):
+            if federation and not (folder / RESULT).exists():
+                steps = self._continue(federation, experiment, folder, watcher or Watcher())
+                write_result(folder, Result.of(steps, experiment, self.sources))
+            _prune(folder, keep=None)
+        return _read_result(folder / RESULT)
+
+    def results(self) -> list[Result]:
+        """The finished runs on this test corpus, oldest first."""
+        paths = sorted(self.folder.glob(f"runs/*/{RESULT}"), key=lambda path: path.stat().st_mtime_ns)
+        return [result for result in map(_read_result, paths) if result.sources.test == self.sources.test]
+
+    def _federation(self, experiment: Experiment) -> Federation:
+        return Federation(experiment, self.base, self.train, device=self.device)
+
+    def _continue(
+        self, federation: Federation, experiment: Experiment, folder: Path, watcher: Watcher
+    ) -> tuple[Step, ...]:
+        def advance(
+            latest: Published, steps: tuple[Step, ...], target: Path, tick: Callable[[], None]
+        ) -> None:
+            latest = federation.learn(len(steps), latest, tick)
+            _save(target, latest, (*steps, federation.score(len(steps), latest.model, self.test)))
+
+        tasks, rounds = len(federation.tasks), experiment.scenario.rounds
+        first = self.folder / "first-tasks" / self._first_task_key(experiment) / "task-1"
+        done = [path for n in range(2, tasks + 1) if (path := folder / f"task-{n}").exists()]
+        with locked(first.parent / "lock"):
+            remove_partials(first.parent)
+            if not done and not first.exists():
+                watcher.started(experiment.method, rounds=tasks * rounds, done=0)
+                advance(federation.start, (), first, watcher.round_done)
+        latest, steps = _load(done[-1] if done else first)
+        watcher.started(experiment.method, rounds=tasks * rounds, done=len(steps) * rounds)
+        for number, step in enumerate(steps):
+            watcher.task_done(number, step)
+        while len(steps) < tasks:
+            target = folder / f"task-{len(steps) + 1}"
+            advance(latest, steps, target, watcher.round_done)
+            _prune(folder, keep=target)
+            latest, steps = _load(target)
+            watcher.task_done(len(steps) - 1, steps[-1])
+        return steps
+
+    def _first_task_key(self, experiment: Experiment) -> str:
+        if experiment.recipe.keep_head:  # the classifier is then the first task's teacher
+            return self._key(experiment.model_dump(mode="json"))
+        method, scenario = method_named(experiment.method), experiment.scenario
+        recipe = experiment.recipe.model_dump(mode="json", exclude=_NEED_A_TEACHER | _X)
+        # With full coverage and no boost, FSL's first task is everybody's plain cross-entropy.
+        uneven = scenario.partial_first or len({document.types for document in self.train}) > 1
+        special = method.coverage and bool(
+            uneven or experiment.recipe.rare_type_boost or experiment.recipe.x_entity_weight != 1
+        )
+        kind = [special, method.cosine, method.pooled, method.alone]
+        return self._key([kind, scenario.model_dump(mode="json"), recipe])
+
+    def _key(self, settings: object) -> str:
+        return sha256_hex(canonical([self.sources.model_dump(), settings]))[:12]
+
+
+_X = {"x_head_warmup", "x_freeze_old", "x_teacher_temperature", "x_new_weight", "x_later_rate"}
+
+
+def write_result(folder: Path, result: Result) -> None:
+    write_atomic(folder / RESULT, result.model_dump_json(indent=1).encode() + b"\n")
+
+
+def _read_result(path: Path) -> Result:
+    return Result.decode(path.read_bytes(), place=path)
+
+
+def _save(target: Path, latest: Published, steps: tuple[Step, ...]) -> None:
+    with atomic_path(target) as partial:
+        partial.mkdir(mode=0o700)  # a model can memorise the text that it was trained on
+        (partial / "weights.safetensors").write_bytes(encode_weights(latest.model))
+        (partial / "state.json").write_bytes(Saved(card=latest.card, steps=steps).encode())
+
+
+def _load(folder: Path) -> tuple[Published, tuple[Step, ...]]:
+    try:
+        saved = Saved.decode((folder / "state.json").read_bytes(), place=folder)
+        model = decode_weights(saved.card, (folder / "weights.safetensors").read_bytes(), place=folder)
+    except (FinerError, FileNotFoundError):
+        raise FinerError(
+            f"{folder}: damaged, or saved by another release. Delete this folder to train its task again."
+        ) from None
+    return Published(saved.card, model), saved.steps
+
+
+def _prune(folder: Path, *, keep: Path | None) -> None:
+    remove_partials(folder)
+    for path in folder.glob("task-*"):
+        if path != keep:
+            shutil.rmtree(path)
+
+
+def _digest(documents: Sequence[Document]) -> str:
+    digest = hashlib.sha256()
+    for document in documents:
+        digest.update(canonical([document.text, list(map(astuple, document.spans)), sorted(document.types)]))
+    return digest.hexdigest()
