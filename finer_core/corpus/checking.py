@@ -94,6 +94,7 @@ def _register(label: str, place: str, report: Report) -> None:
         raise FinerError(
             f"{place}: more than {limits.LABELS:,} different labels. Check that the field holds entity types."
         )
+    report.note(Finding.LOOKALIKE, place, label.casefold() in map(str.casefold, report.labels))
     report.labels[label] = place
 
 

@@ -33,7 +33,7 @@ def align(draft: Draft, report: Report) -> tuple[str, Sequence[Mention]]:
     quoted = any(mention.quote is not None for mention in mentions)
     misfits = [mention for mention in mentions if not _fits(text, mention)]
     if quoted and misfits:
-        for _, recounted in _recount(text, mentions):
+        for _, recounted in _recount(text, mentions, lost_bom=True):
             wrong = [mention for mention in recounted if not _fits(text, mention)]
             if not wrong:
                 report.note(Finding.OFFSETS, misfits[0].place)
@@ -41,17 +41,25 @@ def align(draft: Draft, report: Report) -> tuple[str, Sequence[Mention]]:
             if len(wrong) < len(misfits):
                 places = {mention.place for mention in wrong}
                 misfits = [mention for mention in mentions if mention.place in places]
-    elif not quoted and (misfits or _ragged_edges(text, mentions) > 1):
-        for counting, recounted in _recount(text, mentions):
-            if all(_fits(text, mention) for mention in recounted) and not _ragged_edges(text, recounted):
-                raise FinerError(
-                    f"{draft.place}: the spans miss the edges of words, and would meet them if the offsets "
-                    f"count {counting}. Write offsets in code points, or give each span its text so that "
-                    "they can be checked and repaired."
-                )
+    elif not quoted and (counting := suspected_counting(text, mentions)):
+        raise FinerError(
+            f"{draft.place}: the spans miss the edges of words, and would meet them if the offsets count "
+            f"{counting}. Write offsets in code points, or give each span its text so that they can be "
+            "checked and repaired."
+        )
     if misfits:
         raise _misfit(text, misfits[0])
     return _without_bom(text, mentions)
+
+
+def suspected_counting(text: str, mentions: Sequence[Mention]) -> str | None:
+    """A way of counting under which spans that miss the edges of words would all meet them."""
+    if all(_fits(text, mention) for mention in mentions) and _ragged_edges(text, mentions) < 2:
+        return None
+    for counting, recounted in _recount(text, mentions, lost_bom=False):
+        if all(_fits(text, mention) for mention in recounted) and not _ragged_edges(text, recounted):
+            return counting
+    return None
 
 
 def inside_word(text: str, offset: int) -> bool:
@@ -75,15 +83,23 @@ def _ragged_edges(text: str, mentions: Sequence[Mention]) -> int:
     return sum(
         (inside_word(text, start) or text[start].isspace())
         + (inside_word(text, end) or text[end - 1].isspace())
+        # A span shifted to the right starts in its first word and takes in the full stop after its last.
+        + (inside_word(text, start) and text[end - 1] in ".,;:")
         for mention in mentions
         for start, end in mention.pieces
         if start < end
     )
 
 
-def _recount(text: str, mentions: Sequence[Mention]) -> Iterator[tuple[str, list[Mention]]]:
+def _recount(
+    text: str, mentions: Sequence[Mention], *, lost_bom: bool
+) -> Iterator[tuple[str, list[Mention]]]:
     """The mentions under each other way of counting that makes a difference in `text`."""
-    marks = ("", "no byte order mark" if text.startswith(BOM) else "a byte order mark that the text has lost")
+    marks = [""]
+    if text.startswith(BOM):
+        marks.append("no byte order mark")
+    elif lost_bom:
+        marks.append("a byte order mark that the text has lost")
     units = [""] if text.isascii() else list(_UNITS)
     for unit, line_end, mark in product(units, _LINE_ENDS, marks):
         if not (unit or line_end or mark):

@@ -1,6 +1,7 @@
-"""Gives documents their patients, from a CSV file. Messages name lines and positions, never an id."""
+"""Gives documents their patients, from a CSV file. Messages name files and lines, never an id."""
 
 import re
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +25,11 @@ class PatientList:
                 raise FinerError(
                     f"{path} line {pair.line}: a spreadsheet has rounded an id to scientific notation. "
                     "Export the list again with its columns formatted as text."
+                )
+            if not pair.value.replace("\xa0", " ").isprintable():
+                raise FinerError(
+                    f"{path} line {pair.line}: the patient holds a line break or an invisible character. "
+                    "Type it again, or look for a quote that is never closed."
                 )
             first = self._rows.setdefault(_key(pair.key), pair)
             if first.value != pair.value:
@@ -56,4 +62,4 @@ class PatientList:
 
 
 def _key(document_id: str) -> str:
-    return re.sub(r"\.(txt|ann)$", "", document_id.casefold())
+    return re.sub(r"\.(txt|ann)$", "", unicodedata.normalize("NFC", document_id).casefold())

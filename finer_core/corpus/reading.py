@@ -1,11 +1,11 @@
 """Read a corpus in any format from a file, a folder or an archive."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from finer_core.corpus import decoding
-from finer_core.corpus.checking import check
+from finer_core.corpus.checking import Relabel, check
 from finer_core.corpus.drafts import Draft, Format
 from finer_core.corpus.formats import brat, conll, jsonl
 from finer_core.corpus.report import Finding, Report
@@ -26,49 +26,46 @@ class Corpus:
     report: Report
 
 
+@dataclass(frozen=True, slots=True)
+class Entry:
+    document: Document
+    place: str
+    declared: bool
+    """Whether the document declares its coverage."""
+
+    def covering(self, types: frozenset[str]) -> Document:
+        """The document, with `types` as its coverage unless it declares its own."""
+        return self.document if self.declared else replace(self.document, types=types)
+
+
 def read_corpus(path: Path | str, *, format: str | None = None) -> Corpus:
     """Read `path` into memory. A document that declares no coverage covers every type of the corpus."""
     report = Report()
-    found = list(_scan(Path(path), format, {}, report))
+    entries = list(stream_corpus(Path(path), report, format=format))
     types = frozenset(report.labels)
-    documents = (document if declared else replace(document, types=types) for document, declared in found)
-    return Corpus(tuple(documents), types, report)
+    return Corpus(tuple(entry.covering(types) for entry in entries), types, report)
 
 
 def survey_corpus(
     path: Path, *, format: str | None = None, on_document: Callable[[], None] = lambda: None
 ) -> Report:
-    """Check all of `path`, keeping no document. The report's `labels` are what `stream_corpus` needs."""
+    """Check all of `path`, keeping no document. The report's `labels` are the corpus's types."""
     report = Report()
-    for _ in _scan(path, format, {}, report):
+    for _ in stream_corpus(path, report, format=format):
         on_document()
     return report
 
 
 def stream_corpus(
-    path: Path,
-    *,
-    coverage: frozenset[str],
-    format: str | None = None,
-    rename: Mapping[str, str | None] | None = None,
-    report: Report | None = None,
-) -> Iterator[Document]:
-    """Yield one document at a time, with `coverage` unless it declares its own, and fill in `report`.
+    path: Path, report: Report, *, format: str | None = None, relabel: Relabel = lambda label: label
+) -> Iterator[Entry]:
+    """Yield one document at a time, and add to `report`.
 
-    `rename` takes labels to types, or to None to leave them out. It applies before overlaps are resolved, so
-    a span that is left out displaces no other.
+    `relabel` applies before overlaps are resolved, so a span that is left out displaces no other.
     """
-    for document, declared in _scan(path, format, rename or {}, report or Report()):
-        yield document if declared else replace(document, types=coverage)
-
-
-def _scan(
-    path: Path, format: str | None, rename: Mapping[str, str | None], report: Report
-) -> Iterator[tuple[Document, bool]]:
-    """Each document, and whether it declares its coverage."""
     before = report.documents
     for draft in _drafts(path, _named(format), report):
-        document = check(draft, report, relabel=lambda label: rename.get(label, label))
+        document = check(draft, report, relabel=relabel)
         if document is None:
             continue
         report.documents += 1
@@ -77,7 +74,7 @@ def _scan(
         report.note(Finding.NO_MENTION, draft.place, not document.spans)
         if draft.labels is not None:
             report.declared[document.types] += 1
-        yield document, draft.labels is not None
+        yield Entry(document, draft.place, draft.labels is not None)
     if report.documents == before:
         raise FinerError(
             f"{path}: holds no annotated document. FINER reads {', '.join(FORMATS)}; "

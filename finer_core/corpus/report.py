@@ -25,6 +25,7 @@ class Finding(Enum):
     UNREAD_FILE = "dropped", "files that hold no annotations in a format being read"
     INSIDE_WORD = "kept", "spans that begin or end inside a word"
     NO_MENTION = "kept", "documents with no mention, taken to have none of the types they cover"
+    LOOKALIKE = "kept", "labels that differ from an earlier one only in letter case"
     UNKNOWN_FIELD = "kept", "documents with fields other than id, text, spans, types and patient"
 
     def __init__(self, action: Literal["repaired", "dropped", "kept"], description: str) -> None:

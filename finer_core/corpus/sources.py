@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import lzma
 import os
 import tarfile
 import zipfile
@@ -17,7 +18,7 @@ from finer_core.errors import FinerError
 
 _ZIP, _GZIP = (b"PK\x03\x04", b"PK\x05\x06"), b"\x1f\x8b"
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz")
-_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError)
+_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
 
 Opener = Callable[[], IO[bytes]]
 
@@ -107,7 +108,7 @@ def _opener(path: Path) -> Opener:
             return partial(io.BytesIO, decoding.read_whole(pipe, place=path))
     if path.stat().st_size > limits.FILE_BYTES:
         raise FinerError(f"{path}: larger than {limits.FILE_BYTES >> 30} GiB. Split it.")
-    return partial(open, str(path), "rb")
+    return lambda: path.open("rb")
 
 
 def _hidden(name: str) -> bool:
@@ -146,7 +147,7 @@ def _expand(place: str, opener: Opener, stack: ExitStack) -> list[Source]:
     file.seek(0)
     with _undamaged(place):
         if head.startswith(_ZIP):
-            return _zip_members(place, stack.enter_context(zipfile.ZipFile(file)), allowed)
+            return _zip_members(place, stack.enter_context(_open_zip(file)), allowed)
         if not head.startswith(_GZIP):
             return _tar_members(place, file, allowed) if _is_tar(head) else [Source(place, opener)]
         unpacked = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file)))
@@ -176,6 +177,17 @@ def _member_place(place: str, name: str) -> str | None:
     if inner.lower().endswith(_ARCHIVE_SUFFIXES):
         raise FinerError(f"{inner}: an archive inside an archive. Unpack the outer one and give the folder.")
     return inner
+
+
+def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
+    """zipfile lets a bad name or offset through as another kind of error."""
+    try:
+        archive = zipfile.ZipFile(file)
+    except (ValueError, OSError):
+        raise zipfile.BadZipFile from None
+    if any(member.header_offset < 0 for member in archive.infolist()):
+        raise zipfile.BadZipFile
+    return archive
 
 
 def _zip_members(place: str, archive: zipfile.ZipFile, allowed: int) -> list[Source]:

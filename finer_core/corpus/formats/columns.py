@@ -13,7 +13,7 @@ DOCUMENT_START = re.compile(r'\s*"?-DOCSTART-(?:\s+\(([^()\s]+)\))?', re.IGNOREC
 
 _SAMPLE_LINES = 1000
 _SEPARATORS = ("\t", ",", ";", "|")
-_TAG = re.compile(r"[OoBI]|[BIESLUMbi][-_]\S.*|\S+-[BIESLU]")
+_TAG = re.compile(r"[OoBI]|[BIESLUMbi][-_][^\W\d].*|\S+-[BIESLU]")
 _TOKEN_HEADINGS = frozenset({"token", "tokens", "word", "words", "text", "form"})
 _TAG_HEADINGS = frozenset(
     {"tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags", "bio", "iob", "ne"}
@@ -50,7 +50,7 @@ def split_cells(line: str, separator: str) -> list[str]:
 
 
 def is_heading(cells: Sequence[str]) -> bool:
-    names = {cell.lower() for cell in cells}
+    names = set(map(_heading, cells))
     return bool(names & _TOKEN_HEADINGS and names & _TAG_HEADINGS) and "o" not in names
 
 
@@ -64,7 +64,7 @@ def find_layout(source: Source) -> Layout | None:
 
 def _layout(sample: list[str], separator: str) -> Layout | None:
     rows = [cells for line in sample if (cells := split_cells(line, separator))]
-    heading = [cell.lower() for cell in rows.pop(0)] if rows and is_heading(rows[0]) else []
+    heading = list(map(_heading, rows.pop(0))) if rows and is_heading(rows[0]) else []
     if not rows:
         return None
     width, count = Counter(map(len, rows)).most_common(1)[0]
@@ -78,7 +78,16 @@ def _layout(sample: list[str], separator: str) -> Layout | None:
     # Columns of numbers before the token count tokens or sentences.
     token = next((n for n in range(width - 2) if not all(map(str.isdigit, columns[n]))), width - 2)
     tagged = [n for n in range(token + 1, width) if _holds_tags(columns[n])]
-    return Layout(separator, width, token, tagged[-1] if tagged else width - 1, bool(tagged))
+    if not tagged and width == 2 and _holds_tags(columns[0]) and "O" in columns[0]:
+        token, tagged = 1, [0]
+    tag = tagged[-1] if tagged else width - 1
+    # A list of patients or labels is CSV too, so there only an O is evidence.
+    evident = bool(tagged) and (separator == "\t" or "O" in map(str.upper, columns[tag]))
+    return Layout(separator, width, token, tag, evident)
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[ -]", "_", cell.lower())
 
 
 def _holds_tags(column: Sequence[str]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from finer_core.corpus.drafts import Draft, Format, Mention
+from finer_core.corpus.offsets import suspected_counting
 from finer_core.corpus.report import Finding, Report
 from finer_core.corpus.sources import Listing, Source
 from finer_core.errors import FinerError
@@ -19,10 +20,15 @@ _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 def encode_line(document: Document) -> bytes:
     """The document as one line of UTF-8, with its line end."""
+    spans = [{"start": span.start, "end": span.end, "type": span.type} for span in document.spans]
+    if suspected_counting(document.text, [Mention("", s.type, ((s.start, s.end),)) for s in document.spans]):
+        # Right offsets that happen to look shifted need their text, or reading would refuse them.
+        for fields, span in zip(spans, document.spans, strict=True):
+            fields["text"] = document.text[span.start : span.end]
     record = {
         "id": document.id,
         "text": document.text,
-        "spans": [{"start": span.start, "end": span.end, "type": span.type} for span in document.spans],
+        "spans": spans,
         "types": sorted(document.types),
     }
     if document.patient is not None:
@@ -59,6 +65,8 @@ def _read(source: Source, listing: Listing, report: Report) -> Iterator[Draft]:
             )
         if types is not None and not (isinstance(types, list) and all(isinstance(t, str) for t in types)):
             raise FinerError(f'{place}: "types" is not a list of names. Write it like ["NAME", "DATE"].')
+        if record.get("answer", "accept") != "accept":
+            raise FinerError(f'{place}: its "answer" is not "accept". Export only accepted annotations.')
         report.note(Finding.UNKNOWN_FIELD, place, not record.keys() <= _FIELDS)
         yield Draft(
             place,
@@ -91,6 +99,8 @@ def _mention(value: object, place: str) -> Mention:
     label, quote = span.get("type"), span.get("text")
     if not isinstance(label, str):
         raise FinerError(f'{place}: a span\'s "type" is missing or not a string. {_SHAPE}')
+    if span.get("label", label) != label:
+        raise FinerError(f'{place}: a span has a "label" that differs from its "type". {_SHAPE}')
     start, end = _whole_number(span.get("start")), _whole_number(span.get("end"))
     if start is None or end is None:
         raise FinerError(f'{place}: a span\'s "start" or "end" is missing or not a whole number. {_SHAPE}')

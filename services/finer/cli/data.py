@@ -11,6 +11,7 @@ import typer
 from finer.cli.options import AsJson
 from finer.runtime.failures import printable
 from finer_core.corpus.report import Finding, Report
+from finer_core.text.spans import Document
 
 app = typer.Typer(no_args_is_help=True, help="Check and convert annotated notes.")
 
@@ -49,10 +50,13 @@ def convert(path: CorpusPath, format: FormatOption = None) -> None:
     if path.is_file() or path.is_dir():
         # The first pass finds the coverage, and any fault before a line is written.
         report = survey_corpus(path, format=format)
-        documents = stream_corpus(path, format=format, coverage=frozenset(report.labels))
+        types = frozenset(report.labels)
+        documents: Iterable[Document] = (
+            e.covering(types) for e in stream_corpus(path, Report(), format=format)
+        )
     else:
         corpus = read_corpus(path, format=format)
-        report, documents = corpus.report, iter(corpus.documents)
+        report, documents = corpus.report, corpus.documents
     sys.stdout.buffer.writelines(map(encode_line, documents))
     sys.stdout.buffer.flush()
     show(findings_lines(report)[1:], err=True)

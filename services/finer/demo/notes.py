@@ -59,7 +59,7 @@ class _Writer:
 
     def note(self) -> tuple[str, tuple[Span, ...]]:
         rng = self._rng
-        middle = [sentences.TREATMENTS]
+        middle: list[Sequence[str]] = [sentences.TREATMENTS]
         middle += rng.sample([sentences.TREATMENTS, sentences.FINDINGS, sentences.ASIDES], rng.randint(0, 3))
         rng.shuffle(middle)
         text, spans = "", []

@@ -287,12 +287,10 @@ def _same_note(
 ) -> sqlite3.Row | None:
     """The first row with this text and no other patient."""
     query = f"SELECT * FROM {table} WHERE content = ? {{}} ORDER BY number LIMIT 1"
-    row: sqlite3.Row | None
-    if patient is None:
-        row = connection.execute(query.format(""), (content,)).fetchone()
-    else:
-        row = connection.execute(query.format("AND patient = ?"), (content, patient)).fetchone()
-        row = row or connection.execute(query.format("AND patient IS NULL"), (content,)).fetchone()
+    row: sqlite3.Row | None = (
+        connection.execute(query.format("AND patient IS ?"), (content, patient)).fetchone()
+        or connection.execute(query.format("AND patient IS NULL" if patient else ""), (content,)).fetchone()
+    )
     return row
 
 

@@ -82,27 +82,24 @@ def import_annotations(
 def _read(
     plan: _Plan, format: str | None, patients: PatientList | None, stated: bool, imported: Imported
 ) -> Iterator[Document]:
-    report = imported.report
-    stream = stream_corpus(
-        plan.path, format=format, rename=plan.rename, coverage=plan.coverage, report=report
-    )
-    position, declared = 0, report.declared.total()
-    for position, document in enumerate(stream, 1):
-        place = f"{plan.path}, document {position}"
-        if not document.types.union(span.type for span in document.spans) <= plan.coverage:
+    def relabel(label: str) -> str | None:
+        if label not in plan.rename:
             raise _changed(plan.path)
-        origin = "from --covers" if stated else "the types found; pass --covers if that is not right"
-        if report.declared.total() > declared:
-            origin, declared = "declared by the documents", declared + 1
+        return plan.rename[label]
+
+    origin = "from --covers" if stated else "the types found; pass --covers if that is not right"
+    expected = imported.report.documents + plan.documents
+    for entry in stream_corpus(plan.path, imported.report, format=format, relabel=relabel):
+        document = entry.covering(plan.coverage)
         if not document.types:
-            report.note(Finding.UNCOVERED, place)
+            imported.report.note(Finding.UNCOVERED, entry.place)
             continue
         if patients:
-            document = patients.assign(document, place=place)
-        imported.coverage[document.types, origin] += 1
+            document = patients.assign(document, place=entry.place)
+        imported.coverage[document.types, "declared by the documents" if entry.declared else origin] += 1
         imported.without_patient += document.patient is None
         yield document
-    if position != plan.documents:
+    if imported.report.documents != expected:
         raise _changed(plan.path)
 
 

@@ -1,0 +1,39 @@
+import json
+
+NOTE = "Seen today.\nZoë Quorn took zelvamol.\nOriel Vask is well.\n"
+ANN = "T1\tNAME 12 21\tZoë Quorn\nT2\tDRUG 27 35\tzelvamol\n"
+ANN += "R1\tTakes Arg1:T1 Arg2:T2\nT3\tNAME 37 47\tOriel Vask\n"
+CONLL = (
+    "Zoë\tB-NAME\nQuorn\tI-NAME\ntook\tO\nzelvamol\tB-DRUG\n\nOriel\tB-NAME\nVask\tI-NAME\nis\tO\nwell\tO\n"
+)
+MENTIONS = [("Zoë Quorn", "NAME"), ("zelvamol", "DRUG"), ("Oriel Vask", "NAME")]
+
+
+def record(text, *spans, **fields):
+    keys = ("start", "end", "type", "text")
+    spans = [dict(zip(keys, span, strict=False)) for span in spans]
+    return json.dumps({"text": text, "spans": spans, **fields}, ensure_ascii=False) + "\n"
+
+
+JSONL = record("Zoë Quorn took zelvamol.", (0, 9, "NAME"), (15, 23, "DRUG")) + record(
+    "Oriel Vask is well.", (0, 10, "NAME")
+)
+
+SAVES = {
+    "utf-8": str.encode,
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "cr-cr-lf": lambda text: text.replace("\n", "\r\r\n").encode(),
+    "no-last-line-end": lambda text: text.rstrip("\n").encode(),
+    "blank-lines-after": lambda text: f"{text}\n \n".encode(),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "utf-16-unmarked": lambda text: text.encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "windows-1252": lambda text: text.encode("cp1252"),
+}
+
+
+def mentions(corpus):
+    return [(d.text[span.start : span.end], span.type) for d in corpus.documents for span in d.spans]

@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+from finer_core.corpus.report import Finding
+from finer_core.errors import FinerError
+from tests.corpus.samples import JSONL, mentions, record
+
+
+def test_a_document_covers_what_it_declares_or_else_every_type_of_the_corpus(read):
+    corpus = read({"a": JSONL + record("Well.", types=["DATE"]) + record("Fine.", types=[])})
+    everything = {"NAME", "DRUG", "DATE"}
+    assert [d.types for d in corpus.documents] == [everything, everything, {"DATE"}, set()]
+    assert corpus.types == everything
+
+
+def test_an_id_comes_from_the_text_not_from_its_position(read):
+    first = read({"a": record("One.") + record("Two.")}).documents
+    second = read({"b": record("Two.")}).documents
+    assert first[0].id != first[1].id == second[0].id
+
+
+def test_numbers_as_data_frames_write_them_are_understood(read):
+    [document] = read({"a": record("Vask", (0.0, "4", "NAME"), id=7, Patient=12.0)}).documents
+    assert (document.id, document.patient, document.spans[0].end) == ("7", "12", 4)
+
+
+def test_what_may_be_a_slip_is_reported(read):
+    lines = record("Vask", (0, 4, "NAME"), patient_id="p") + record(" ") + record("Quorn", (0, 5, "Name"))
+    corpus = read({"a": lines})
+    assert corpus.report.findings == {Finding.UNKNOWN_FIELD: 1, Finding.BLANK_NOTE: 1, Finding.LOOKALIKE: 1}
+    assert mentions(corpus) == [("Vask", "NAME"), ("Quorn", "Name")]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"text": "Secret', "not valid JSON"),
+        ("[" * 100_000, "nested too deeply"),
+        ('["Secret"]', "not a JSON object"),
+        ('{"text": "Secret", "label": [[0, 6, "NAME"]]}', '"spans" is missing'),
+        ('{"text": "Secret", "spans": [{"start": 0, "end": 6, "label": "NAME"}]}', '"type" is missing'),
+        ('{"text": "Secret", "spans": [{"start": 0, "end": 6, "type": "span", "label": "X"}]}', "differs"),
+        (record("Secret", (0, 6, "NAME"), answer="reject"), "only accepted"),
+        (record("Secret", (0, 5.5, "NAME")), "whole number"),
+        (record("Secret", (False, 6, "NAME")), "whole number"),
+        (record("Secret", (0, 60, "NAME")), "outside the note"),
+        (record("Secret", (-1, 6, "NAME")), "outside the note"),
+        (record("Secret", (6, 0, "NAME")), "ends before"),
+        (record("Secret", (0, 6, "NAME", "Secrets")), "does not match"),
+        (record("Secret", (0, 6, "\x1b[2J")), "printable"),
+        (record("Secret", (0, 6, "NAME"), types=["DATE"]), "not among the types"),
+        (record("Secret", types="NAME"), "not a list"),
+        (record("Secret", patient=["Secret"]), "neither a string"),
+        (json.dumps({"text": "Secret \ud83d", "spans": []}), "half of a character"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_bad_record_is_named_by_line_and_cause_without_its_text(read, line, cause):
+    with pytest.raises(FinerError, match=f"line 3: .*{cause}") as error:
+        read({"a": JSONL + line})
+    assert "Secret" not in str(error.value)
