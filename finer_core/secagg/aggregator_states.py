@@ -186,14 +186,14 @@ class CollectingReveals(Collecting[RevealedShares]):
     def close(self) -> Vector:
         """Take the masks off the total, in place."""
         holders = list(self.in_order())[: self.roster.terms.threshold]
-        combiner = shamir.Combiner([self.roster.places[site] for site in holders])
-        replies = [self.received[site] for site in holders]
-        masks = [
-            -self._own_mask(site, combiner.combine([reply.seeds[n].value for reply in replies]))
-            for n, site in enumerate(self.survivors.sites)
-        ]
+        replies = [(self.roster.places[site], self.received[site]) for site in holders]
+        masks = []
+        for n, site in enumerate(self.survivors.sites):
+            seed = shamir.combine((place, reply.seeds[n].value) for place, reply in replies)
+            masks.append(-self._own_mask(site, seed))
         for n, site in enumerate(self._gone):
-            masks += self._pair_masks(site, combiner.combine([reply.mask_keys[n].value for reply in replies]))
+            key = shamir.combine((place, reply.mask_keys[n].value) for place, reply in replies)
+            masks += self._pair_masks(site, key)
         add_masks(self.masked_total, masks, out=self.masked_total)
         return self.masked_total
 

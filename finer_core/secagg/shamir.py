@@ -1,7 +1,6 @@
 """Threshold sharing of 32-byte secrets, as bytes: the library's share objects print their values."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import shamirs
 
@@ -16,22 +15,7 @@ def split(secret: bytes, *, holders: int, threshold: int) -> list[bytes]:
     return [share.value.to_bytes(SHARE_BYTES) for share in shares]
 
 
-class Combiner:
-    """Rebuilds many secrets from the same holders.
-
-    `shamirs.interpolate` would work out the Lagrange weights again for each secret, with a modular power for
-    every pair of holders.
-    """
-
-    def __init__(self, places: Sequence[int]) -> None:
-        self._weights = [
-            math.prod(other for other in places if other != place)
-            * pow(math.prod(other - place for other in places if other != place), -1, PRIME)
-            % PRIME
-            for place in places
-        ]
-
-    def combine(self, shares: Sequence[bytes]) -> bytes:
-        """The secret. Wrong shares give a wrong one, so check it against its commitment."""
-        terms = (weight * int.from_bytes(share) for weight, share in zip(self._weights, shares, strict=True))
-        return (sum(terms) % PRIME).to_bytes(SHARE_BYTES)[-SECRET_BYTES:]
+def combine(shares: Iterable[tuple[int, bytes]]) -> bytes:
+    """The secret, from (place, share) pairs. Wrong shares give a wrong one: check its commitment."""
+    points = [shamirs.share(place, int.from_bytes(share) % PRIME, PRIME) for place, share in shares]
+    return int(shamirs.interpolate(points)).to_bytes(SHARE_BYTES)[-SECRET_BYTES:]

@@ -1,0 +1,202 @@
+"""The charter: who is in the federation and on what terms, signed by the steward."""
+
+import itertools
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, AwareDatetime, Field, model_validator
+
+from finer_core.errors import FinerError
+from finer_core.records import Record, sha256_hex
+from finer_core.trust import certificates
+from finer_core.trust.keys import fingerprint
+from finer_core.trust.members import SIGNATURE_BYTES, Profile
+from finer_core.trust.signatures import PublicKey, Signer, verify
+from finer_core.trust.transit import armour, read_armoured
+
+SUCCESSOR = "steward's successor"
+
+_CHARTER = "charter"
+
+Refused = Literal["bad_signature", "foreign", "older", "forked", "expired", "not_a_member"]
+
+
+class CharterError(FinerError):
+    """`reason` is a stable code for audit entries and metric labels."""
+
+    def __init__(self, reason: Refused, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+def _label(text: str) -> str:
+    if not 0 < len(text) <= 100 or not text.isprintable() or text != text.strip():
+        raise ValueError("use 1 to 100 printable characters, with no space at either end")
+    return text
+
+
+def _type_name(name: str) -> str:
+    if name == "O":
+        raise ValueError("O marks the words outside any entity, and cannot be a type")
+    if re.search(r",(?! )", name):
+        raise ValueError("give each type on its own, not as a list with commas")
+    return _label(name)
+
+
+class Member(Profile):
+    certificate: str
+
+
+class StewardKey(Record):
+    signing_key: PublicKey
+    certificate: str
+    endorsement: bytes  # the previous key's signature over `signing_key`; empty for the first
+
+
+class PrivacyFloor(Record):
+    max_colluders: int = Field(default=1, ge=0)
+    min_sites_per_type: int = Field(default=2, ge=1)
+
+
+class Encoder(Record):
+    name: str
+    digest: str  # Checkpoint.digest()
+
+
+class Charter(Record):
+    format: Literal[1] = 1
+    name: Annotated[str, AfterValidator(_label)]
+    version: int
+    history: tuple[str, ...]  # the digest of every earlier version, so a member that missed some sees a fork
+    expires: AwareDatetime
+    steward_keys: tuple[StewardKey, ...] = Field(min_length=2)  # retired ones, the signer, its successor
+    members: tuple[Member, ...]
+    types: tuple[Annotated[str, AfterValidator(_type_name)], ...] = Field(min_length=1)
+    encoder: Encoder
+    privacy: PrivacyFloor
+
+    @model_validator(mode="after")
+    def _is_unambiguous(self) -> Self:
+        if self.version != len(self.history) + 1:
+            raise ValueError("the version does not match the history")
+        if len(set(self.types)) < len(self.types):
+            raise ValueError("a type is listed twice")
+        marks = [mark for m in self.members for mark in (m.name.lower(), m.signing_key, m.tls_key)]
+        if len(set(marks)) < len(marks):
+            raise ValueError("two members have the same name or key")
+        if sum(member.role == "aggregator" for member in self.members) > 1:
+            raise ValueError("a federation has one aggregator")
+        return self
+
+    @property
+    def federation(self) -> str:
+        """The federation's permanent id, which only the holder of its first steward key can claim."""
+        return sha256_hex(self.steward_keys[0].signing_key)[:32]
+
+    @property
+    def generation(self) -> int:
+        """Which of the steward's keys signs, counting from 1."""
+        return len(self.steward_keys) - 1
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the steward's present key and its successor: what a joining member confirms with the steward."""
+        return fingerprint(b"".join(key.signing_key for key in self.steward_keys[-2:]))
+
+    @property
+    def sites(self) -> dict[str, bytes]:
+        """Each site's name and signing key."""
+        return {member.name: member.signing_key for member in self.members if member.role == "site"}
+
+    @property
+    def aggregator(self) -> Member | None:
+        return next((member for member in self.members if member.role == "aggregator"), None)
+
+    def member(self, name: str) -> Member | None:
+        return next((member for member in self.members if member.name == name), None)
+
+    def identify(self, certificate: bytes) -> Member:
+        """Whose PEM certificate this is. Ask on every call, since connections outlive charters."""
+        key = certificates.key_of(certificate)
+        for member in self.members:
+            if member.tls_key == key:
+                return member
+        raise CharterError(
+            "not_a_member",
+            f"this certificate is not in version {self.version} of the charter: it was revoked or "
+            "replaced, or the aggregator has yet to install the charter that admits it. Ask the steward.",
+        )
+
+    def check_unexpired(self) -> None:
+        if datetime.now(UTC) >= self.expires:
+            raise CharterError(
+                "expired",
+                f"version {self.version} of the charter expired on {self.expires:%Y-%m-%d}. The steward "
+                "runs `finer steward renew`, and the aggregator's operator installs the result.",
+            )
+
+
+class SignedCharter(NamedTuple):
+    charter: Charter
+    signed: bytes  # the signature, then the JSON that it covers
+
+    @classmethod
+    def sign(cls, charter: Charter, steward: Signer) -> Self:
+        body = charter.encode()
+        return cls(charter, steward.sign(_CHARTER, body) + body)
+
+    @classmethod
+    def parse(cls, signed: bytes, *, place: object) -> Self:
+        """Check the signatures under the keys that it names. `check_follows` ties those to a pin."""
+        signature, body = signed[:SIGNATURE_BYTES], signed[SIGNATURE_BYTES:]
+        charter = Charter.decode(body, place=place)
+        endorsed = all(
+            verify(earlier.signing_key, SUCCESSOR, later.signing_key, later.endorsement)
+            for earlier, later in itertools.pairwise(charter.steward_keys)
+        )
+        if not endorsed or not verify(charter.steward_keys[-2].signing_key, _CHARTER, body, signature):
+            raise CharterError("bad_signature", f"{place}: not signed by its steward. Get a fresh copy.")
+        return cls(charter, signed)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(read_armoured(path, _CHARTER), place=path)
+
+    @property
+    def digest(self) -> str:
+        return sha256_hex(self.signed)
+
+    @property
+    def file_content(self) -> bytes:
+        return armour(_CHARTER, self.signed)
+
+    def check_follows(self, held: "SignedCharter") -> None:
+        """Refuse this charter unless it is `held` or a later one from the same steward."""
+        new, old = self.charter, held.charter
+        if any(a != b for a, b in zip(new.steward_keys, old.steward_keys, strict=False)):
+            raise CharterError(
+                "foreign",
+                f"this charter's steward ({new.fingerprint}) is not the one pinned here ({old.fingerprint}). "
+                "Check that it is for this federation.",
+            )
+        # The successor overrules whatever a lost or stolen key signed, whichever version that claimed.
+        if new.generation > old.generation or self.signed == held.signed:
+            return
+        if (new.generation, new.version) < (old.generation, old.version):
+            raise CharterError(
+                "older",
+                f"this charter (version {new.version}, key {new.generation}) is older than the one in force "
+                f"(version {old.version}, key {old.generation}). Use the steward's newest.",
+            )
+        if held.digest not in new.history:
+            raise CharterError(
+                "forked",
+                f"version {new.version} of the charter does not descend from version {old.version} held "
+                "here: the steward's key has signed two histories. Tell the steward, who can settle it with "
+                "`finer steward rotate`.",
+            )

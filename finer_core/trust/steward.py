@@ -1,0 +1,236 @@
+"""The steward's folder. Its whole state is the newest charter and the key that signs the next one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from finer_core.errors import FinerError
+from finer_core.files import locked, write_atomic
+from finer_core.records import explain
+from finer_core.trust import certificates
+from finer_core.trust.charter import (
+    SUCCESSOR,
+    Charter,
+    Encoder,
+    Member,
+    PrivacyFloor,
+    SignedCharter,
+    StewardKey,
+)
+from finer_core.trust.keys import Keys
+from finer_core.trust.members import Profile, Request
+
+CHARTER_FILE = "charter.txt"
+DEFAULT_DAYS = 365
+MAX_DAYS = 3 * 365
+
+
+class Steward:
+    """Each change signs one new charter, or raises and changes nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.charter_file = folder / CHARTER_FILE
+
+    @classmethod
+    def create(
+        cls,
+        folder: Path,
+        *,
+        name: str,
+        types: Sequence[str],
+        encoder: Encoder,
+        privacy: PrivacyFloor | None = None,
+        days: int = DEFAULT_DAYS,
+    ) -> Self:
+        steward, first, second = cls(folder), Keys(), Keys()
+        charter = _charter(
+            name=name.strip(),
+            version=1,
+            history=(),
+            expires=_expiry(days),
+            steward_keys=(_steward_key(first, None), _steward_key(second, first)),
+            members=(),
+            types=_distinct(types),
+            encoder=encoder,
+            privacy=privacy or PrivacyFloor(),
+        )
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with locked(folder / ".lock"):
+            if steward.charter_file.exists() or any(folder.glob("steward-*.key")):
+                raise FinerError(
+                    f"{folder}: already holds a steward's files, which are kept. Choose another."
+                )
+            first.save(steward.key_file(1))
+            second.save(steward.key_file(2))
+            steward._write(SignedCharter.sign(charter, first.signing))
+        return steward
+
+    def key_file(self, generation: int) -> Path:
+        return self.folder / f"steward-{generation}.key"
+
+    def welcome_file(self, name: str) -> Path:
+        return self.folder / "welcome" / f"{name}.txt"
+
+    def current(self) -> SignedCharter:
+        if not self.charter_file.exists():
+            raise FinerError(f"{self.folder}: no charter here. Check --dir, or run `finer steward init`.")
+        return SignedCharter.read(self.charter_file)
+
+    def admit(self, requests: Sequence[Request]) -> Charter:
+        """Add members. A request that was granted before only gets its welcome file again."""
+        with self._amending() as (held, keys):
+            members = {member.name: member for member in held.charter.members}
+            for request in requests:
+                if request.name not in members:
+                    members[request.name] = _certified(keys, request)
+                elif _profile(members[request.name]) != _profile(request):
+                    raise FinerError(
+                        f"{request.name} is already a member with other keys or hosts. If this request is "
+                        "from that member, grant it with `finer steward renew`; if not, its sender needs "
+                        "another name."
+                    )
+            return self._publish(held, keys, members=tuple(members.values()))
+
+    def renew_members(self, requests: Sequence[Request], *, new_signing_key: bool = False) -> Charter:
+        with self._amending() as (held, keys):
+            members = {member.name: member for member in held.charter.members}
+            for request in requests:
+                old = _member(held.charter, request.name)
+                if request.role != old.role:
+                    raise FinerError(f"{old.name} was admitted as {old.role}. Revoke it to change its role.")
+                if request.signing_key != old.signing_key and not new_signing_key:
+                    raise FinerError(
+                        f"this request is not signed by the key on record for {old.name}, so anyone could "
+                        f"have made it. Confirm its fingerprint ({request.fingerprint}) with that member, "
+                        "then pass --new-signing-key."
+                    )
+                members[request.name] = _certified(keys, request)
+            return self._publish(held, keys, members=tuple(members.values()))
+
+    def extend(self, days: int = DEFAULT_DAYS) -> Charter:
+        """Move the expiry, and issue again any certificate that would run out before it."""
+        expires = _expiry(days)
+        with self._amending() as (held, keys):
+            members = tuple(
+                member if certificates.expiry(member.certificate) > expires else _certified(keys, member)
+                for member in held.charter.members
+            )
+            return self._publish(held, keys, expires=expires, members=members)
+
+    def revoke(self, names: Sequence[str]) -> Charter:
+        with self._amending() as (held, keys):
+            leaving = [_member(held.charter, name) for name in names]
+            return self._publish(
+                held, keys, members=tuple(m for m in held.charter.members if m not in leaving)
+            )
+
+    def add_types(self, types: Sequence[str]) -> Charter:
+        with self._amending() as (held, keys):
+            return self._publish(held, keys, types=_distinct([*held.charter.types, *types]))
+
+    def rotate(self, successor_file: Path | None = None, *, days: int = DEFAULT_DAYS) -> Charter:
+        """Hand over to the successor, which needs nothing from the present key, and name the next one."""
+        self.current()
+        with locked(self.folder / ".lock"):
+            held = self.current()
+            old = held.charter
+            keys = self._load(old, old.generation + 1, successor_file)
+            following, expires = Keys(), max(old.expires, _expiry(days))
+            # Sites stop trusting the retired key's certificates; the aggregator's is the only one they see.
+            members = tuple(
+                _certified(keys, m)
+                if m.role == "aggregator" or certificates.expiry(m.certificate) <= expires
+                else m
+                for m in old.members
+            )
+            keys.save(self.key_file(old.generation + 1))
+            following.save(self.key_file(old.generation + 2))
+            lineage = (*old.steward_keys, _steward_key(following, keys))
+            charter = self._publish(held, keys, steward_keys=lineage, members=members, expires=expires)
+            self.key_file(old.generation).unlink(missing_ok=True)
+            return charter
+
+    @contextmanager
+    def _amending(self) -> Iterator[tuple[SignedCharter, Keys]]:
+        self.current()  # before the lock, which would make a mistyped folder
+        with locked(self.folder / ".lock"):
+            held = self.current()
+            yield held, self._load(held.charter, held.charter.generation)
+
+    def _load(self, charter: Charter, generation: int, path: Path | None = None) -> Keys:
+        path = path or self.key_file(generation)
+        keys = Keys.load(path)
+        if keys.signing.public != charter.steward_keys[generation - 1].signing_key:
+            raise FinerError(f"{path}: not key {generation} of this charter's steward. Fetch the right file.")
+        return keys
+
+    def _publish(self, held: SignedCharter, keys: Keys, **changes: Any) -> Charter:
+        old = held.charter
+        if any(getattr(old, field) != value for field, value in changes.items()):
+            lineage = {"version": old.version + 1, "history": (*old.history, held.digest)}
+            held = SignedCharter.sign(_charter(**dict(old) | lineage | changes), keys.signing)
+        held.charter.check_unexpired()
+        self._write(held)
+        return held.charter
+
+    def _write(self, signed: SignedCharter) -> None:
+        content = signed.file_content
+        write_atomic(self.folder / "history" / f"charter-{signed.charter.version}.txt", content)
+        write_atomic(self.charter_file, content)
+
+    def welcome(self, name: str) -> Path:
+        """Write a member's welcome file: the newest charter, which holds its certificate."""
+        write_atomic(self.welcome_file(name), self.current().file_content)
+        return self.welcome_file(name)
+
+
+def _charter(**fields: Any) -> Charter:
+    try:
+        return Charter(**fields)
+    except ValidationError as error:
+        problem = (
+            explain(error).replace("Value error, ", "").removeprefix("content: ").split("; types: Tuple")[0]
+        )
+        raise FinerError(f"no charter was signed ({problem}).") from None
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def _expiry(days: int) -> datetime:
+    if not 1 <= days <= MAX_DAYS:
+        raise FinerError(f"a charter lasts from 1 to {MAX_DAYS} days. Choose --days in that range.")
+    return _now() + timedelta(days=days)
+
+
+def _distinct(types: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for name in types))
+
+
+def _steward_key(keys: Keys, predecessor: Keys | None) -> StewardKey:
+    return StewardKey(
+        signing_key=keys.signing.public,
+        certificate=certificates.authority(keys, now=_now()),
+        endorsement=predecessor.signing.sign(SUCCESSOR, keys.signing.public) if predecessor else b"",
+    )
+
+
+def _profile(member: Profile) -> dict[str, Any]:
+    return {field: getattr(member, field) for field in Profile.model_fields}
+
+
+def _certified(keys: Keys, member: Profile) -> Member:
+    return Member(**_profile(member), certificate=certificates.issue(keys, member, now=_now()))
+
+
+def _member(charter: Charter, name: str) -> Member:
+    if member := charter.member(name):
+        return member
+    names = ", ".join(member.name for member in charter.members) or "none yet"
+    raise FinerError(f"{name} is not a member (members: {names}). New ones go through `finer steward admit`.")

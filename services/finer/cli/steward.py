@@ -1,0 +1,228 @@
+"""`finer steward`: the charter and the certificates."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from finer.runtime.failures import printable
+from finer_core.errors import FinerError
+
+if TYPE_CHECKING:
+    from finer_core.trust.charter import Charter
+    from finer_core.trust.members import Request
+    from finer_core.trust.steward import Steward
+
+app = typer.Typer(no_args_is_help=True, help="Sign the charter: who is in the federation, and on what terms.")
+
+StewardDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The steward's folder.")]
+
+
+@app.command()
+def init(
+    folder: StewardDir,
+    name: Annotated[str, typer.Option(help="The federation's name.")],
+    types: Annotated[list[str], typer.Option("--type", help="An entity type; repeat for each.")],
+    encoder: Annotated[
+        str, typer.Option(help="The base model that every site must load: a hub name or a folder.")
+    ] = "google-bert/bert-base-cased",
+    max_colluders: Annotated[
+        int, typer.Option(min=0, help="Sites that may side with the aggregator without exposing another.")
+    ] = 1,
+    min_sites_per_type: Annotated[
+        int, typer.Option(min=1, help="Sites that must annotate a type before it is learned.")
+    ] = 2,
+    days: Annotated[int, typer.Option(help="Days until the charter expires.")] = 365,
+) -> None:
+    """Make the steward's keys and the first charter."""
+    from finer_core.trust.charter import Encoder, PrivacyFloor
+    from finer_core.trust.steward import Steward
+    from finer_core.weights.checkpoint import open_checkpoint
+
+    source = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
+    steward = Steward.create(
+        folder,
+        name=name,
+        types=types,
+        encoder=Encoder(name=source, digest=open_checkpoint(source).digest()),
+        privacy=PrivacyFloor(max_colluders=max_colluders, min_sites_per_type=min_sites_per_type),
+        days=days,
+    )
+    charter = steward.current().charter
+    _describe(charter)
+    _say(
+        _successor_advice(steward, charter),
+        "Next: the coordinator runs `finer aggregator init` and each hospital `finer node init`. Give the "
+        "request files that they send you to `finer steward admit`.",
+    )
+
+
+@app.command()
+def admit(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="REQUEST...", help="The new members' request files.")
+    ],
+    folder: StewardDir,
+) -> None:
+    """Add sites or the aggregator, and write a welcome file for each."""
+    steward, requests = _open(folder), _read(files)
+    charter = steward.admit(requests)
+    _welcome(steward, charter, requests)
+    _say(_tolerance(charter), _next_install(steward, charter))
+
+
+@app.command()
+def renew(
+    folder: StewardDir,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[REQUEST...]", help="Members' requests for new keys or hosts."),
+    ] = None,
+    days: Annotated[
+        int | None, typer.Option(help="Days from now until the charter expires; 365 if no request is given.")
+    ] = None,
+    new_signing_key: Annotated[
+        bool, typer.Option("--new-signing-key", help="Grant a request from a member that lost its identity.")
+    ] = False,
+) -> None:
+    """Extend the charter, or replace the certificates of the members whose requests are given."""
+    steward, requests = _open(folder), _read(files or [])
+    if days is not None or not requests:
+        charter = steward.extend() if days is None else steward.extend(days)
+    if requests:
+        charter = steward.renew_members(requests, new_signing_key=new_signing_key)
+        _welcome(steward, charter, requests)
+    _say(f"The charter expires on {charter.expires:%Y-%m-%d}.", _next_install(steward, charter))
+
+
+@app.command()
+def revoke(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The members to remove.")],
+    folder: StewardDir,
+) -> None:
+    """Remove members. The aggregator turns them away as soon as it has the new charter."""
+    steward = _open(folder)
+    charter = steward.revoke(names)
+    _say(f"Revoked {', '.join(names)}.", _tolerance(charter), _next_install(steward, charter))
+
+
+@app.command("types")
+def types_command(
+    folder: StewardDir,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[TYPE...]", help="Types to add.")] = None,
+) -> None:
+    """List the catalogue of entity types, or add to it. A type cannot be removed."""
+    steward = _open(folder)
+    charter = steward.add_types(names) if names else steward.current().charter
+    _say(*charter.types)
+    if names:
+        _say(_next_install(steward, charter))
+
+
+@app.command()
+def rotate(
+    folder: StewardDir,
+    successor: Annotated[
+        Path | None, typer.Option(help="The successor's key file, if it was moved out of the folder.")
+    ] = None,
+) -> None:
+    """Retire the steward's key, even a lost or stolen one, in favour of its successor."""
+    steward = _open(folder)
+    charter = steward.rotate(successor)
+    _say(
+        f"Key {charter.generation} now signs. The steward's fingerprint is {charter.fingerprint}.",
+        _successor_advice(steward, charter),
+        _next_install(steward, charter),
+    )
+
+
+@app.command()
+def show(folder: StewardDir) -> None:
+    """Print the current charter."""
+    _describe(_open(folder).current().charter)
+
+
+def _open(folder: Path) -> "Steward":
+    from finer_core.trust.steward import Steward
+
+    return Steward(folder)
+
+
+def _read(files: list[Path]) -> list["Request"]:
+    from finer_core.trust.members import read_request
+
+    requests: dict[str, Request] = {}
+    for path in files:
+        request = read_request(path)
+        if requests.setdefault(request.name, request) != request:
+            raise FinerError(
+                f"{path}: a second, different request for {request.name}. Ask which one is meant."
+            )
+    return list(requests.values())
+
+
+def _say(*lines: str) -> None:
+    print(printable("\n".join(lines)))
+
+
+def _describe(charter: "Charter") -> None:
+    privacy = charter.privacy
+    _say(
+        f"{charter.name}: charter version {charter.version}, expires {charter.expires:%Y-%m-%d}",
+        f"  steward's fingerprint  {charter.fingerprint}",
+        f"  base model             {charter.encoder.name} ({charter.encoder.digest[:12]})",
+        f"  types                  {', '.join(charter.types)}",
+        f"  privacy floor          max_colluders {privacy.max_colluders}, "
+        f"min_sites_per_type {privacy.min_sites_per_type}",
+        *(f"  {m.role:<21}  {' '.join((m.name, *m.hosts))}" for m in charter.members),
+        _tolerance(charter),
+    )
+
+
+def _welcome(steward: "Steward", charter: "Charter", requests: list["Request"]) -> None:
+    for request in requests:
+        hosts = f" at {', '.join(request.hosts)}" if request.hosts else ""
+        _say(
+            f"{request.name} ({request.role}{hosts})",
+            f"  request's fingerprint  {request.fingerprint}",
+            f"  welcome file           {steward.welcome(request.name)}",
+        )
+    _say(
+        "Before the charter goes to anyone, ask each sender by telephone for its request's fingerprint, and "
+        f"read out yours: {charter.fingerprint}. Then send each its welcome file, for `finer node join` or "
+        "`finer aggregator join`."
+    )
+
+
+def _tolerance(charter: "Charter") -> str:
+    from finer_core.secagg.terms import threshold
+
+    def spare(sites: int) -> int:
+        return sites - threshold(sites, max_colluders=charter.privacy.max_colluders)
+
+    sites, fewest = len(charter.sites), charter.privacy.max_colluders + 2
+    if sites >= fewest:
+        return (
+            f"With {sites} sites, a round can start with {sites - fewest} absent; if all start, "
+            f"{spare(sites)} can drop out during a sum."
+        )
+    examples = ", ".join(f"{spare(n)} of {n}" for n in (fewest, fewest + 1, fewest + 4, fewest + 7))
+    return (
+        f"A round needs {fewest} sites, and the charter has {sites}. Drop-outs a sum tolerates: {examples}."
+    )
+
+
+def _successor_advice(steward: "Steward", charter: "Charter") -> str:
+    return (
+        f"Move {steward.key_file(charter.generation + 1)} to a separate safe place. It is the successor key: "
+        "the only way back if this folder's key is lost or stolen."
+    )
+
+
+def _next_install(steward: "Steward", charter: "Charter") -> str:
+    if charter.aggregator is None:
+        return "Next: admit an aggregator, with the request file from `finer aggregator init`."
+    return (
+        f"Next: send {steward.charter_file} (version {charter.version}) to the aggregator's operator, for "
+        "`finer aggregator charter`. Nodes fetch it from there; nothing needs a restart."
+    )
