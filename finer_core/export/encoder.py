@@ -11,7 +11,7 @@ from finer_core.weights.checkpoint import Checkpoint, Weights
 
 Floats = NDArray[np.float32]
 
-# query, key, value, mix, attention norm, expand, contract, output norm
+# Where the layers are, and the names of a layer's parts in the order of `Layer`.
 _BERT = (
     "encoder.layer",
     "attention.self.query attention.self.key attention.self.value attention.output.dense "
@@ -33,7 +33,9 @@ class Affine(NamedTuple):
 
 
 class Layer(NamedTuple):
-    qkv: Affine
+    query: Affine
+    key: Affine
+    value: Affine
     mix: Affine
     attention_norm: Affine
     expand: Affine
@@ -80,15 +82,12 @@ def _read(checkpoint: Checkpoint, weights: Weights) -> Encoder:
     if not distilled:
         positions = positions + weights["embeddings.token_type_embeddings.weight"][0]
     stack, parts = _DISTILBERT if distilled else _BERT
-    layers = []
-    for n in range(config["n_layers" if distilled else "num_hidden_layers"]):
-        query, key, value, *rest = (affine(f"{stack}.{n}.{part}") for part in parts.split())
-        layers.append(Layer(Affine(*map(np.concatenate, zip(query, key, value, strict=True))), *rest))
+    depth = config["n_layers" if distilled else "num_hidden_layers"]
     return Encoder(
         words=weights["embeddings.word_embeddings.weight"],
         positions=positions,
         norm=affine("embeddings.LayerNorm"),
-        layers=tuple(layers),
+        layers=tuple(Layer(*(affine(f"{stack}.{n}.{part}") for part in parts.split())) for n in range(depth)),
         heads=config["n_heads" if distilled else "num_attention_heads"],
         epsilon=config.get("layer_norm_eps", 1e-12),
         activation=_ACTIVATIONS[activation],

@@ -4,7 +4,6 @@ The tokens of all windows lie end to end, and only attention sees them as padded
 attention only the wanted tokens go on. `finer_core.inference.batches` makes the inputs.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,23 +15,18 @@ from finer_core.export.tensors import TensorFile
 from finer_core.release.manifest import Precision
 
 _CONTRIB = "com.microsoft"
-_CONTRIB_OPS = {
-    "BiasGelu",
-    "FastGelu",
-    "MatMulIntegerToFloat",
-    "MultiHeadAttention",
-    "SkipLayerNormalization",
-}
+_CONTRIB_OPS = {"BiasGelu", "FastGelu", "MatMulIntegerToFloat"}
 _INPUTS = (
     ("input_ids", TensorProto.INT64, ["tokens"]),
     ("positions", TensorProto.INT64, ["tokens"]),  # each token's place in its window
-    ("lengths", TensorProto.INT32, ["windows"]),
+    ("lengths", TensorProto.INT64, ["windows"]),
     ("grid", TensorProto.INT64, ["windows", "width"]),  # the token in each cell of the padded rows
     ("cells", TensorProto.INT64, ["tokens"]),  # each token's cell, counted row after row
     ("wanted", TensorProto.INT64, ["words"]),  # the tokens to classify
 )
 # Without VNNI, x86 adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that cannot saturate.
 _WEIGHT_LEVELS = 64
+_TINY = 1e-12  # keeps a row of zeros from being divided by zero
 
 
 def build_graph(
@@ -48,8 +42,8 @@ def build_graph(
     output = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["words", labels])
     return helper.make_model(
         helper.make_graph(graph.nodes, "tagger", inputs, [output], graph.initializers),
-        opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)],
-        ir_version=8,
+        opset_imports=[helper.make_opsetid("", 24), helper.make_opsetid(_CONTRIB, 1)],
+        ir_version=12,
         producer_name="finer",
     )
 
@@ -62,76 +56,94 @@ class _Graph:
         self.initializers: list[TensorProto] = []
         self._encoder, self._precision, self._tensors = encoder, precision, tensors
         self._rows = self._constant([-1, encoder.words.shape[1]], np.int64)
-        # As rows of the hidden size, the projection has token t's query, key and value at 3t, 3t+1, 3t+2.
-        thrice = self._op("Mul", "grid", self._constant(3, np.int64))
-        self._grids = [thrice, *(self._op("Add", thrice, self._constant(n, np.int64)) for n in (1, 2))]
 
     def embed(self) -> str:
-        words = self._op("Gather", self._stored("words", lambda: self._encoder.words), "input_ids")
-        places = self._op("Gather", self._stored("places", lambda: self._encoder.positions), "positions")
+        words = self._op("Gather", self._stored("words", self._encoder.words), "input_ids")
+        places = self._op("Gather", self._stored("places", self._encoder.positions), "positions")
         return self._norm("embeddings", self._encoder.norm, self._narrow(words), self._narrow(places))
 
     def layer(self, name: str, layer: Layer, hidden: str, *, last: bool) -> str:
-        qkv = self._op("Reshape", self._multiply(f"{name}.qkv", hidden, layer.qkv.weight), self._rows)
-        padded = [self._op("Gather", qkv, grid) for grid in self._grids]
-        bias = self._floats(f"{name}.qkv.bias", layer.qkv.bias)
-        context = self._op("MultiHeadAttention", *padded, bias, "lengths", num_heads=self._encoder.heads)
+        # The key's bias adds the same to all of a query's scores, and the value's goes into the mix's below.
+        weights = {f"{name}.{part}": getattr(layer, part).weight for part in ("query", "key", "value")}
+        query, key, value = self._multiply(hidden, weights)
+        query = self._op("Add", query, self._floats(f"{name}.query.bias", layer.query.bias))
+        padded = [self._op("Gather", rows, "grid") for rows in (query, key, value)]
+        heads = self._encoder.heads
+        context = self._op("Attention", *padded, "", "", "", "lengths", q_num_heads=heads, kv_num_heads=heads)
         cells = "cells"
         if last:
             cells, hidden = self._op("Gather", cells, "wanted"), self._op("Gather", hidden, "wanted")
         context = self._op("Gather", self._op("Reshape", context, self._rows), cells)
-        mixed = self._multiply(f"{name}.mix", context, layer.mix.weight)
-        bias = self._floats(f"{name}.mix.bias", layer.mix.bias)
-        hidden = self._norm(f"{name}.attention", layer.attention_norm, mixed, hidden, bias)
-        wide = self._multiply(f"{name}.expand", hidden, layer.expand.weight)
-        wide = self._op(
-            self._encoder.activation, wide, self._floats(f"{name}.expand.bias", layer.expand.bias)
+        mix = Affine(layer.mix.weight, layer.mix.bias + layer.mix.weight @ layer.value.bias)
+        hidden = self._norm(
+            f"{name}.attention", layer.attention_norm, self._linear(f"{name}.mix", context, mix), hidden
         )
-        narrow = self._multiply(f"{name}.contract", wide, layer.contract.weight)
-        bias = self._floats(f"{name}.contract.bias", layer.contract.bias)
-        return self._norm(f"{name}.output", layer.output_norm, narrow, hidden, bias)
+        wide = self._linear(f"{name}.expand", hidden, layer.expand, then=self._encoder.activation)
+        return self._norm(
+            f"{name}.output",
+            layer.output_norm,
+            self._linear(f"{name}.contract", wide, layer.contract),
+            hidden,
+        )
 
     def classify(self, hidden: str, head: Affine, labels: int) -> None:
         """The head runs in fp32 at every precision."""
         if self._precision == "fp16":
             hidden = self._op("Cast", hidden, to=TensorProto.FLOAT)
-        logits = self._op("MatMul", hidden, self._stored("head", lambda: head.weight.T))
-        logits = self._op("Add", logits, self._stored("head.bias", lambda: head.bias))
+        logits = self._op("MatMul", hidden, self._stored("head", head.weight.T))
+        logits = self._op("Add", logits, self._stored("head.bias", head.bias))
         if len(head.bias) > labels:
             grouped = self._op("Reshape", logits, self._constant([0, labels, -1], np.int64))
-            self._op("ReduceLogSumExp", grouped, axes=[2], keepdims=0)
+            self._op("ReduceLogSumExp", grouped, self._constant([2], np.int64), keepdims=0)
         self.nodes[-1].output[0] = "logits"
 
-    def _multiply(self, name: str, rows: str, weight: Floats) -> str:
-        if self._precision != "int8":
-            return self._op("MatMul", rows, self._floats(name, weight.T))
-        # Each token is scaled by its own largest value, so nothing else in the batch can change its result.
-        largest = self._op("ReduceMax", self._op("Abs", rows), axes=[1])
-        largest = self._op("Max", largest, self._constant(1e-12, np.float32))
-        step, zero = self._constant(1 / 127, np.float32), self._constant(128, np.uint8)
-        quantised = self._op("QuantizeLinear", self._op("Div", rows, largest), step, zero)
-        steps = np.maximum(np.abs(weight).max(axis=1), 1e-12) / _WEIGHT_LEVELS
-        levels = self._stored(f"{name}.int8", lambda: np.rint(weight / steps[:, None]).astype(np.int8).T)
-        scales = self._stored(f"{name}.steps", lambda: steps)
-        return self._op(
-            "Mul", self._op("MatMulIntegerToFloat", quantised, levels, step, scales, zero), largest
-        )
+    def _linear(self, name: str, rows: str, linear: Affine, *, then: str = "Add") -> str:
+        """`then` is the operator that adds the bias."""
+        (product,) = self._multiply(rows, {name: linear.weight})
+        return self._op(then, product, self._floats(f"{name}.bias", linear.bias))
 
-    def _norm(self, name: str, norm: Affine, rows: str, skip: str, *bias: str) -> str:
+    def _multiply(self, rows: str, weights: dict[str, Floats]) -> list[str]:
+        if self._precision != "int8":
+            return [
+                self._op("MatMul", rows, self._floats(name, weight.T)) for name, weight in weights.items()
+            ]
+        # Each token is scaled by its own largest value, so nothing else in the batch can change its result.
+        across = self._constant([1], np.int64)
+        highest, lowest = (self._op(kind, rows, across, keepdims=0) for kind in ("ReduceMax", "ReduceMin"))
+        largest = self._op("Max", highest, self._op("Neg", lowest), self._constant(_TINY, np.float32))
+        steps = self._op("Div", largest, self._constant(127, np.float32))
+        one, zero = self._constant(1, np.float32), self._constant(128, np.uint8)
+        quantised = self._op(
+            "QuantizeLinear", rows, steps, self._op("Expand", zero, self._op("Shape", steps)), axis=0
+        )
+        steps = self._op("Unsqueeze", steps, across)
+        products = []
+        for name, weight in weights.items():
+            levels, scales = self._quantise(name, weight)
+            products.append(self._op("MatMulIntegerToFloat", quantised, levels, one, scales, zero))
+        return [self._op("Mul", product, steps) for product in products]
+
+    def _quantise(self, name: str, weight: Floats) -> tuple[str, str]:
+        steps = np.maximum(np.abs(weight).max(axis=1), _TINY) / _WEIGHT_LEVELS
+        levels = self._stored(f"{name}.int8", np.rint(weight / steps[:, None]).astype(np.int8).T)
+        return levels, self._stored(f"{name}.steps", steps)
+
+    def _norm(self, name: str, norm: Affine, rows: str, skip: str) -> str:
+        # On the CPU, ONNX Runtime's fused SkipLayerNormalization takes four times as long as these two.
         gain, shift = self._floats(f"{name}.gain", norm.weight), self._floats(f"{name}.shift", norm.bias)
         return self._op(
-            "SkipLayerNormalization", rows, skip, gain, shift, *bias, epsilon=self._encoder.epsilon
+            "LayerNormalization", self._op("Add", rows, skip), gain, shift, epsilon=self._encoder.epsilon
         )
 
     def _floats(self, name: str, array: Floats) -> str:
         """A weight at the graph's precision. ONNX Runtime casts it once, at load, so fp16 takes no disk."""
-        return self._narrow(self._stored(name, lambda: array))
+        return self._narrow(self._stored(name, array))
 
     def _narrow(self, value: str) -> str:
         return self._op("Cast", value, to=TensorProto.FLOAT16) if self._precision == "fp16" else value
 
-    def _stored(self, name: str, make: Callable[[], NDArray[Any]]) -> str:
-        self.initializers.append(self._tensors.add(name, make))
+    def _stored(self, name: str, array: NDArray[Any]) -> str:
+        self.initializers.append(self._tensors.add(name, array))
         return name
 
     def _constant(self, value: object, dtype: type[np.generic]) -> str:

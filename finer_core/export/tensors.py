@@ -1,6 +1,5 @@
 """The one file of tensors that all of a release's graphs point into."""
 
-from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,10 +16,10 @@ class TensorFile:
         self._file = file
         self._written: dict[str, TensorProto] = {}
 
-    def add(self, name: str, make: Callable[[], NDArray[Any]]) -> TensorProto:
-        """A reference to the tensor `name`, which is made and written only the first time."""
+    def add(self, name: str, array: NDArray[Any]) -> TensorProto:
+        """A reference to the tensor `name`, which is written only the first time."""
         if name not in self._written:
-            array = np.ascontiguousarray(make())
+            array = np.ascontiguousarray(array)
             self._file.write(bytes(-self._file.tell() % _PAGE))
             place = {"location": TENSORS, "offset": self._file.tell(), "length": array.nbytes}
             self._file.write(array.data)

@@ -24,7 +24,7 @@ def pack(windows: Sequence[Window], *, width: int | None = None) -> Feed:
     return {
         "input_ids": np.concatenate([window.input_ids for window in windows]),
         "positions": positions,
-        "lengths": lengths.astype(np.int32),
+        "lengths": lengths,
         # Padding repeats the window's own last token, so not even a masked cell holds another note.
         "grid": starts[:, None] + np.minimum(np.arange(width), lengths[:, None] - 1),
         "cells": positions + np.repeat(np.arange(len(windows)) * width, lengths),

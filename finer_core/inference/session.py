@@ -6,7 +6,9 @@ from contextlib import redirect_stdout
 from functools import cache
 from itertools import accumulate, pairwise
 
+import numpy as np
 import onnxruntime as ort
+from onnxruntime.datasets import get_example
 
 from finer_core.errors import FinerError
 from finer_core.inference.batches import fill, pack
@@ -30,8 +32,19 @@ def cuda_problem() -> str | None:
         return "this ONNX Runtime is the CPU build; install FINER's `gpu` extra in place of `cpu`"
     with redirect_stdout(io.StringIO()) as printed:  # it prints its failures, and raises none
         ort.preload_dlls()
-    failures = [line for line in printed.getvalue().splitlines() if line.startswith("Failed")]
-    return f"{failures[0]}; install FINER's `gpu` extra again" if failures else None
+    if failures := [line for line in printed.getvalue().splitlines() if line.startswith("Failed")]:
+        return f"{failures[0]}; install FINER's `gpu` extra again"
+    ort.set_default_logger_severity(_FATAL_ONLY)
+    try:
+        trial = ort.InferenceSession(
+            get_example("sigmoid.onnx"), providers=[_PROVIDERS["cuda"]], enable_fallback=False
+        )
+        if _PROVIDERS["cuda"] not in trial.get_providers():
+            return "ONNX Runtime cannot load its CUDA provider; install FINER's `gpu` extra again"
+        trial.run(None, {given.name: np.zeros(given.shape, np.float32) for given in trial.get_inputs()})
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        return f"a trial on the GPU failed ({error}); check that the driver supports CUDA {ort.cuda_version}"
+    return None
 
 
 class Session:
@@ -50,12 +63,9 @@ class Session:
         except Exception as error:  # ONNX Runtime's errors share no base class; no note is in play yet
             raise FinerError(f"{path}: ONNX Runtime cannot load it on {device}: {error}") from None
         if _PROVIDERS[device] not in self._session.get_providers():
-            raise FinerError(
-                "ONNX Runtime could not start its CUDA provider. Check that the driver supports the CUDA "
-                "version of onnxruntime-gpu, and that FINER's `gpu` extra is installed."
-            )
+            raise FinerError(f"{path}: ONNX Runtime fell back from {device}. Check nvidia-smi, and restart.")
         fused = sum(
-            node.op_type == "MultiHeadAttention"
+            node.op_type == "Attention"
             for part in self._session.get_provider_graph_assignment_info()
             if part.ep_name == _PROVIDERS[device]
             for node in part.get_nodes()

@@ -68,8 +68,8 @@ class Checkpoint:
         """Build what tokenizer.json would hold from the files that came before it."""
         if self.config["model_type"] == "roberta":
             pairs = ByteLevelBPETokenizer(str(self.folder / "vocab.json"), str(self.folder / "merges.txt"))
-            ends = [(token, pairs.token_to_id(token)) for token in ("</s>", "<s>")]
-            pairs.post_processor = RobertaProcessing(*ends)
+            closing, opening = ((token, pairs.token_to_id(token)) for token in ("</s>", "<s>"))
+            pairs.post_processor = RobertaProcessing(closing, opening)
             return str(pairs.to_str())
         path = self.folder / "tokenizer_config.json"
         options = json.loads(path.read_bytes()) if path.is_file() else {}

@@ -1,0 +1,26 @@
+"""Offsets in the unit that a caller's language counts in."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from finer_core.text.decode import Entity
+
+Unit = Literal["code_points", "utf16", "utf8"]
+
+
+def length(text: str, unit: Unit) -> int:
+    if unit == "code_points" or text.isascii():
+        return len(text)
+    return len(text.encode()) if unit == "utf8" else len(text.encode("utf-16-le")) // 2
+
+
+def offsets_in(text: str, entities: Sequence[Entity], unit: Unit) -> list[tuple[int, int]]:
+    """The start and end of each of the sorted, disjoint `entities`, in one pass over the text."""
+    offsets = []
+    read = end = 0
+    for entity in entities:
+        start = end + length(text[read : entity.start], unit)
+        end = start + length(text[entity.start : entity.end], unit)
+        offsets.append((start, end))
+        read = entity.end
+    return offsets

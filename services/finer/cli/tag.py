@@ -1,0 +1,126 @@
+"""finer tag"""
+
+import json
+import sys
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from finer.runtime.failures import describe, printable
+from finer_core.corpus.decoding import decode, read_text, read_whole
+from finer_core.errors import FinerError
+
+if TYPE_CHECKING:
+    from finer.client import Entity, Options, Result
+
+app = typer.Typer()
+
+_COLOURS = ("cyan", "green", "yellow", "magenta", "bright_red", "bright_blue", "orange3", "spring_green2")
+
+
+@app.command()
+def tag(
+    server: Annotated[str, typer.Option(envvar="FINER_SERVER", metavar="HOST:PORT", help="The tagger.")],
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="One note a file; without any, standard input.")
+    ] = None,
+    insecure: Annotated[bool, typer.Option("--insecure", help="Connect in plaintext.")] = False,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Print notes with a type in place of each entity.")
+    ] = False,
+    mask: Annotated[bool, typer.Option("--mask", help="Redact with asterisks of the same length.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a note.")] = False,
+    types: Annotated[
+        list[str] | None, typer.Option("--type", help="Only this type; may be repeated.")
+    ] = None,
+    min_score: Annotated[
+        float, typer.Option(min=0, max=1, help="Only entities with this score or more.")
+    ] = 0,
+    ca: Annotated[Path | None, typer.Option(help="The authorities to trust, PEM.")] = None,
+    cert: Annotated[Path | None, typer.Option(help="This caller's certificate, for mutual TLS.")] = None,
+    key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
+    timeout: Annotated[float, typer.Option(min=0, help="Seconds to allow each note.")] = 600,
+) -> None:
+    """Tag notes with a running tagger."""
+    from finer.client import Client
+
+    options: Options = {"types": types or (), "min_score": min_score}
+    if redact or mask:
+        options["redaction"] = "mask" if mask else "placeholder"
+    files, failed = files or [Path("-")], False
+    with Client(server, insecure=insecure, ca=ca, cert=cert, key=key, timeout=timeout, retries=4) as client:
+        for path in files:
+            try:
+                text = _read(path)
+            except (FinerError, OSError) as error:
+                problem: str | None = describe(error)
+            else:
+                (result,) = client.tag_batch([text], **options)
+                problem = result.error and printable(f"{path}: {result.error}")
+            if problem:
+                print(f"finer: {problem}", file=sys.stderr)
+                failed = True
+            elif as_json:
+                print(json.dumps(_record(str(path), result, redacted=redact or mask)), flush=True)
+            else:
+                _show(str(path), text, result, redacted=redact or mask, several=len(files) > 1)
+    if failed:
+        raise typer.Exit(1)
+
+
+def highlight(text: str, entities: Sequence["Entity"]) -> Text:
+    """The note for a terminal, with each entity coloured by type and followed by its type's name."""
+    shown = Text()
+    read = 0
+    for entity in entities:
+        colour = _COLOURS[zlib.crc32(entity.type.encode()) % len(_COLOURS)]
+        shown.append(_safe(text[read : entity.start]))
+        shown.append(_safe(text[entity.start : entity.end]), f"bold {colour}")
+        shown.append(f"[{printable(entity.type)}]", f"dim {colour}")
+        read = entity.end
+    return shown.append(_safe(text[read:]))
+
+
+def _read(path: Path) -> str:
+    if str(path) != "-":
+        return read_text(path)
+    return decode(read_whole(sys.stdin.buffer, place="standard input"), place="standard input")
+
+
+def _record(name: str, result: "Result", *, redacted: bool) -> dict[str, object]:
+    entities = [asdict(entity) | {"score": round(entity.score, 4)} for entity in result.entities]
+    record: dict[str, object] = {"id": name, "model_version": result.model_version, "entities": entities}
+    return record | {"redacted_text": result.redacted_text} if redacted else record
+
+
+def _show(name: str, text: str, result: "Result", *, redacted: bool, several: bool) -> None:
+    """People get the note. A pipe gets the redacted note exactly, or a line for each entity."""
+    heading = f"==> {_cell(name)} <==\n" if several else ""
+    if sys.stdout.isatty():
+        shown = Text(_safe(result.redacted_text)) if redacted else highlight(text, result.entities)
+        shown.rstrip()
+        Console().print(Text(heading) + shown, soft_wrap=True)
+        return
+    if redacted:
+        output = heading + result.redacted_text + ("\n" if several else "")
+    else:
+        rows = ((name, e.start, e.end, e.type, f"{e.score:.4f}", e.text) for e in result.entities)
+        output = "".join("\t".join(_cell(str(cell)) for cell in row) + "\n" for row in rows)
+    sys.stdout.buffer.write(output.encode())
+    sys.stdout.buffer.flush()
+
+
+def _safe(text: str) -> str:
+    """Any kind of space or line end stays one; other control characters are spelt out."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return printable("\n".join("".join(" " if c.isspace() else c for c in line) for line in lines))
+
+
+def _cell(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

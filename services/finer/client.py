@@ -1,0 +1,349 @@
+"""Call a FINER tagger from Python. Needs only the base install.
+
+with Client("127.0.0.1:50051", insecure=True) as client:
+    for entity in client.tag("Oriel Vask has gout.").entities:
+        print(entity.type, entity.start, entity.end, entity.text)
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack
+
+import grpc
+
+from finer.runtime.channels import CLIENT_KEEPALIVE
+from finer.v1 import tagging_pb2 as pb
+from finer.v1.tagging_pb2_grpc import TaggingServiceStub
+from finer_core.errors import FinerError
+
+__all__ = ["AsyncClient", "Client", "Entity", "ModelInfo", "Options", "Result", "TaggingError"]
+
+_UNITS = {
+    "code_points": pb.OFFSET_UNIT_UNSPECIFIED,
+    "utf16": pb.OFFSET_UNIT_UTF16,
+    "utf8": pb.OFFSET_UNIT_UTF8,
+}
+_STYLES = {None: pb.REDACTION_UNSPECIFIED, "placeholder": pb.REDACTION_PLACEHOLDER, "mask": pb.REDACTION_MASK}
+_PRIORITIES = {"live": pb.PRIORITY_UNSPECIFIED, "low": pb.PRIORITY_LOW}
+_CHANNEL = (
+    *CLIENT_KEEPALIVE,
+    ("grpc.enable_http_proxy", 0),  # gRPC obeys https_proxy, which would send notes off the site
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+)
+_T = TypeVar("_T")
+_Channel = TypeVar("_Channel", grpc.Channel, grpc.aio.Channel)
+
+
+class TaggingError(FinerError):
+    """A call or a note failed. The message holds no note text."""
+
+    def __init__(self, message: str, code: grpc.StatusCode = grpc.StatusCode.INVALID_ARGUMENT) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every tagging method."""
+
+    types: Iterable[str]
+    min_score: float
+    offset_unit: Literal["code_points", "utf16", "utf8"]
+    redaction: Literal["placeholder", "mask"] | None
+    model_version: str
+    priority: Literal["live", "low"]
+
+
+@dataclass(frozen=True)
+class Entity:
+    type: str
+    start: int
+    end: int
+    text: str = field(repr=False)
+    score: float
+
+
+class Result:
+    """One note's answer. Reading a failed note's findings raises, so it cannot pass for a clean one."""
+
+    def __init__(self, message: pb.TagResult, model_version: str) -> None:
+        self._message = message
+        self.model_version = model_version
+        self.error: str | None = message.error or None
+
+    @property
+    def entities(self) -> list[Entity]:
+        return [Entity(e.type, e.start, e.end, e.text, e.score) for e in self._checked()._message.entities]
+
+    @property
+    def redacted_text(self) -> str:
+        return self._checked()._message.redacted_text
+
+    def _checked(self) -> Self:
+        if self.error:
+            too_long = self._message.error_code == pb.ERROR_CODE_TOO_LONG
+            raise TaggingError(
+                self.error, grpc.StatusCode.OUT_OF_RANGE if too_long else grpc.StatusCode.INTERNAL
+            )
+        return self
+
+    def __repr__(self) -> str:
+        return f"Result(error={self.error!r})" if self.error else f"Result(entities={self.entities})"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    version: str
+    types: tuple[str, ...]
+    task: int
+    device: str
+    precision: str
+    reasons: tuple[str, ...]
+    max_note_characters: int
+    max_request_characters: int
+    max_documents: int
+
+
+class _Connection(Generic[_Channel]):
+    _insecure_channel: Callable[..., _Channel]
+    _secure_channel: Callable[..., _Channel]
+
+    def __init__(
+        self,
+        address: str,
+        *,
+        insecure: bool = False,
+        ca: str | Path | None = None,
+        cert: str | Path | None = None,
+        key: str | Path | None = None,
+        timeout: float = 300,
+        retries: int = 5,
+    ) -> None:
+        """Connect over TLS, trusting the PEM file `ca` or else the public authorities, unless `insecure`.
+
+        `cert` and `key` are for mutual TLS. `timeout` is the seconds a call may take, with its retries.
+        Only overload and an unavailable server are retried.
+        """
+        if (insecure and (ca or cert or key)) or bool(cert) != bool(key):
+            raise TaggingError("give a certificate together with its key, and no TLS file with `insecure`.")
+        self._address, self._timeout, self._retries = address, timeout, retries
+        if insecure:
+            self._channel: _Channel = self._insecure_channel(address, _CHANNEL)
+        else:
+            files = (Path(path).read_bytes() if path else None for path in (ca, key, cert))
+            self._channel = self._secure_channel(address, grpc.ssl_channel_credentials(*files), _CHANNEL)
+        self._stub: Any = TaggingServiceStub(self._channel)
+
+    def _deadline(self, timeout: float | None) -> float:
+        return time.monotonic() + (self._timeout if timeout is None else timeout)
+
+    def _pause(self, error: Any, attempt: int, deadline: float) -> float:
+        """The seconds to wait before trying again, or the failure if it is final."""
+        failure = self._failure(error)
+        pause = min(0.2 * 2 ** min(attempt, 5), 5) * random.uniform(1, 1.5)
+        passing = failure.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED)
+        if not passing or attempt >= self._retries or time.monotonic() + pause >= deadline:
+            raise failure from None
+        return float(pause)
+
+    def _failure(self, error: Any) -> TaggingError:
+        code, details = error.code(), error.details()
+        if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
+            return TaggingError(
+                f"{self._address}: the request is too large ({details}). Send less at a time."
+            )
+        if code == grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
+            details += ". Check the address, and that both ends agree on TLS and its certificates."
+        return TaggingError(f"{self._address}: {code.name}: {details}", code)
+
+
+class Client(_Connection[grpc.Channel]):
+    """One connection, safe to share between threads."""
+
+    _insecure_channel = staticmethod(grpc.insecure_channel)
+    _secure_channel = staticmethod(grpc.secure_channel)
+
+    def tag(self, text: str, *, timeout: float | None = None, **options: Unpack[Options]) -> Result:
+        """Tag one note, or raise TaggingError."""
+        return self.tag_batch([text], timeout=timeout, **options)[0]._checked()
+
+    def tag_batch(
+        self, texts: Iterable[str], *, timeout: float | None = None, **options: Unpack[Options]
+    ) -> list[Result]:
+        """Tag notes in one request, with one model version. A note that failed has an `error`."""
+        return _results(self._call(self._stub.Tag, _request(_template(options), texts), timeout))
+
+    def tag_stream(
+        self, texts: Iterable[str], *, timeout: float | None = None, **options: Unpack[Options]
+    ) -> Iterator[Result]:
+        """Tag any number of notes in order, at the server's pace. No retries, and no default deadline."""
+        template, failures = _template(options), list[Exception]()
+
+        def requests() -> Iterator[pb.TagRequest]:
+            try:
+                yield from (_request(template, [text]) for text in _several(texts))
+            except Exception as error:  # gRPC would log it, with any note that it quotes
+                failures.append(error)
+
+        call = self._stub.TagStream(requests(), timeout=timeout)
+        try:
+            for response in call:
+                yield from _results(response)
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+        finally:
+            call.cancel()
+        if failures:
+            raise failures[0]
+
+    def get_model(self, *, timeout: float | None = None) -> ModelInfo:
+        return _model(self._call(self._stub.GetModel, pb.GetModelRequest(), timeout))
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, method: Any, request: object, timeout: float | None) -> Any:
+        deadline, attempt = self._deadline(timeout), 0
+        while True:
+            try:
+                return method(request, timeout=deadline - time.monotonic())
+            except grpc.RpcError as error:
+                time.sleep(self._pause(error, attempt, deadline))
+                attempt += 1
+
+
+class AsyncClient(_Connection[grpc.aio.Channel]):
+    """Client's methods for asyncio. Make it inside the event loop that uses it."""
+
+    _insecure_channel = staticmethod(grpc.aio.insecure_channel)
+    _secure_channel = staticmethod(grpc.aio.secure_channel)
+
+    async def tag(self, text: str, *, timeout: float | None = None, **options: Unpack[Options]) -> Result:
+        return (await self.tag_batch([text], timeout=timeout, **options))[0]._checked()
+
+    async def tag_batch(
+        self, texts: Iterable[str], *, timeout: float | None = None, **options: Unpack[Options]
+    ) -> list[Result]:
+        return _results(await self._call(self._stub.Tag, _request(_template(options), texts), timeout))
+
+    async def tag_stream(
+        self,
+        texts: Iterable[str] | AsyncIterable[str],
+        *,
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> AsyncIterator[Result]:
+        template, failures = _template(options), list[Exception]()
+
+        async def requests() -> AsyncIterator[pb.TagRequest]:
+            try:
+                if isinstance(texts, AsyncIterable):
+                    async for text in texts:
+                        yield _request(template, [text])
+                else:
+                    for text in _several(texts):
+                        yield _request(template, [text])
+            except Exception as error:  # gRPC would log it, with any note that it quotes
+                failures.append(error)
+
+        call = self._stub.TagStream(requests(), timeout=timeout)
+        try:
+            async for response in call:
+                yield _results(response)[0]
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+        finally:
+            call.cancel()
+        if failures:
+            raise failures[0]
+
+    async def get_model(self, *, timeout: float | None = None) -> ModelInfo:
+        return _model(await self._call(self._stub.GetModel, pb.GetModelRequest(), timeout))
+
+    async def close(self) -> None:
+        await self._channel.close(None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _call(self, method: Any, request: object, timeout: float | None) -> Any:
+        deadline, attempt = self._deadline(timeout), 0
+        while True:
+            try:
+                return await method(request, timeout=deadline - time.monotonic())
+            except grpc.RpcError as error:
+                await asyncio.sleep(self._pause(error, attempt, deadline))
+                attempt += 1
+
+
+def _template(options: Options) -> pb.TagRequest:
+    # A misspelt `redaction` must not quietly return the note's identifiers.
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    return pb.TagRequest(
+        types=_several(options.get("types") or ()),
+        min_score=options.get("min_score", 0),
+        offset_unit=_choice("offset_unit", _UNITS, options.get("offset_unit", "code_points")),
+        redaction=_choice("redaction", _STYLES, options.get("redaction")),
+        model_version=options.get("model_version", ""),
+        priority=_choice("priority", _PRIORITIES, options.get("priority", "live")),
+    )
+
+
+def _choice(name: str, choices: dict[Any, _T], value: object) -> _T:
+    if value not in choices:
+        raise TaggingError(f"{name} must be one of {list(choices)}.")
+    return choices[value]
+
+
+def _several(values: Iterable[str]) -> Iterable[str]:
+    if isinstance(values, str):
+        raise TypeError("expected several strings, not one: put it in a list")
+    return values
+
+
+def _request(template: pb.TagRequest, texts: Iterable[str]) -> pb.TagRequest:
+    request = pb.TagRequest()
+    request.CopyFrom(template)
+    for text in _several(texts):
+        if not isinstance(text, str):  # protobuf would send None as an empty note
+            raise TypeError(f"a note is a str, not {type(text).__name__}")
+        try:
+            request.documents.add(text=text)
+        except ValueError:  # it carries the note
+            raise TaggingError(
+                "a note holds a lone surrogate, so it is not Unicode text. Decode it again."
+            ) from None
+    return request
+
+
+def _results(response: pb.TagResponse) -> list[Result]:
+    return [Result(result, response.model_version) for result in response.results]
+
+
+def _model(model: pb.GetModelResponse) -> ModelInfo:
+    return ModelInfo(
+        version=model.model_version,
+        types=tuple(model.types),
+        task=model.task,
+        device=model.device,
+        precision=model.precision,
+        reasons=tuple(model.reasons),
+        max_note_characters=model.limits.max_note_characters,
+        max_request_characters=model.limits.max_request_characters,
+        max_documents=model.limits.max_documents,
+    )

@@ -1,0 +1,1 @@
+"""The tagging service: transport (servicer), queue (admission, batcher) and model (follower)."""

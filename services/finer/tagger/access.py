@@ -1,0 +1,98 @@
+"""Who may call: TLS for callers, and the allow-list."""
+
+import ssl
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+import grpc
+from cryptography import x509
+
+from finer.runtime import logs
+from finer.tagger import metrics
+from finer.tagger.settings import TaggerSettings
+from finer_core.errors import FinerError
+
+
+def server_credentials(settings: TaggerSettings) -> grpc.ServerCredentials | None:
+    """None means plaintext. Settings that would protect less than they seem to are refused."""
+    if settings.insecure:
+        if settings.tls_cert or settings.tls_key or settings.client_ca or settings.allow:
+            raise FinerError("--insecure cannot be combined with TLS files or an allow-list. Drop one side.")
+        return None
+    if not (settings.tls_cert and settings.tls_key):
+        raise FinerError(
+            "the tagger needs --tls-cert and --tls-key, or --insecure for plaintext on loopback (in "
+            "node.toml: tls_cert and tls_key, or insecure = true, under [tagger])."
+        )
+    if settings.allow and not settings.client_ca:
+        raise FinerError(
+            "--allow names callers' certificates, so it needs --client-ca to check them against."
+        )
+    files = _Files(settings.tls_cert, settings.tls_key, settings.client_ca)
+    return grpc.dynamic_ssl_server_credentials(
+        files.read(),
+        files.renewed,  # type: ignore[arg-type]  # the stubs leave out None, which gRPC documents
+        require_client_authentication=settings.client_ca is not None,
+    )
+
+
+def caller_names(auth: Mapping[str, Iterable[bytes]]) -> list[str]:
+    """The common name, then the alternative names, of the caller's verified certificate."""
+    keys = ("x509_common_name", "x509_subject_alternative_name")
+    return [name.decode(errors="replace") for key in keys for name in auth.get(key, ())]
+
+
+class _Files:
+    """Read again when they change, so that a renewed certificate needs no restart."""
+
+    def __init__(self, certificate: Path, key: Path, authorities: Path | None) -> None:
+        self._certificate, self._key, self._authorities = certificate, key, authorities
+        self._seen = self._stamp()
+
+    def read(self) -> grpc.ServerCertificateConfiguration:
+        try:
+            # gRPC would only say that it cannot listen, or accept the files and fail every handshake.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self._certificate, self._key, password="")
+        except OSError as error:
+            cause = (
+                "not a PEM certificate and its unencrypted key"
+                if isinstance(error, ssl.SSLError)
+                else error.strerror
+            )
+            raise FinerError(f"{self._certificate} and {self._key}: {cause}. Check both files.") from None
+        chain, expiry = _certificates(self._certificate)
+        if expiry < datetime.now(UTC):
+            raise FinerError(f"{self._certificate}: expired on {expiry:%Y-%m-%d}. Renew it.")
+        roots = _certificates(self._authorities)[0] if self._authorities else None
+        metrics.CERTIFICATE_EXPIRY.set(expiry.timestamp())
+        return grpc.ssl_server_certificate_configuration([(self._key.read_bytes(), chain)], roots)
+
+    def renewed(self) -> grpc.ServerCertificateConfiguration | None:
+        """gRPC asks before each handshake. None keeps what it has."""
+        if (stamp := self._stamp()) == self._seen:
+            return None
+        self._seen = stamp
+        try:
+            configuration = self.read()
+        except (FinerError, OSError) as error:
+            logs.failure("TLS files not reloaded", error)
+            return None
+        logs.info("TLS files reloaded")
+        return configuration
+
+    def _stamp(self) -> list[tuple[int, int]]:
+        paths = filter(None, (self._certificate, self._key, self._authorities))
+        try:
+            return [(status.st_ino, status.st_ctime_ns) for status in map(Path.stat, paths)]
+        except OSError:
+            return []
+
+
+def _certificates(path: Path) -> tuple[bytes, datetime]:
+    """The file, and when its first certificate expires."""
+    pem = path.read_bytes()
+    try:
+        return pem, x509.load_pem_x509_certificates(pem)[0].not_valid_after_utc
+    except ValueError:
+        raise FinerError(f"{path}: holds no PEM certificate. Check the file.") from None

@@ -1,0 +1,46 @@
+"""The bound on work in hand. Used from the event loop only."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import grpc
+
+from finer.tagger import metrics
+from finer.tagger.refusal import Refusal
+
+
+class Admission:
+    """Work that can wait (`spare`) is admitted only into the first half, so live calls always find room."""
+
+    def __init__(self, *, requests: int, characters: int) -> None:
+        self._max_requests, self._max_characters = requests, characters
+        self._requests = self._characters = 0
+        self._freed = asyncio.Event()
+
+    def has_room(self, characters: int, *, spare: bool) -> bool:
+        share = 2 if spare else 1
+        fits = self._characters + characters <= self._max_characters // share
+        return not self._requests or (fits and self._requests < self._max_requests // share)
+
+    async def freed(self) -> None:
+        """Return once some request has left."""
+        self._freed.clear()
+        await self._freed.wait()
+
+    @contextmanager
+    def place(self, characters: int, *, spare: bool) -> Iterator[None]:
+        if not self.has_room(characters, spare=spare):
+            raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, "the tagger is overloaded. Try again shortly.")
+        self._count(1, characters)
+        try:
+            yield
+        finally:
+            self._count(-1, -characters)
+            self._freed.set()
+
+    def _count(self, requests: int, characters: int) -> None:
+        self._requests += requests
+        self._characters += characters
+        metrics.QUEUE_REQUESTS.set(self._requests)
+        metrics.QUEUE_CHARACTERS.set(self._characters)

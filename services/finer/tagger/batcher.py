@@ -1,0 +1,118 @@
+"""The thread that runs the model on batches drawn from every waiting request."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import grpc
+
+from finer.runtime import logs
+from finer.tagger import metrics
+from finer.tagger.queue import Job, Queue
+from finer.tagger.refusal import Refusal
+from finer_core.inference.engine import Engine
+from finer_core.text.decode import Logits
+
+
+@dataclass
+class _Answer:
+    done: asyncio.Future[None]
+    logits: dict[int, Logits | None]
+
+
+class Batcher:
+    """Never waits for a batch to fill: whatever arrives during one run goes into the next.
+
+    `on_lost` is called on the event loop when the device fails for good, as CUDA does until a restart.
+    """
+
+    def __init__(self, on_lost: Callable[[], None]) -> None:
+        self._on_lost = on_lost
+        self._loop = asyncio.get_running_loop()
+        self._queue = Queue()
+        self._answers: dict[Job, _Answer] = {}
+        self._changed = threading.Condition()
+        self._closed = self.lost = False
+        self._thread = threading.Thread(target=self._work, name="batcher")
+        self._thread.start()
+
+    async def run(self, job: Job) -> list[Logits | None]:
+        """Each window's logits, or None where the model failed. Cancelling drops what has not run."""
+        if not job.windows:
+            return []
+        answer = _Answer(self._loop.create_future(), {})
+        with self._changed:
+            self._answers[job] = answer
+            self._queue.add(job)
+            self._changed.notify()
+        try:
+            if not self.lost:
+                await answer.done
+        finally:
+            with self._changed:
+                del self._answers[job]
+                if dropped := self._queue.drop(job):
+                    metrics.DROPPED_WINDOWS.inc(dropped)
+        if len(answer.logits) < len(job.windows):
+            raise Refusal(
+                grpc.StatusCode.UNAVAILABLE, "the tagger's device failed. Try again once it has restarted."
+            )
+        return [answer.logits[index] for index in range(len(job.windows))]
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _work(self) -> None:
+        try:
+            while self._step():
+                pass
+        except Exception as error:
+            logs.failure("the device failed for good", error)
+            self._loop.call_soon_threadsafe(self._give_up)
+
+    def _give_up(self) -> None:
+        self.lost = True
+        for answer in self._answers.values():
+            _finish(answer.done)
+        self._on_lost()
+
+    def _step(self) -> bool:
+        """Run one batch. Its locals end with it, so an idle thread keeps no replaced model alive."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._closed)
+            if self._closed:
+                return False
+            batch = self._queue.take()
+        engine = batch[0][0].engine
+        windows = [job.windows[index] for job, index in batch]
+        started = time.perf_counter()
+        try:
+            found: list[Logits | None] = [*engine.session.run(windows)]
+        except Exception as error:
+            logs.failure("a batch failed", error, version=engine.release.version)
+            _check_device(engine)
+            found = [None] * len(batch)
+        metrics.BATCH_SECONDS.observe(time.perf_counter() - started)
+        metrics.BATCH_TOKENS.observe(sum(len(window.input_ids) for window in windows))
+        with self._changed:
+            for (job, index), logits in zip(batch, found, strict=True):
+                if answer := self._answers.get(job):
+                    answer.logits[index] = logits
+                    if len(answer.logits) == len(job.windows):
+                        self._loop.call_soon_threadsafe(_finish, answer.done)
+        return True
+
+
+def _check_device(engine: Engine) -> None:
+    """Raise unless the smallest batch still runs. A lack of memory passes; a broken CUDA context stays."""
+    engine.session.run(engine.windower.split("a"))
+
+
+def _finish(done: asyncio.Future[None]) -> None:
+    if not done.done():
+        done.set_result(None)

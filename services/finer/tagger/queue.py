@@ -1,0 +1,103 @@
+"""Which windows run next. No threads and no clock: time is counted in tokens served."""
+
+from bisect import insort
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from finer_core.inference.batches import cost
+from finer_core.inference.engine import Engine
+from finer_core.text.windows import Window
+
+_HORIZON = 4  # batches: how far ahead to look for windows of one length, and a long job's wait between turns
+
+
+@dataclass(eq=False, repr=False)
+class Job:
+    """The windows of one request, and the engine that must run all of them."""
+
+    engine: Engine
+    windows: list[Window]
+    low: bool = False
+    waiting: list[int] = field(init=False)  # indices into windows, longest last
+    tokens: int = field(init=False)  # of the waiting windows
+    due: int = 0
+
+    def __post_init__(self) -> None:
+        lengths = [len(window.input_ids) for window in self.windows]
+        self.waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
+        self.tokens = sum(map(cost, self.windows))
+
+    @property
+    def horizon(self) -> int:
+        return _HORIZON * self.engine.session.batch_tokens
+
+
+class Queue:
+    """Fair queueing: a job is due when it would finish if it ran alone from its arrival.
+
+    So a short note overtakes a long one, and is itself overtaken only for a while. A job longer than the
+    horizon goes back in line after each of its batches. Low jobs run only while there is no other.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: list[Job] = []
+        self._served = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._jobs)
+
+    def add(self, job: Job) -> None:
+        job.due = self._served + min(job.tokens, job.horizon)
+        insort(self._jobs, job, key=attrgetter("low", "due"))
+
+    def drop(self, job: Job) -> int:
+        """Forget a job, and say how many of its windows never ran."""
+        if job not in self._jobs:
+            return 0
+        self._jobs.remove(job)
+        return len(job.waiting)
+
+    def take(self) -> list[tuple[Job, int]]:
+        """A batch: the first job's longest window, and the windows nearest below it in length."""
+        first = self._jobs[0]
+        longest = len(first.windows[first.waiting[-1]].input_ids)
+        room = first.engine.session.batch_tokens
+        batch = []
+        # Only attention pays for padding, so longer windows still fill what room is left.
+        for _, job, index in sorted(
+            self._candidates(first), key=lambda c: (c[0] > longest, abs(longest - c[0]))
+        ):
+            if (tokens := cost(job.windows[index])) > room:
+                break
+            room -= tokens
+            batch.append((job, index))
+            job.tokens -= tokens
+            self._served += tokens
+        for job in dict.fromkeys(job for job, _ in batch):
+            self._settle(job, {index for owner, index in batch if owner is job})
+        return batch
+
+    def _candidates(self, first: Job) -> list[tuple[int, Job, int]]:
+        found = []
+        room = first.horizon
+        for job in self._jobs:
+            if job.engine is not first.engine or job.low != first.low:
+                continue
+            for index in reversed(job.waiting):
+                found.append((len(job.windows[index].input_ids), job, index))
+                if (room := room - cost(job.windows[index])) <= 0:
+                    return found
+        return found
+
+    def _settle(self, job: Job, taken: set[int]) -> None:
+        skipped = []
+        while taken:
+            if (index := job.waiting.pop()) in taken:
+                taken.remove(index)
+            else:
+                skipped.append(index)
+        job.waiting += reversed(skipped)
+        if not job.waiting or job.tokens > job.horizon:
+            self._jobs.remove(job)
+            if job.waiting:
+                self.add(job)

@@ -1,0 +1,67 @@
+"""The tagger's process."""
+
+import asyncio
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from finer.runtime import logs
+from finer.runtime.address import is_loopback, join_address, split_address
+from finer.runtime.metrics import metrics_endpoint
+from finer.runtime.server import grpc_server, stop_signal
+from finer.tagger.access import server_credentials
+from finer.tagger.batcher import Batcher
+from finer.tagger.follower import Follower
+from finer.tagger.servicer import TaggingServicer
+from finer.tagger.settings import TaggerSettings
+from finer.v1 import tagging_pb2, tagging_pb2_grpc
+from finer_core.errors import FinerError
+from finer_core.export.resolve import resolve_release
+from finer_core.inference.loading import choose_device
+from finer_core.release.store import ReleaseStore, is_store
+
+_SERVICE = tagging_pb2.DESCRIPTOR.services_by_name["TaggingService"].full_name
+
+
+def run(model: Path | str, settings: TaggerSettings) -> None:
+    """Serve until SIGTERM or SIGINT. A release store is followed; any other model is loaded once."""
+    logs.start_logging("tagger")
+    # While a helper thread cuts up a long note, every other thread waits this long for the interpreter.
+    sys.setswitchinterval(0.001)
+    asyncio.run(_serve(model, settings))
+
+
+async def _serve(model: Path | str, settings: TaggerSettings) -> None:
+    credentials = server_credentials(settings)
+    host, port = split_address(settings.listen, default_host="127.0.0.1" if settings.insecure else "::")
+    if settings.insecure and not is_loopback(host):
+        logs.warning("notes will cross the network in plaintext", host=host)
+    choose_device(settings)  # fail now, not at the first promotion
+    models = Follower(settings)
+    following = is_store(Path(model))
+    if not following:
+        await models.load(resolve_release(model))
+    stop = stop_signal()
+    with (
+        metrics_endpoint(settings.metrics_listen),
+        ThreadPoolExecutor(4, "helper") as helpers,
+        closing(Batcher(on_lost=stop.set)) as batcher,
+    ):
+        servicer = TaggingServicer(settings, models, batcher, helpers)
+        async with grpc_server(
+            _SERVICE,
+            partial(tagging_pb2_grpc.add_TaggingServiceServicer_to_server, servicer),
+            listen=join_address(host, port),
+            credentials=credentials,
+            max_message_bytes=settings.max_message_bytes,
+        ) as listening:
+            ready = partial(listening.set_serving, True)
+            started = asyncio.create_task(
+                models.follow(ReleaseStore(Path(model)), ready) if following else ready()
+            )
+            await stop.wait()
+            started.cancel()
+    if batcher.lost:
+        raise FinerError("the device failed, and only a new process can use it again. Restart the tagger.")
