@@ -96,31 +96,22 @@ class Steward:
                     )
             return self._publish(held, keys, members=tuple(members.values()))
 
-    def renew_members(self, requests: Sequence[Request], *, new_signing_key: bool = False) -> Charter:
+    def renew(
+        self, requests: Sequence[Request] = (), *, days: int | None = None, new_signing_key: bool = False
+    ) -> Charter:
+        """Grant members' requests for new keys or hosts. Given `days`, or no request, move the expiry."""
         with self._amending() as (held, keys):
-            members = {member.name: member for member in held.charter.members}
+            old = held.charter
+            members = {member.name: member for member in old.members}
             for request in requests:
-                old = _member(held.charter, request.name)
-                if request.role != old.role:
-                    raise FinerError(f"{old.name} was admitted as {old.role}. Revoke it to change its role.")
-                if request.signing_key != old.signing_key and not new_signing_key:
-                    raise FinerError(
-                        f"this request is not signed by the key on record for {old.name}, so anyone could "
-                        f"have made it. Confirm its fingerprint ({request.fingerprint}) with that member, "
-                        "then pass --new-signing-key."
-                    )
+                _check_renewal(_member(old, request.name), request, new_signing_key=new_signing_key)
                 members[request.name] = _certified(keys, request)
-            return self._publish(held, keys, members=tuple(members.values()))
-
-    def extend(self, days: int = DEFAULT_DAYS) -> Charter:
-        """Move the expiry, and issue again any certificate that would run out before it."""
-        expires = _expiry(days)
-        with self._amending() as (held, keys):
-            members = tuple(
-                member if certificates.expiry(member.certificate) > expires else _certified(keys, member)
-                for member in held.charter.members
-            )
-            return self._publish(held, keys, expires=expires, members=members)
+            if days is None:
+                expires = old.expires if requests else max(old.expires, _expiry(DEFAULT_DAYS))
+            else:
+                expires = _expiry(days)
+            lasting = tuple(_lasting(keys, member, expires) for member in members.values())
+            return self._publish(held, keys, members=lasting, expires=expires)
 
     def revoke(self, names: Sequence[str]) -> Charter:
         with self._amending() as (held, keys):
@@ -133,20 +124,19 @@ class Steward:
         with self._amending() as (held, keys):
             return self._publish(held, keys, types=_distinct([*held.charter.types, *types]))
 
-    def rotate(self, successor_file: Path | None = None, *, days: int = DEFAULT_DAYS) -> Charter:
+    def rotate(self, successor_file: Path | None = None) -> Charter:
         """Hand over to the successor, which needs nothing from the present key, and name the next one."""
         self.current()
         with locked(self.folder / ".lock"):
             held = self.current()
             old = held.charter
             keys = self._load(old, old.generation + 1, successor_file)
-            following, expires = Keys(), max(old.expires, _expiry(days))
+            following = Keys()
+            expires = old.expires if old.expires > _now() else _expiry(DEFAULT_DAYS)
             # Sites stop trusting the retired key's certificates; the aggregator's is the only one they see.
             members = tuple(
-                _certified(keys, m)
-                if m.role == "aggregator" or certificates.expiry(m.certificate) <= expires
-                else m
-                for m in old.members
+                _certified(keys, member) if member.role == "aggregator" else _lasting(keys, member, expires)
+                for member in old.members
             )
             keys.save(self.key_file(old.generation + 1))
             following.save(self.key_file(old.generation + 2))
@@ -227,6 +217,21 @@ def _profile(member: Profile) -> dict[str, Any]:
 
 def _certified(keys: Keys, member: Profile) -> Member:
     return Member(**_profile(member), certificate=certificates.issue(keys, member, now=_now()))
+
+
+def _lasting(keys: Keys, member: Member, until: datetime) -> Member:
+    return member if certificates.expiry(member.certificate) > until else _certified(keys, member)
+
+
+def _check_renewal(member: Member, request: Request, *, new_signing_key: bool) -> None:
+    if request.role != member.role:
+        raise FinerError(f"{member.name} was admitted as {member.role}. Revoke it to change its role.")
+    if request.signing_key != member.signing_key and not new_signing_key:
+        raise FinerError(
+            f"this request is not signed by the key on record for {member.name}, so anyone could have made "
+            f"it. Confirm its fingerprint ({request.fingerprint}) with that member, then pass "
+            "--new-signing-key."
+        )
 
 
 def _member(charter: Charter, name: str) -> Member:

@@ -87,10 +87,8 @@ def renew(
 ) -> None:
     """Extend the charter, or replace the certificates of the members whose requests are given."""
     steward, requests = _open(folder), _read(files or [])
-    if days is not None or not requests:
-        charter = steward.extend() if days is None else steward.extend(days)
+    charter = steward.renew(requests, days=days, new_signing_key=new_signing_key)
     if requests:
-        charter = steward.renew_members(requests, new_signing_key=new_signing_key)
         _welcome(steward, charter, requests)
     _say(f"The charter expires on {charter.expires:%Y-%m-%d}.", _next_install(steward, charter))
 
