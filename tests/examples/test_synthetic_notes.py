@@ -24,6 +24,7 @@ def test_test_names_and_drugs_never_occur_in_training():
         words = {word for mention in marked(test, name) for word in mention.split()}
         assert len(words) > 80 and not words & seen
     assert not marked(test, "HOSPITAL") & marked(training, "HOSPITAL")
+    assert marked(test, "DISEASE") > marked(training, "DISEASE")
 
 
 def test_notes_are_synthetic_fully_annotated_and_need_no_repair(tmp_path):

@@ -22,7 +22,8 @@ _NUMBERS = {"age": (19, 94), "high": (100, 180), "low": (50, 99), "small": (2, 9
 def generate(count: int, *, seed: int, split: Split) -> list[Document]:
     """`count` notes of three to six sentences that cover every type of `TASKS`, one to three per patient.
 
-    Whatever the seeds, no word of a person's name, and no drug or hospital, occurs in both splits.
+    Whatever the seeds, no word of a person's name, and no drug or hospital, occurs in both splits. Test
+    notes also draw on sentence patterns, diseases and distractors that training notes lack.
     """
     writer = _Writer(random.Random(f"{split} {seed}"), split)
     documents: list[Document] = []
@@ -45,7 +46,7 @@ def _invent(split: Split, *syllables: str) -> list[str]:
 
 class _Writer:
     def __init__(self, rng: random.Random, split: Split) -> None:
-        self._rng = rng
+        self._rng, self._split = rng, split
         self._given = _invent(split, words.GIVEN_STARTS, words.GIVEN_ENDS)
         self._family = _invent(split, words.FAMILY_STARTS, words.FAMILY_ENDS)
         self._places = _invent(split, words.PLACE_STARTS, words.PLACE_ENDS)
@@ -78,10 +79,14 @@ class _Writer:
                     text += value
         return text, tuple(spans)
 
+    def _open(self, choices: Sequence[str]) -> Sequence[str]:
+        """The choices open to this split: every fourth is kept from training."""
+        return choices if self._split == "test" else [each for n, each in enumerate(choices) if n % 4 != 3]
+
     def _distinct(self, groups: Sequence[Sequence[str]]) -> list[str]:
         chosen: list[str] = []
         for group in groups:
-            chosen.append(self._rng.choice([each for each in group if each not in chosen]))
+            chosen.append(self._rng.choice([each for each in self._open(group) if each not in chosen]))
         return chosen
 
     def _fill(self, slot: str) -> str:
@@ -109,8 +114,8 @@ class _Writer:
                 gap = choice((" ", " ", ""))
                 return choice(words.DOSE_AMOUNTS.split()) + gap + choice(words.DOSE_UNITS.split())
             case "DISEASE":
-                return choice(words.DISEASES)
+                return choice(self._open(words.DISEASES))
             case _ if slot in _NUMBERS:
                 return str(randint(*_NUMBERS[slot]))
             case _:
-                return choice(words.FILLERS[slot])
+                return choice(self._open(words.FILLERS[slot]))

@@ -13,6 +13,10 @@ OPENINGS = (
     "{DATE}: phone call with {PATIENT} about {DISEASE}.",
     "{HOSPITAL} asked us to see {title} {SURNAME}.",
     "{PATIENT} is a {age}-year-old with {DISEASE}.",
+    "Re: {PATIENT}, under {HOSPITAL} since {DATE}.",
+    "Ambulance brought {PATIENT} in with suspected {DISEASE}.",
+    "I met {title} {SURNAME} and a {relative} on {DATE}.",
+    "{HOSPITAL}, {DATE}. Letter about {PATIENT}.",
 )
 
 TREATMENTS = (
@@ -28,6 +32,10 @@ TREATMENTS = (
     "Medication: {DRUG} {DOSE}, {DRUG} {DOSE}.",
     "Reduce {DRUG} from {DOSE} to {DOSE}.",
     "{SURNAME} tolerated {DRUG} {DOSE} well.",
+    "Hold {DRUG} before {test}.",
+    "Current dose of {DRUG} is {DOSE}.",
+    "Added {DRUG} ({DOSE} {often}) to {therapy}.",
+    "Missed two doses of {DRUG}, then took {DOSE}.",
 )
 
 FINDINGS = (
@@ -41,6 +49,8 @@ FINDINGS = (
     "Admitted for {DISEASE} on {DATE}.",
     "Started {therapy} for {DISEASE}.",
     "{PERSON} from {unit} suspects {DISEASE}.",
+    "Family history includes {DISEASE}.",
+    "{DISEASE} worsened despite {DRUG}.",
 )
 
 ASIDES = (
