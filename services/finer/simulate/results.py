@@ -17,7 +17,7 @@ NOTHING = ""  # in a confusion matrix: no span with these exact offsets
 
 class Experiment(Record):
     method: str
-    strength: float = 1.0
+    strength: float = 1.0  # scales a baseline's published distillation weights
     scenario: Scenario
     recipe: Recipe
 
@@ -65,6 +65,11 @@ class Result(Record):
     def first_task_loss(self) -> float:
         """Points of micro-F1 that the first task's types lost between the first step and the last."""
         return self.steps[0].first_task_micro_f1 - self.steps[-1].first_task_micro_f1
+
+    def forgetting(self, name: str) -> float | None:
+        """A type's best F1 before the last step, less its last. None for a type with no earlier score."""
+        earlier = [step.per_type[name] for step in self.steps[:-1] if name in step.per_type]
+        return max(earlier) - self.steps[-1].per_type.get(name, 0) if earlier else None
 
 
 def score_step(

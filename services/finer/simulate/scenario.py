@@ -8,15 +8,24 @@ from finer_core.records import Record
 
 
 class Scenario(Record):
-    first: int = Field(ge=1)  # types in the first task
-    step: int = Field(ge=1)  # types in each later one
-    order: tuple[str, ...] = ()  # every type that takes part; by default all, alphabetically
-    slicing: Literal["rarest", "random", "mentions"] = "rarest"
-    sites: int = Field(10, ge=1, le=200)  # one site is the central case: it holds all, and nobody joins it
-    joining: int = Field(4, ge=0, le=20)
-    sampled: int = Field(4, ge=1)
-    holding: Literal["overlapping", "disjoint"] = "overlapping"
-    coverage: float = Field(0.5, gt=0, le=1)  # the share of a task's types that a site annotates
-    partial_first: bool = False
-    rounds: int = Field(5, ge=1, le=1000)
-    seed: int = Field(0, ge=0)
+    first: int = Field(ge=1, description="Types in the first task.")
+    step: int = Field(ge=1, description="Types in each later task.")
+    order: tuple[str, ...] = Field(
+        (), description="The types to learn, in order, separated by commas. Without it, all, alphabetically."
+    )
+    rounds: int = Field(4, ge=1, le=1000, description="Rounds in each task.")
+    sites: int = Field(10, ge=1, le=200, description="Sites in the first task. 1 is the central case.")
+    joining: int = Field(4, ge=0, le=20, description="Sites that join with each later task.")
+    sampled: int = Field(4, ge=1, description="Sites that train in a round.")
+    coverage: float = Field(0.5, gt=0, le=1, description="Share of a task's types that a site annotates.")
+    partial_first: bool = Field(False, description="Apply --coverage to the first task too.")
+    slicing: Literal["rarest", "random", "mentions"] = Field(
+        "rarest",
+        description="A sentence goes to the task of its 'rarest' type, to a 'random' task, "
+        "or to every task whose types it 'mentions'.",
+    )
+    holding: Literal["overlapping", "disjoint"] = Field(
+        "overlapping",
+        description="Sites hold 'overlapping' samples of a task's sentences, or 'disjoint' parts.",
+    )
+    seed: int = Field(0, ge=0, description="Seeds the dealing, the sampling and the training.")

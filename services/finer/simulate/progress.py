@@ -1,0 +1,48 @@
+"""A run's progress on standard error: a line for each task, and on a terminal a bar of rounds."""
+
+from typing import Self
+
+import rich.progress
+from rich.console import Console
+from rich.text import Text
+
+from finer.runtime.failures import printable
+from finer.simulate.results import Step
+from finer.simulate.runs import Watcher
+
+
+class Progress(Watcher):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._bar = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}"),
+            rich.progress.BarColumn(),
+            rich.progress.MofNCompleteColumn(),
+            rich.progress.TextColumn("rounds"),
+            rich.progress.TimeElapsedColumn(),
+            console=self._console,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
+        self._task, self._name = self._bar.add_task("starting", total=None), ""
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.stop()
+
+    def started(self, name: str, *, rounds: int, done: int) -> None:
+        self._name = name
+        self._bar.update(self._task, description=name, total=rounds, completed=done)
+
+    def round_done(self) -> None:
+        self._bar.advance(self._task)
+
+    def task_done(self, number: int, step: Step) -> None:
+        line = (
+            f"{self._name} task {number + 1}: micro-F1 {step.micro_f1:.1f}, macro-F1 {step.macro_f1:.1f} "
+            f"after adding {', '.join(step.new_types)}"
+        )
+        self._console.print(Text(printable(line)), soft_wrap=True)
