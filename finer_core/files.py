@@ -4,9 +4,11 @@ import fcntl
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from finer_core.errors import FinerError
 
@@ -50,11 +52,29 @@ def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
     """Hold an exclusive lock. With `busy`, fail with that message instead of waiting for its holder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
-        except BlockingIOError:
-            raise FinerError(busy) from None
+        if busy is None:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        elif not _try_lock(file, fcntl.LOCK_EX):
+            time.sleep(0.2)  # `is_locked` holds the lock for an instant
+            if not _try_lock(file, fcntl.LOCK_EX):
+                raise FinerError(busy)
         yield
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return not _try_lock(file, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _try_lock(file: IO[bytes], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _sync(path: Path) -> None:

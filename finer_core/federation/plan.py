@@ -1,12 +1,14 @@
 """What the coordinator asks of every site in a round. All sites must see the same bytes to finish a sum."""
 
-from typing import Literal
+import hashlib
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
 
+from finer_core.errors import FinerError
 from finer_core.federation.published import ModelRef, Task
 from finer_core.federation.quantiser import Quantiser
-from finer_core.records import Record
+from finer_core.records import Record, canonical, explain
 from finer_core.weights.recipe import Recipe
 
 
@@ -31,3 +33,24 @@ class TrainPlan(Record):
 
 
 Plan = PollPlan | TrainPlan
+
+_PLANS: TypeAdapter[Plan] = TypeAdapter(Annotated[Plan, Field(discriminator="purpose")])
+
+
+def decode_plan(data: bytes) -> Plan:
+    try:
+        return _PLANS.validate_json(data)
+    except ValidationError as error:
+        raise FinerError(
+            f"the aggregator's plan is not one that this release understands ({explain(error)}). "
+            "Upgrade FINER here to the aggregator's release."
+        ) from None
+
+
+def binding(plan: bytes, *, charter: str) -> bytes:
+    """What the parties to a sum must share, beside the attempt and the cohort.
+
+    The charter's digest names the federation. The plan names the round, purpose and quantiser, and by digest
+    the model with its label order and the teacher, which a site checks against the tensors that it loaded.
+    """
+    return hashlib.sha256(canonical(["finer round", charter, plan.hex()])).digest()

@@ -14,7 +14,7 @@ _PER_TYPE = 4
 
 @dataclass(frozen=True)
 class Tally:
-    """One site's answers, or the sum of several sites'. Verdicts and hold-out counts are about the polled model."""
+    """One site's answers, or several sites' summed. Verdicts and hold-out counts are of the polled model."""
 
     sites: int
     with_new_examples: int = 0

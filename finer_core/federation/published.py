@@ -13,6 +13,8 @@ from finer_core.records import Record, canonical
 from finer_core.text.labels import Labels
 from finer_core.weights.model import Model
 
+CARD_DOMAIN = "model card"
+
 Cause = Literal["start", "types", "entropy", "examples"]
 
 

@@ -27,7 +27,14 @@ class Drift:
 
 class Trainer(Protocol):
     def train(
-        self, documents: Sequence[Document], *, model: Model, teacher: Model | None, recipe: Recipe, seed: int
+        self,
+        documents: Sequence[Document],
+        *,
+        model: Model,
+        teacher: Model | None,
+        recipe: Recipe,
+        seed: int,
+        generators: Sequence[bytes] = (),
     ) -> Weights: ...
 
     def text_changed(
@@ -75,11 +82,14 @@ def update_vector(
     site: str,
     parent: Model,
     teacher: Model | None,
+    generators: Sequence[bytes] = (),
 ) -> Vector:
     """Train on `documents`. The site weighs as many words as they hold, up to the plan's cap."""
     start = grow(parent, plan.new_types)
     seed = int.from_bytes(hashlib.sha256(canonical([plan.seed, plan.round, site])).digest()[:7])
-    trained = trainer.train(documents, model=start, teacher=teacher, recipe=plan.recipe, seed=seed)
+    trained = trainer.train(
+        documents, model=start, teacher=teacher, recipe=plan.recipe, seed=seed, generators=generators
+    )
     words = sum(len(document.text.split()) for document in documents)
     return encode_update(
         start,

@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
+from finer.runtime.children import follow_parent
+from finer.runtime.extras import NODE_PACKAGES, missing_extra
 from finer.runtime.failures import describe
-from finer_core.errors import FinerError
 
 # Each is a module here with a Typer `app`: either a group of commands, or one command of the same name.
 _GROUPS = ("steward", "aggregator", "node", "data", "audit")
 _SINGLE = ("demo", "serve", "tag", "evaluate", "simulate")
-_NODE_PACKAGES = {"torch", "transformers", "onnx", "onnxruntime"}
 
 
 def _print_version(wanted: bool) -> None:
@@ -43,6 +43,7 @@ def build(only: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
+    follow_parent()
     try:
         build(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="finer")
     except BrokenPipeError:
@@ -50,10 +51,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in _NODE_PACKAGES:
-            error = FinerError(
-                f"this command needs {error.name}, which the base install leaves out. Install FINER with its "
-                "`cpu` extra (pip install '.[cpu]' in a clone), or `gpu` on a host with an NVIDIA GPU."
-            )
+        if isinstance(error, ModuleNotFoundError) and error.name in NODE_PACKAGES:
+            error = missing_extra(error.name)
         print(f"finer: {describe(error)}", file=sys.stderr)
         sys.exit(1)

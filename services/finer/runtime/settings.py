@@ -1,6 +1,7 @@
 """Settings files: TOML, checked against a pydantic model, and overridden by the environment."""
 
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -10,7 +11,6 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from finer_core.corpus.decoding import read_text
 from finer_core.errors import FinerError
-from finer_core.files import write_atomic
 from finer_core.records import explain
 
 
@@ -46,14 +46,26 @@ def load_settings(kind: type[S], path: Path) -> S:
     return _checked(kind, values, path)
 
 
-def write_settings(kind: type[S], path: Path, values: dict[str, Any]) -> None:
-    """Write a new file that sets `values`, and shows every other setting's default as a comment."""
-    _checked(kind, values, path)
-    lines = _table(kind, {"format": 1, **values}, prefix="")
-    write_atomic(path, "\n".join([*lines, ""]).encode())
+def render_settings(kind: type[S], values: dict[str, Any], assignments: Sequence[str] = ()) -> bytes:
+    """A new file that sets `values` and each TABLE.KEY=VALUE, and shows the other defaults as comments."""
+    values = {"format": 1, **values}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        *tables, key = name.strip().split(".")
+        table = values
+        for part in tables:
+            table = table.setdefault(part, {}) if isinstance(table, dict) else table
+        if not equals or not isinstance(table, dict):
+            raise FinerError(f"--set {assignment}: write KEY=VALUE or TABLE.KEY=VALUE.")
+        try:
+            table[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            table[key] = text
+    _checked(kind, values, "the new settings")
+    return "\n".join([*_table(kind, values, prefix=""), ""]).encode()
 
 
-def _checked(kind: type[S], values: dict[str, Any], path: Path) -> S:
+def _checked(kind: type[S], values: dict[str, Any], path: object) -> S:
     try:
         return kind(**values)
     except ValidationError as error:

@@ -24,21 +24,21 @@ class ListenRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    CHARTER_VERSION_FIELD_NUMBER: _builtins.int
+    CHARTER_DIGEST_FIELD_NUMBER: _builtins.int
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
-    charter_version: _builtins.int
-    """The newest charter version that the site knows."""
+    charter_digest: _builtins.str
+    """`charter_digest` of the last response, or empty."""
     model_version: _builtins.int
-    """The newest model version that the site knows."""
+    """`model_version` of the last response."""
     def __init__(
         self,
         *,
-        charter_version: _builtins.int = ...,
+        charter_digest: _builtins.str = ...,
         model_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["charter_version", b"charter_version", "model_version", b"model_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["charter_digest", b"charter_digest", "model_version", b"model_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -50,11 +50,11 @@ class ListenResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    CHARTER_VERSION_FIELD_NUMBER: _builtins.int
+    CHARTER_DIGEST_FIELD_NUMBER: _builtins.int
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
     INSTRUCTION_FIELD_NUMBER: _builtins.int
-    charter_version: _builtins.int
-    """The version of the aggregator's charter."""
+    charter_digest: _builtins.str
+    """SHA-256, in hex, of the aggregator's signed charter."""
     model_version: _builtins.int
     """The newest published model."""
     @_builtins.property
@@ -64,13 +64,13 @@ class ListenResponse(_message.Message):
     def __init__(
         self,
         *,
-        charter_version: _builtins.int = ...,
+        charter_digest: _builtins.str = ...,
         model_version: _builtins.int = ...,
         instruction: Global___Instruction | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["instruction", b"instruction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["charter_version", b"charter_version", "instruction", b"instruction", "model_version", b"model_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["charter_digest", b"charter_digest", "instruction", b"instruction", "model_version", b"model_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -92,12 +92,15 @@ class Instruction(_message.Message):
     MASK_FIELD_NUMBER: _builtins.int
     CONFIRM_FIELD_NUMBER: _builtins.int
     UNMASK_FIELD_NUMBER: _builtins.int
+    UPLOAD_BYTES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Random, and named in the answer."""
     round: _builtins.int
     """The round that this step belongs to."""
     attempt: _builtins.str
     """The secure sum that this step belongs to: random, never reused, and empty before `advertise`."""
+    upload_bytes: _builtins.int
+    """In a secure sum, the size of the masked vector. An upload of any other size is refused."""
     @_builtins.property
     def check_in(self) -> Global___CheckIn:
         """Say whether the site takes part. Answered with `presence`."""
@@ -139,10 +142,11 @@ class Instruction(_message.Message):
         mask: Global___ShareDelivery | None = ...,
         confirm: Global___SurvivorSet | None = ...,
         unmask: Global___UnmaskRequest | None = ...,
+        upload_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["advertise", b"advertise", "check_in", b"check_in", "confirm", b"confirm", "deal", b"deal", "mask", b"mask", "prepare", b"prepare", "step", b"step", "unmask", b"unmask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advertise", b"advertise", "attempt", b"attempt", "check_in", b"check_in", "confirm", b"confirm", "deal", b"deal", "id", b"id", "mask", b"mask", "prepare", b"prepare", "round", b"round", "step", b"step", "unmask", b"unmask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advertise", b"advertise", "attempt", b"attempt", "check_in", b"check_in", "confirm", b"confirm", "deal", b"deal", "id", b"id", "mask", b"mask", "prepare", b"prepare", "round", b"round", "step", b"step", "unmask", b"unmask", "upload_bytes", b"upload_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["check_in", "prepare", "advertise", "deal", "mask", "confirm", "unmask"]  # noqa: Y015
     _WhichOneofArgType_step: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
@@ -311,7 +315,7 @@ class GetCharterResponse(_message.Message):
 
     SIGNED_CHARTER_FIELD_NUMBER: _builtins.int
     signed_charter: _builtins.bytes
-    """The charter file, as the steward signed it."""
+    """The steward's Ed25519 signature, then the JSON that it covers."""
     def __init__(
         self,
         *,

@@ -80,7 +80,7 @@ class FederationServiceServicer:
     """
 
     def Listen(self, request, context):
-        """Waits up to 20 seconds for an instruction, a newer charter or a newer model.
+        """Waits up to 20 seconds for an instruction, another charter or another model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

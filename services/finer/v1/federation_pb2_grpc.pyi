@@ -39,7 +39,7 @@ class FederationServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> FederationServiceAsyncStub: ...
     Listen: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ListenRequest, _federation_pb2.ListenResponse]
-    """Waits up to 20 seconds for an instruction, a newer charter or a newer model."""
+    """Waits up to 20 seconds for an instruction, another charter or another model."""
     Reply: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReplyRequest, _federation_pb2.ReplyResponse]
     """Answers an instruction. Safe to repeat."""
     Upload: _grpc.StreamUnaryMultiCallable[_federation_pb2.UploadRequest, _federation_pb2.UploadResponse]
@@ -62,7 +62,7 @@ class FederationServiceAsyncStub(FederationServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Listen: _aio.UnaryUnaryMultiCallable[_federation_pb2.ListenRequest, _federation_pb2.ListenResponse]  # type: ignore[assignment]
-    """Waits up to 20 seconds for an instruction, a newer charter or a newer model."""
+    """Waits up to 20 seconds for an instruction, another charter or another model."""
     Reply: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReplyRequest, _federation_pb2.ReplyResponse]  # type: ignore[assignment]
     """Answers an instruction. Safe to repeat."""
     Upload: _aio.StreamUnaryMultiCallable[_federation_pb2.UploadRequest, _federation_pb2.UploadResponse]  # type: ignore[assignment]
@@ -88,7 +88,7 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _federation_pb2.ListenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.ListenResponse, _abc.Awaitable[_federation_pb2.ListenResponse]]:
-        """Waits up to 20 seconds for an instruction, a newer charter or a newer model."""
+        """Waits up to 20 seconds for an instruction, another charter or another model."""
 
     @_abc_1.abstractmethod
     def Reply(

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+EXTRA ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
+BIN := .venv/bin
+INSTALLED := .venv/.installed-$(EXTRA)
+
+.PHONY: demo test lint install stubs constraints
+
+demo: install
+	$(BIN)/finer demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/stubs.py --check
+
+install: $(INSTALLED)
+
+# onnxruntime and onnxruntime-gpu share their files, so a change of extra removes both first.
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "FINER needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -e $@ || $(BIN)/pip uninstall --quiet --quiet --yes onnxruntime onnxruntime-gpu
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRA),dev]'
+	rm -f .venv/.installed-* && touch $@
+
+stubs: install
+	$(BIN)/python scripts/stubs.py
+
+# Pins what is installed now. Local version labels such as +cpu are cut, so that any build of a version fits.
+constraints:
+	{ echo '# The versions that CI tests. Written by `make constraints`.'; \
+	  $(BIN)/pip freeze --exclude-editable | sed 's/+.*//'; \
+	  $(BIN)/pip freeze | sed -n 's/^onnxruntime==/onnxruntime-gpu==/p'; } > constraints.txt

@@ -1,0 +1,1 @@
+"""The coordinator: schedules rounds, sees only secure sums, and publishes signed models."""

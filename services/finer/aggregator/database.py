@@ -1,0 +1,33 @@
+"""The aggregator's tables."""
+
+from pathlib import Path
+
+from finer.runtime.database import Database
+
+_MIGRATIONS = [
+    [
+        """CREATE TABLE models (
+            version INTEGER PRIMARY KEY,
+            card BLOB NOT NULL,
+            accepted INTEGER NOT NULL DEFAULT 0,
+            published_at REAL NOT NULL
+        )""",
+        """CREATE TABLE rounds (
+            number INTEGER PRIMARY KEY AUTOINCREMENT,
+            trigger TEXT NOT NULL,
+            state TEXT NOT NULL,
+            step TEXT,
+            waiting_for TEXT NOT NULL DEFAULT '[]',
+            dropped TEXT NOT NULL DEFAULT '{}',
+            detail TEXT NOT NULL DEFAULT '',
+            model INTEGER REFERENCES models,
+            requested_at REAL NOT NULL,
+            ended_at REAL
+        )""",
+        "CREATE TABLE schedule (id INTEGER PRIMARY KEY CHECK (id = 1), handled_until REAL NOT NULL)",
+    ]
+]
+
+
+def open_database(path: Path) -> Database:
+    return Database(path, _MIGRATIONS)

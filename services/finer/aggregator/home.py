@@ -1,0 +1,27 @@
+"""The aggregator's folder."""
+
+from functools import cached_property
+from pathlib import Path
+
+from finer.aggregator.database import open_database
+from finer.aggregator.history import ModelHistory
+from finer.aggregator.ledger import Ledger
+from finer.aggregator.pending import PendingUpdate
+from finer.aggregator.settings import AggregatorSettings
+from finer.runtime.member import MemberHome
+from finer.runtime.settings import load_settings
+
+
+class AggregatorHome(MemberHome):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, "aggregator")
+        database = open_database(folder / "state.sqlite")
+        self.ledger = Ledger(database)
+        self.history = ModelHistory(database, folder / "models")
+        self.pending = PendingUpdate(folder / "pending")
+        self.uploads = folder / "uploads"
+        self.lock = folder / ".aggregator.lock"
+
+    @cached_property
+    def settings(self) -> AggregatorSettings:
+        return load_settings(AggregatorSettings, self.settings_file)

@@ -1,0 +1,95 @@
+"""The aggregator's process."""
+
+import asyncio
+import shutil
+from functools import partial
+
+import grpc
+
+from finer.aggregator import metrics
+from finer.aggregator.home import AggregatorHome
+from finer.aggregator.rounds import RoundRunner
+from finer.aggregator.servicer import FederationServicer
+from finer.aggregator.switchboard import Switchboard
+from finer.runtime import logs
+from finer.runtime.metrics import metrics_endpoint
+from finer.runtime.server import grpc_server, stop_signal
+from finer.runtime.wire import MAX_MESSAGE_BYTES
+from finer.v1.federation_pb2_grpc import add_FederationServiceServicer_to_server
+from finer_core.federation.coordinator import first_card
+from finer_core.files import locked
+from finer_core.trust.identity import Identity, TlsMaterial
+from finer_core.weights.model import initial_model
+
+
+def run(home: AggregatorHome) -> None:
+    """Serve until SIGTERM or SIGINT."""
+    with locked(home.lock, busy=f"{home.folder}: an aggregator is already running on this folder."):
+        logs.start_logging("aggregator")
+        charter = home.identity.charter().charter
+        if home.history.is_empty():
+            base = home.open_base_model(charter, home.settings.base_model)
+            model = initial_model(base, home.settings.recipe)
+            home.history.publish(
+                first_card(model, federation=charter.federation, base=charter.encoder.digest), model
+            )
+            del model
+        shutil.rmtree(home.uploads, ignore_errors=True)
+        home.uploads.mkdir()
+        metrics.CHARTER_EXPIRY.set_function(lambda: home.identity.held_charter().charter.expires.timestamp())
+        with metrics_endpoint(home.settings.metrics_listen):
+            asyncio.run(_serve(home))
+
+
+async def _serve(home: AggregatorHome) -> None:
+    stop = stop_signal()
+    switchboard = Switchboard(asyncio.get_running_loop())
+    runner = RoundRunner(home, switchboard)
+    async with grpc_server(
+        "finer.v1.FederationService",
+        partial(add_FederationServiceServicer_to_server, FederationServicer(home, switchboard, runner)),
+        listen=home.settings.listen,
+        credentials=_credentials(home.identity),
+        max_message_bytes=MAX_MESSAGE_BYTES,
+        grace_seconds=2,
+    ) as server:
+        rounds = asyncio.create_task(asyncio.to_thread(runner.run))
+        rounds.add_done_callback(lambda _: stop.set())
+        await server.set_serving(True)
+        watcher = asyncio.create_task(_announce_charters(home.identity, switchboard))
+        await stop.wait()
+        watcher.cancel()
+        switchboard.close()
+        await rounds
+
+
+async def _announce_charters(identity: Identity, switchboard: Switchboard) -> None:
+    """Wake the listening sites when the operator installs a charter."""
+    known = identity.held_charter().digest
+    while True:
+        await asyncio.sleep(0.5)
+        if (held := identity.held_charter()).digest != known:
+            known = held.digest
+            logs.info("charter installed", version=held.charter.version)
+            switchboard.announce()
+
+
+def _credentials(identity: Identity) -> grpc.ServerCredentials:
+    """Read again at each handshake, so that a renewed certificate or steward's key needs no restart."""
+    in_use = identity.tls()
+
+    def configuration(tls: TlsMaterial) -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration(
+            [(tls.private_key, tls.certificate)], tls.root_certificates
+        )
+
+    def changed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal in_use
+        if (tls := identity.tls()) == in_use:
+            return None
+        in_use = tls
+        return configuration(tls)
+
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(in_use), changed, require_client_authentication=True
+    )

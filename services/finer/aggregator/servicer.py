@@ -1,0 +1,114 @@
+"""FederationService: says who is calling, and passes messages to and from the switchboard."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from finer.aggregator import metrics
+from finer.aggregator.home import AggregatorHome
+from finer.aggregator.rounds import RoundRunner
+from finer.aggregator.switchboard import Switchboard
+from finer.runtime.wire import CHUNK_BYTES, LISTEN_SECONDS
+from finer.v1 import federation_pb2 as pb
+from finer.v1.federation_pb2_grpc import FederationServiceServicer
+from finer_core.federation.published import CARD_DOMAIN
+from finer_core.trust.charter import CharterError
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class FederationServicer(FederationServiceServicer):
+    def __init__(self, home: AggregatorHome, switchboard: Switchboard, runner: RoundRunner) -> None:
+        self._home = home
+        self._switchboard = switchboard
+        self._runner = runner
+
+    async def Listen(self, request: pb.ListenRequest, context: _Context) -> pb.ListenResponse:
+        site = await self._caller(context)
+        metrics.LAST_SEEN.labels(site).set_to_current_time()
+
+        def has_news() -> bool:
+            return (
+                self._switchboard.instruction_for(site) is not None
+                or self._runner.model_version != request.model_version
+                or self._home.identity.held_charter().digest != request.charter_digest
+            )
+
+        await self._switchboard.wait_until(has_news, seconds=LISTEN_SECONDS)
+        if self._switchboard.closed.is_set():
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "the aggregator is stopping")
+        await self._caller(context)  # the site may have been revoked while it waited
+        return pb.ListenResponse(
+            charter_digest=self._home.identity.charter().digest,
+            model_version=self._runner.model_version,
+            instruction=self._switchboard.instruction_for(site),
+        )
+
+    async def Reply(self, request: pb.ReplyRequest, context: _Context) -> pb.ReplyResponse:
+        site = await self._caller(context)
+        return pb.ReplyResponse(taken=self._switchboard.answer(site, request.instruction_id, request))
+
+    async def Upload(
+        self, request_iterator: AsyncIterator[pb.UploadRequest], context: _Context
+    ) -> pb.UploadResponse:
+        site = await self._caller(context)
+        instruction = self._switchboard.instruction_for(site)
+        if instruction is None or not instruction.HasField("mask"):
+            return pb.UploadResponse(taken=False)
+        # On disk until it is whole, so that memory does not grow with the number of sites.
+        path, taken = self._home.uploads / secrets.token_hex(8), False
+        try:
+            with path.open("xb") as file:
+                async for request in request_iterator:
+                    if file.tell() == 0 and request.instruction_id != instruction.id:
+                        return pb.UploadResponse(taken=False)
+                    if file.tell() + len(request.chunk) > instruction.upload_bytes:
+                        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the vector is too long")
+                    await asyncio.to_thread(file.write, request.chunk)
+                    metrics.UPLOADED.inc(len(request.chunk))
+                if file.tell() < instruction.upload_bytes:
+                    await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the vector was cut short")
+            taken = self._switchboard.answer(site, instruction.id, path)
+        finally:
+            if not taken:
+                path.unlink(missing_ok=True)
+        return pb.UploadResponse(taken=taken)
+
+    async def GetCharter(self, request: pb.GetCharterRequest, context: _Context) -> pb.GetCharterResponse:
+        await self._caller(context)
+        return pb.GetCharterResponse(signed_charter=self._home.identity.charter().signed)
+
+    async def GetModelCard(
+        self, request: pb.GetModelCardRequest, context: _Context
+    ) -> pb.GetModelCardResponse:
+        await self._caller(context)
+        card = await asyncio.to_thread(self._home.history.card_bytes, min(request.version, 2**63 - 1))
+        if card is None:
+            await context.abort(grpc.StatusCode.NOT_FOUND, f"there is no model {request.version}")
+        return pb.GetModelCardResponse(card=card, signature=self._home.identity.sign(CARD_DOMAIN, card))
+
+    async def DownloadModel(
+        self, request: pb.DownloadModelRequest, context: _Context
+    ) -> AsyncIterator[pb.DownloadModelResponse]:
+        await self._caller(context)
+        path = self._home.history.weights_path(request.version)
+        if not path.exists():
+            await context.abort(grpc.StatusCode.NOT_FOUND, f"model {request.version}'s weights are not kept")
+        with path.open("rb") as file:
+            while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+                yield pb.DownloadModelResponse(chunk=chunk)
+
+    async def _caller(self, context: _Context) -> str:
+        """Checked on every call, since a connection can outlive its site's place in the charter."""
+        charter = self._home.identity.charter().charter
+        certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), b"")
+        try:
+            member = charter.identify(certificate)
+        except CharterError as error:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+        if member.role != "site":
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "only a site may call the aggregator")
+        return member.name

@@ -1,0 +1,73 @@
+"""aggregator.toml."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+from pydantic import Field, field_validator
+from pydantic_settings import SettingsConfigDict
+
+from finer.runtime.address import Address
+from finer.runtime.settings import Settings
+from finer_core.federation.coordinator import DEFAULT_MAX_WEIGHT
+from finer_core.federation.detector import TaskRules
+from finer_core.federation.quantiser import MAX_COUNT
+from finer_core.records import Record
+from finer_core.weights.recipe import Recipe
+
+
+class Schedule(Record):
+    cron: str = Field("", description='When rounds open, such as "0 2 * * *". Empty means only on demand.')
+    timezone: str = Field("UTC", description='The zone of `cron`, such as "Europe/Madrid".')
+    catch_up: bool = Field(True, description="After downtime, run one round if any were missed.")
+
+    @field_validator("cron")
+    @classmethod
+    def _valid_cron(cls, cron: str) -> str:
+        try:
+            if cron:
+                next(CronSim(cron, datetime.now(UTC)))
+        except (CronSimError, StopIteration) as error:
+            raise ValueError(f"not a cron line that ever fires ({error})") from None
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _valid_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError('not an IANA time zone, such as "Europe/Madrid"') from None
+        return name
+
+    def next_after(self, moment: datetime) -> datetime | None:
+        if not self.cron:
+            return None
+        return next(CronSim(self.cron, moment.astimezone(ZoneInfo(self.timezone))), None)
+
+
+class Deadlines(Record):
+    """Each step ends as soon as every site has answered, so only an absent site makes a round wait."""
+
+    check_in: float = Field(600, gt=0, description="Seconds for sites to gate the last model and check in.")
+    poll: float = Field(900, gt=0, description="Seconds for a site to work out its poll answers.")
+    train: float = Field(14_400, gt=0, description="Seconds for a site to train.")
+    upload: float = Field(1800, gt=0, description="Seconds for a site to mask and send its update.")
+    step: float = Field(120, gt=0, description="Seconds for each other step of a secure sum.")
+
+
+class AggregatorSettings(Settings):
+    model_config = SettingsConfigDict(env_prefix="FINER_AGGREGATOR_")
+
+    listen: Address = Field("0.0.0.0:50050", description="Where sites connect, over mutual TLS.")
+    metrics_listen: Address = Field("127.0.0.1:9460", description="Where Prometheus scrapes /metrics.")
+    base_model: Path | None = Field(None, description="A folder with the charter's base model, if no hub.")
+    max_weight: int = Field(
+        DEFAULT_MAX_WEIGHT, ge=1, le=MAX_COUNT, description="Words beyond which a site weighs no more."
+    )
+    keep_models: int = Field(10, ge=2, description="Newest models whose weights are kept, beside teachers.")
+    schedule: Schedule = Schedule()
+    deadlines: Deadlines = Deadlines()
+    tasks: TaskRules = TaskRules()
+    recipe: Recipe = Recipe()

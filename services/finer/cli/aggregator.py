@@ -1,0 +1,115 @@
+"""`finer aggregator`: the coordinator."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from finer.cli import membership
+from finer.cli.membership import Fingerprint, WelcomeFile, say
+from finer.cli.options import AggregatorDir, AsJson, Assignments
+from finer_core.errors import FinerError
+from finer_core.files import is_locked
+
+if TYPE_CHECKING:
+    from finer.aggregator.home import AggregatorHome
+
+app = typer.Typer(no_args_is_help=True, help="Coordinate rounds. The aggregator sees only secure sums.")
+
+_HOST_HELP = "A name or IP address by which sites reach the aggregator; repeat for each."
+
+
+@app.command()
+def init(
+    folder: AggregatorDir,
+    hosts: Annotated[list[str], typer.Option("--host", help=_HOST_HELP)],
+    listen: Annotated[str, typer.Option(metavar="H:P", help="Where to listen for sites.")] = "0.0.0.0:50050",
+    assignments: Assignments = None,
+) -> None:
+    """Make the aggregator's folder, keys and settings, and a request for the steward."""
+    from finer.aggregator.settings import AggregatorSettings
+    from finer.runtime.member import create_member
+    from finer.runtime.settings import render_settings
+
+    settings = render_settings(AggregatorSettings, {"listen": listen}, assignments or ())
+    create_member(folder, name="aggregator", role="aggregator", hosts=hosts, settings=settings)
+    home = _open(folder)
+    say(f"Made {folder}. The schedule and the other settings are in {home.settings_file}.")
+    membership.show_request(home, command="aggregator")
+
+
+@app.command()
+def join(welcome: WelcomeFile, folder: AggregatorDir, fingerprint: Fingerprint = None) -> None:
+    """Pin the steward's key, and take the certificate and the charter."""
+    membership.join(_open(folder), welcome, fingerprint)
+
+
+@app.command()
+def charter(
+    file: Annotated[Path, typer.Argument(help="The steward's new charter.")], folder: AggregatorDir
+) -> None:
+    """Install a newer charter. A running aggregator follows it at once, and passes it on to the sites."""
+    from finer_core.trust.charter import SignedCharter
+
+    home, signed = _open(folder), SignedCharter.read(file)
+    home.accept_charter(signed.signed)
+    say(f"Version {signed.charter.version} of the charter is in force: {len(signed.charter.sites)} sites.")
+
+
+@app.command()
+def renew(
+    folder: AggregatorDir, hosts: Annotated[list[str] | None, typer.Option("--host", help=_HOST_HELP)] = None
+) -> None:
+    """Ask the steward for a new certificate, with other hosts if given. The old one serves meanwhile."""
+    home = _open(folder)
+    home.identity.renew(hosts or None)
+    membership.show_request(home, command="aggregator")
+
+
+@app.command()
+def run(folder: AggregatorDir) -> None:
+    """Serve the sites and run rounds, until SIGTERM or Ctrl-C."""
+    from finer.aggregator import server
+
+    server.run(_open(folder))
+
+
+@app.command()
+def status(folder: AggregatorDir, as_json: AsJson = False) -> None:
+    """Show the model, the last rounds, and who a running round waits for."""
+    from finer.aggregator.status import status, status_lines
+
+    membership.show_status(status(_open(folder)), status_lines, as_json=as_json)
+
+
+@app.command("round")
+def round_command(
+    folder: AggregatorDir,
+    wait: Annotated[bool, typer.Option(help="Follow the round to its end, and fail if it fails.")] = True,
+) -> None:
+    """Open a round now, or after the one that is running."""
+    from finer.aggregator.status import describe_round
+
+    home = _open(folder)
+    stopped = f"no aggregator is running on {folder}. Start it with `finer aggregator run`."
+    if not is_locked(home.lock):
+        raise FinerError(stopped)
+    round, shown = home.ledger.get(home.ledger.request("operator")), ""
+    while wait and round.ended_at is None:
+        if (line := describe_round(round)) != shown:
+            print(shown := line, file=sys.stderr, flush=True)
+        if not is_locked(home.lock):
+            raise FinerError(f"{stopped} It will take up round {round.number}.")
+        time.sleep(0.2)
+        round = home.ledger.get(round.number)
+    say(describe_round(round))
+    if round.state == "failed":
+        raise typer.Exit(1)
+
+
+def _open(folder: Path) -> "AggregatorHome":
+    from finer.aggregator.home import AggregatorHome
+
+    return AggregatorHome(folder)

@@ -1,0 +1,34 @@
+"""`finer demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from finer_core.errors import FinerError
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    train: Annotated[Path | None, typer.Option(help="A corpus to learn, instead of synthetic notes.")] = None,
+    test: Annotated[Path | None, typer.Option(help="The corpus to score on; needed with --train.")] = None,
+    folder: Annotated[
+        Path, typer.Option("--dir", help="Where its files go. An earlier demo's files there are replaced.")
+    ] = Path("finer-demo"),
+    encoder: Annotated[
+        str, typer.Option(help="The base model: a hub name or a folder.")
+    ] = "sentence-transformers/all-MiniLM-L6-v2",
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the federation up until Ctrl-C.")] = False,
+) -> None:
+    """Run a real federation on loopback: hospitals learn two tasks together, and serve the model."""
+    from finer.demo.play import play
+    from finer.demo.script import corpus_script, synthetic_script
+    from finer.runtime.extras import require_node_packages
+
+    if (train is None) != (test is None):
+        raise FinerError("--train and --test go together. Give both, or neither for synthetic notes.")
+    require_node_packages()
+    script = corpus_script(train, test) if train and test else synthetic_script()
+    play(script, folder, encoder=encoder, keep=keep)

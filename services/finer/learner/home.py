@@ -1,0 +1,47 @@
+"""A node's folder."""
+
+from functools import cached_property
+from pathlib import Path
+
+from finer.learner.examples import ExampleStore
+from finer.learner.journal import Journal
+from finer.learner.settings import NodeSettings
+from finer.runtime.member import MemberHome
+from finer.runtime.settings import load_settings
+from finer.tagger.settings import TaggerSettings
+from finer_core.release.store import ReleaseStore
+from finer_core.trust.sealing import Sealer
+
+
+class NodeHome(MemberHome):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, "site")
+        self.models = folder / "models"
+        self.lock = folder / ".learner.lock"
+
+    @cached_property
+    def settings(self) -> NodeSettings:
+        return load_settings(NodeSettings, self.settings_file)
+
+    @property
+    def tagger_settings(self) -> TaggerSettings:
+        """The [tagger] table, with its files' paths taken relative to this folder."""
+        tagger = self.settings.tagger
+        paths = {name: self.folder / value for name, value in tagger if isinstance(value, Path)}
+        return tagger.model_copy(update=paths)
+
+    @cached_property
+    def sealer(self) -> Sealer:
+        return Sealer.load(self.folder / self.settings.key_file, data_dir=self.folder)
+
+    def catalogue(self) -> tuple[str, ...]:
+        return self.identity.held_charter().charter.types
+
+    def examples(self) -> ExampleStore:
+        return ExampleStore(self.folder / "examples.sqlite", self.sealer)
+
+    def journal(self) -> Journal:
+        return Journal(self.folder / "journal.sqlite")
+
+    def releases(self) -> ReleaseStore:
+        return ReleaseStore(self.folder / "releases")

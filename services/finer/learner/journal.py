@@ -1,0 +1,143 @@
+"""What a learner must remember across restarts, beside its examples. None of it is note text in the clear."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Literal
+
+from finer.runtime.database import Database
+from finer_core.federation.gate import TypeCheck
+from finer_core.federation.published import ModelRef
+from finer_core.records import Record
+from finer_core.text.scoring import Counts
+
+_MIGRATIONS = [
+    [
+        "CREATE TABLE attempts (id TEXT PRIMARY KEY) WITHOUT ROWID",
+        """CREATE TABLE updates (
+            parent TEXT NOT NULL,
+            round INTEGER NOT NULL,
+            task INTEGER NOT NULL,
+            revision INTEGER NOT NULL,
+            state TEXT NOT NULL,
+            PRIMARY KEY (parent, round)
+        )""",
+        "CREATE TABLE verdicts (release TEXT PRIMARY KEY, report BLOB NOT NULL, at REAL NOT NULL)",
+        """CREATE TABLE best (
+            type TEXT PRIMARY KEY,
+            release TEXT NOT NULL,
+            revision INTEGER NOT NULL,
+            correct INTEGER NOT NULL,
+            predicted INTEGER NOT NULL,
+            support INTEGER NOT NULL
+        )""",
+        "CREATE TABLE generators (revision INTEGER PRIMARY KEY, sealed BLOB NOT NULL)",
+    ]
+]
+
+
+class GateReport(Record):
+    format: Literal[1] = 1
+    release: str
+    model: ModelRef
+    task: int
+    checks: tuple[TypeCheck, ...]
+
+    @property
+    def accepted(self) -> bool:
+        return all(check.status != "failed" for check in self.checks)
+
+
+@dataclass(frozen=True)
+class Best:
+    """The promoted release with the highest F1 for a type, as scored at one revision of the examples."""
+
+    release: str
+    revision: int
+    counts: Counts
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path, _MIGRATIONS)
+
+    def record_attempt(self, attempt: str) -> bool:
+        """False if this site has seen the attempt before."""
+        with self._database.write() as rows:
+            return rows.execute("INSERT OR IGNORE INTO attempts VALUES (?)", (attempt,)).rowcount == 1
+
+    def rounds_sent(self, parent: ModelRef) -> set[int]:
+        """The rounds in which an update trained from `parent` left this site."""
+        with self._database.read() as rows:
+            return {
+                row[0] for row in rows.execute("SELECT round FROM updates WHERE parent = ?", (parent.digest,))
+            }
+
+    def record_sent(self, parent: ModelRef, round: int, *, task: int, revision: int) -> None:
+        with self._database.write() as rows:
+            rows.execute(
+                "INSERT INTO updates VALUES (?, ?, ?, ?, 'sent')", (parent.digest, round, task, revision)
+            )
+
+    def record_summed(self, parent: ModelRef, round: int) -> None:
+        self._advance(parent, round, "sent", "summed")
+
+    def record_published(self, parent: ModelRef, round: int) -> None:
+        self._advance(parent, round, "summed", "published")
+
+    def learned_revision(self, *, before_task: int | None = None) -> int:
+        """The newest revision of the examples that went into a published model."""
+        with self._database.read() as rows:
+            query = (
+                "SELECT max(revision) FROM updates WHERE state = 'published' AND (?1 IS NULL OR task < ?1)"
+            )
+            return rows.execute(query, (before_task,)).fetchone()[0] or 0
+
+    def report(self, release: str) -> GateReport | None:
+        reports = self._reports("WHERE release = ?", release)
+        return reports[0] if reports else None
+
+    def last_report(self) -> GateReport | None:
+        reports = self._reports("ORDER BY rowid DESC LIMIT 1")
+        return reports[0] if reports else None
+
+    def record_report(self, report: GateReport, best: Mapping[str, Best]) -> None:
+        with self._database.write() as rows:
+            rows.execute(
+                "INSERT INTO verdicts VALUES (?, ?, ?)", (report.release, report.encode(), time.time())
+            )
+            rows.execute("DELETE FROM best")
+            rows.executemany(
+                "INSERT INTO best VALUES (?, ?, ?, ?, ?, ?)",
+                [
+                    (name, entry.release, entry.revision, *astuple(entry.counts))
+                    for name, entry in best.items()
+                ],
+            )
+
+    def best(self) -> dict[str, Best]:
+        with self._database.read() as rows:
+            return {
+                name: Best(release, revision, Counts(*counts))
+                for name, release, revision, *counts in rows.execute("SELECT * FROM best")
+            }
+
+    def generators(self) -> dict[int, bytes]:
+        """Sealed review generators, by the last revision of the examples that each was made from."""
+        with self._database.read() as rows:
+            return {row[0]: row[1] for row in rows.execute("SELECT * FROM generators ORDER BY revision")}
+
+    def record_generator(self, revision: int, sealed: bytes) -> None:
+        with self._database.write() as rows:
+            rows.execute("INSERT INTO generators VALUES (?, ?)", (revision, sealed))
+
+    def _advance(self, parent: ModelRef, round: int, old: str, new: str) -> None:
+        with self._database.write() as rows:
+            query = "UPDATE updates SET state = ? WHERE parent = ? AND round = ? AND state = ?"
+            rows.execute(query, (new, parent.digest, round, old))
+
+    def _reports(self, clause: str, *parameters: str) -> list[GateReport]:
+        with self._database.read() as rows:
+            found = rows.execute(f"SELECT report FROM verdicts {clause}", parameters).fetchall()
+        return [GateReport.decode(row[0], place=self._database.path) for row in found]

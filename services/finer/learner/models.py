@@ -1,0 +1,71 @@
+"""Global models as a site gets them: downloaded, and trusted only once they match a signed card."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+from finer.learner.home import NodeHome
+from finer.learner.link import Link
+from finer_core.errors import FinerError
+from finer_core.federation.published import CARD_DOMAIN, ModelCard, ModelRef, decode_weights
+from finer_core.files import remove_partials, write_atomic
+from finer_core.trust.signatures import verify
+from finer_core.weights.checkpoint import Checkpoint
+from finer_core.weights.model import Model, check_tensors
+
+_HEAD_ROOM_BYTES = 64 << 20
+
+
+class Models:
+    def __init__(self, home: NodeHome, base: Checkpoint, link: Callable[[], Link]) -> None:
+        self._home = home
+        self._base = base
+        self._link = link
+        # A base model stored in 16 bits doubles in size when it is trained in 32.
+        self._max_bytes = 2 * (base.folder / "model.safetensors").stat().st_size + _HEAD_ROOM_BYTES
+
+    def card(self, version: int) -> ModelCard:
+        charter = self._home.identity.charter().charter
+        signed = self._link().card(version)
+        if not charter.aggregator or not verify(
+            charter.aggregator.signing_key, CARD_DOMAIN, signed.card, signed.signature
+        ):
+            raise self._refuse(version, "is not signed by the charter's aggregator")
+        card = ModelCard.decode(signed.card, place=f"the card of model {version}")
+        if (card.federation, card.base, card.ref.version) != (
+            charter.federation,
+            charter.encoder.digest,
+            version,
+        ):
+            raise self._refuse(version, "names another federation, base model or version")
+        return card
+
+    def card_of(self, ref: ModelRef) -> ModelCard:
+        if (card := self.card(ref.version)).ref != ref:
+            raise self._refuse(ref.version, "is not the one that the plan names")
+        return card
+
+    def load(self, card: ModelCard) -> Model:
+        """From the site's own copy if that is whole, else from the aggregator."""
+        path = self._path(card.ref)
+        model = None
+        with suppress(FileNotFoundError, FinerError):
+            model = decode_weights(card, path.read_bytes(), place=path)
+        if model is None:
+            data = self._link().weights(card.ref.version, max_bytes=self._max_bytes)
+            model = decode_weights(card, data, place="the aggregator's download")
+            write_atomic(path, data)
+        check_tensors(self._base, model)
+        return model
+
+    def keep_only(self, refs: Collection[ModelRef | None]) -> None:
+        for path in set(self._home.models.glob("*.safetensors")) - {self._path(ref) for ref in refs if ref}:
+            path.unlink()
+        remove_partials(self._home.models)
+
+    def _path(self, ref: ModelRef) -> Path:
+        return self._home.models / f"{ref.version}.safetensors"
+
+    def _refuse(self, version: int, problem: str) -> FinerError:
+        self._home.audit().append("model_refused", version=version, problem=problem)
+        return FinerError(f"the card of model {version} {problem}. Tell the steward.")

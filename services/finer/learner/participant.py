@@ -1,0 +1,157 @@
+"""Answers the aggregator's instructions: the check-in, the plan, and the five steps of each secure sum."""
+
+from finer.learner import metrics
+from finer.learner.declined import Declined
+from finer.learner.home import NodeHome
+from finer.learner.preparation import Preparation, Prepared
+from finer.runtime import logs
+from finer.runtime.wire import PROTOCOL, from_wire, to_wire
+from finer.v1 import federation_pb2 as pb
+from finer_core.federation.plan import TrainPlan, binding
+from finer_core.secagg import messages
+from finer_core.secagg.masks import MaskedInput
+from finer_core.secagg.refusal import Refusal
+from finer_core.secagg.site import SiteSum
+from finer_core.secagg.terms import Terms
+from finer_core.trust.charter import CharterError
+
+Answer = pb.ReplyRequest | MaskedInput
+
+
+class Participant:
+    """A sum's secrets live only here, in memory, so a site that restarts has dropped out of it."""
+
+    def __init__(self, home: NodeHome, preparation: Preparation) -> None:
+        self._home = home
+        self._preparation = preparation
+        self._examples = home.examples()
+        self._journal = home.journal()
+        self._audit = home.audit()
+        self._forget()
+
+    def round_ended(self, round: int) -> None:
+        """Let go of that round's vectors, which are as large as the model."""
+        if self._prepared and self._prepared.plan.round <= round:
+            self._forget()
+
+    def _forget(self) -> None:
+        self._prepared: Prepared | None = None
+        self._sum: SiteSum | None = None
+        self._sent = False
+        self._last: tuple[str, Answer] | None = None
+
+    def answer(self, instruction: pb.Instruction) -> Answer:
+        """An instruction that is offered again, because its answer was lost, gets the very same answer."""
+        if self._last and self._last[0] == instruction.id:
+            return self._last[1]
+        step = instruction.WhichOneof("step") or "unknown"
+        try:
+            with metrics.STEP_SECONDS.labels(step).time():
+                answer = self._take(step, instruction)
+        except Exception as error:
+            answer = self._decline(step, instruction, error)
+        if isinstance(answer, pb.ReplyRequest):
+            answer.instruction_id = instruction.id
+        self._last = (instruction.id, answer)
+        return answer
+
+    def _take(self, step: str, instruction: pb.Instruction) -> Answer:
+        if step == "check_in":
+            return self._check_in(instruction.check_in)
+        if step == "prepare":
+            self._forget()
+            self._prepared = self._preparation.prepare(instruction.prepare.plan, round=instruction.round)
+            return pb.ReplyRequest(ready=pb.Ready())
+        if self._prepared is None or self._prepared.plan.round != instruction.round:
+            raise Declined("not_prepared", "this site holds nothing for this round; it may have restarted.")
+        if step == "advertise":
+            self._sum = self._open_sum(self._prepared, instruction.attempt, list(instruction.advertise.sites))
+            return pb.ReplyRequest(advertisement=to_wire(self._sum.advertise()))
+        if self._sum is None or self._sum.terms.attempt != instruction.attempt:
+            raise Declined("unknown_attempt", "this site is not in that secure sum.")
+        return self._sum_step(step, instruction, self._prepared, self._sum)
+
+    def _check_in(self, request: pb.CheckIn) -> Answer:
+        self._forget()
+        self._home.identity.charter()
+        if PROTOCOL not in request.protocols:
+            raise Declined(
+                "protocol", "the aggregator speaks no protocol that this release does. Upgrade FINER."
+            )
+        if not self._examples.counts().training:
+            raise Declined("no_examples", "this site has no examples, and sits the round out.")
+        return pb.ReplyRequest(presence=pb.Presence(protocol=PROTOCOL))
+
+    def _open_sum(self, prepared: Prepared, attempt: str, cohort: list[str]) -> SiteSum:
+        identity, plan = self._home.identity, prepared.plan
+        charter = identity.charter()
+        if self._sent:
+            raise Declined(
+                "already_sent", "this site's vector has left in another sum, and never enters two."
+            )
+        if not self._journal.record_attempt(attempt):
+            raise Declined("replayed_attempt", "the aggregator named an attempt that it has used before.")
+        keys = charter.charter.sites
+        if not set(cohort) <= set(keys):
+            raise Declined("unlisted_site", "the cohort names a site that the charter does not list.")
+        if isinstance(plan, TrainPlan) and len(cohort) > plan.quantiser.sites:
+            raise Declined(
+                "bad_plan", "the cohort is larger than the plan's range allows: the sum could wrap."
+            )
+        terms = Terms(
+            attempt=attempt,
+            cohort={site: keys[site] for site in cohort},
+            max_colluders=charter.charter.privacy.max_colluders,
+            length=len(prepared.vector),
+            binding=binding(prepared.plan_bytes, charter=charter.digest),
+        )
+        if terms.threshold < (least := self._home.settings.policy.min_sites):
+            raise Declined(
+                "cohort_too_small",
+                f"this sum could end with {terms.threshold} sites; policy.min_sites is {least}.",
+            )
+        return SiteSum(terms, identity.name, identity)
+
+    def _sum_step(
+        self, step: str, instruction: pb.Instruction, prepared: Prepared, running: SiteSum
+    ) -> Answer:
+        plan = prepared.plan
+        facts = {"round": plan.round, "purpose": plan.purpose, "attempt": running.terms.attempt}
+        if step == "deal":
+            return pb.ReplyRequest(dealt=to_wire(running.deal(from_wire(messages.KeyList, instruction.deal))))
+        if step == "mask":
+            masked = running.mask(from_wire(messages.ShareDelivery, instruction.mask), prepared.vector)
+            # Once it has left, the other sites can unmask a total that holds it, whatever this one does next.
+            if not self._sent:
+                if isinstance(plan, TrainPlan):
+                    self._journal.record_sent(
+                        plan.model, plan.round, task=plan.task.number, revision=prepared.revision
+                    )
+                self._audit.append(
+                    "masked_vector_sent", **facts, model=plan.model.version, cohort=[*running.terms.cohort]
+                )
+                self._sent = True
+            return masked
+        if step == "confirm":
+            survivors = from_wire(messages.SurvivorSet, instruction.confirm)
+            confirmation = running.confirm(survivors)
+            self._audit.append("survivors_signed", **facts, survivors=survivors.sites)
+            if isinstance(plan, TrainPlan):
+                self._journal.record_summed(plan.model, plan.round)
+            return pb.ReplyRequest(confirmation=to_wire(confirmation))
+        if step == "unmask":
+            revealed = running.unmask(from_wire(messages.UnmaskRequest, instruction.unmask))
+            self._audit.append("shares_released", **facts)
+            return pb.ReplyRequest(revealed=to_wire(revealed))
+        raise Declined("protocol", "the aggregator asked for a step that this release lacks. Upgrade FINER.")
+
+    def _decline(self, step: str, instruction: pb.Instruction, error: Exception) -> Answer:
+        self._forget()
+        reason = str(error.reason) if isinstance(error, Declined | Refusal | CharterError) else "site_error"
+        metrics.DECLINED.labels(reason).inc()
+        if reason == "no_examples":
+            logs.info("sitting out", round=instruction.round)
+        else:
+            logs.failure("step declined", error, round=instruction.round, step=step, reason=reason)
+            self._audit.append("step_declined", round=instruction.round, step=step, reason=reason)
+        return pb.ReplyRequest(declined=pb.Declined(reason=reason))

@@ -1,0 +1,97 @@
+"""Checks a plan against the site's charter and policy, and carries it out."""
+
+from dataclasses import dataclass, field
+
+from finer.learner import metrics
+from finer.learner.declined import Declined
+from finer.learner.gatekeeper import release_name
+from finer.learner.home import NodeHome
+from finer.learner.models import Models
+from finer.learner.retention import Retention
+from finer.runtime import logs
+from finer_core.federation.plan import Plan, PollPlan, TrainPlan, decode_plan
+from finer_core.federation.published import ModelCard
+from finer_core.federation.quantiser import Vector
+from finer_core.federation.site import Drift, Verdict, measure_drift, poll_vector, update_vector
+from finer_core.learning.trainer import LocalTrainer
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    plan_bytes: bytes
+    revision: int  # of the examples that the vector comes from
+    vector: Vector = field(repr=False)
+
+
+class Preparation:
+    def __init__(self, home: NodeHome, models: Models, trainer: LocalTrainer, retention: Retention) -> None:
+        self._home = home
+        self._models = models
+        self._trainer = trainer
+        self._retention = retention
+        self._examples = home.examples()
+        self._journal = home.journal()
+
+    def prepare(self, plan_bytes: bytes, *, round: int) -> Prepared:
+        plan = decode_plan(plan_bytes)
+        names = plan.catalogue if isinstance(plan, PollPlan) else plan.new_types
+        if (
+            plan.round != round
+            or len(set(names)) < len(names)
+            or not set(names) <= set(self._home.catalogue())
+        ):
+            raise Declined("bad_plan", "the plan is for another round, or names a type outside the charter.")
+        card = self._models.card_of(plan.model)
+        revision = self._examples.revision()
+        vector = self._poll(plan, card) if isinstance(plan, PollPlan) else self._train(plan, card, revision)
+        return Prepared(plan, plan_bytes, revision, vector)
+
+    def _poll(self, plan: PollPlan, card: ModelCard) -> Vector:
+        learned = self._journal.learned_revision()
+        unseen = self._examples.training(after=learned)
+        drift = Drift(0.0, vote=False)
+        if unseen and (earlier := self._examples.holdout(upto=learned)):
+            drift = measure_drift(self._trainer, self._models.load(card), earlier=earlier, unseen=unseen)
+            logs.info("entropy measured", round=plan.round, rise=round(drift.rise, 3), vote=drift.vote)
+        metrics.ENTROPY_RISE.set(drift.rise)
+        verdict = None
+        if report := self._journal.report(release_name(card.ref)):
+            verdict = Verdict(report.accepted, {check.type: check.counts for check in report.checks})
+        covers = self._examples.covered_types()
+        return poll_vector(plan, covers=covers, has_new_examples=bool(unseen), drift=drift, verdict=verdict)
+
+    def _train(self, plan: TrainPlan, card: ModelCard, revision: int) -> Vector:
+        self._check(plan, card)
+        teacher_card = self._models.card_of(plan.task.teacher) if plan.task.teacher else None
+        taught = frozenset(teacher_card.trained_types if teacher_card else ())
+        documents = self._retention.documents(plan.task.number, taught=taught, upto=revision)
+        if not documents:
+            raise Declined("no_examples", "this site has no examples for the task, and sits it out.")
+        logs.info("training", round=plan.round, task=plan.task.number, documents=len(documents))
+        reviewing = plan.recipe.method == "fsl-review"
+        return update_vector(
+            plan,
+            self._trainer,
+            documents,
+            site=self._home.identity.name,
+            parent=self._models.load(card),
+            teacher=self._models.load(teacher_card) if teacher_card else None,
+            generators=self._retention.generators(plan.task.number) if reviewing else (),
+        )
+
+    def _check(self, plan: TrainPlan, card: ModelCard) -> None:
+        goes_on = plan.task == card.task and not plan.new_types
+        opens = plan.task.number == card.task.number + 1 and not set(plan.new_types) & set(card.types)
+        if not (goes_on or opens):
+            raise Declined("bad_plan", "the plan neither continues its model's task nor opens the next.")
+        # Training is seeded by the round, so a repeated round would put one update into two sums.
+        sent = self._journal.rounds_sent(plan.model)
+        if plan.round in sent:
+            raise Declined("replayed_round", f"this site has already sent its update for round {plan.round}.")
+        if len(sent) >= self._home.settings.policy.max_updates_per_model:
+            raise Declined(
+                "too_many_updates",
+                f"{len(sent)} updates from model {plan.model.version} have left this site with no new model "
+                "published. Ask the aggregator's operator why, before raising policy.max_updates_per_model.",
+            )

@@ -1,0 +1,57 @@
+"""Which examples a task trains on, and what becomes of them when it closes."""
+
+from finer.learner.home import NodeHome
+from finer_core.learning.trainer import LocalTrainer
+from finer_core.text.spans import Document
+
+_CONTEXT = b"review generator"
+
+
+class Retention:
+    """An example is retired in `task` if an earlier task published a model from it, and the teacher has every
+    type that it covers. The hold-out is never retired, so the gate goes on checking old types.
+    """
+
+    def __init__(self, home: NodeHome, trainer: LocalTrainer) -> None:
+        self._home = home
+        self._trainer = trainer
+        self._policy = home.settings.policy
+        self._examples = home.examples()
+        self._journal = home.journal()
+
+    def documents(self, task: int, *, taught: frozenset[str], upto: int) -> list[Document]:
+        """Retired examples are left out from a task's first round, though deleted only once it publishes."""
+        if self._policy.keep_examples == "always":
+            return self._examples.training(upto=upto)
+        learned = self._journal.learned_revision(before_task=task)
+        kept = [
+            document for document in self._examples.training(upto=learned) if not document.types <= taught
+        ]
+        return kept + self._examples.training(after=learned, upto=upto)
+
+    def generators(self, task: int) -> list[bytes]:
+        """Language models of the tasks before `task`, if the site has opted in to review."""
+        if not self._policy.review:
+            return []
+        self._remember(task)
+        return [
+            self._home.sealer.open(sealed, context=_CONTEXT) for sealed in self._journal.generators().values()
+        ]
+
+    def retire(self, task: int, *, taught: frozenset[str]) -> None:
+        """Call when a model of `task` has been published, which closes the tasks before it."""
+        if self._policy.keep_examples == "always":
+            return
+        if self._policy.review:
+            self._remember(task)
+        learned = self._journal.learned_revision(before_task=task)
+        if deleted := self._examples.drop_training(upto=learned, within=taught):
+            self._home.audit().append("examples_retired", before_task=task, documents=deleted)
+
+    def _remember(self, task: int) -> None:
+        done = max(self._journal.generators(), default=0)
+        learned = self._journal.learned_revision(before_task=task)
+        if documents := self._examples.training(after=done, upto=learned):
+            generator = self._trainer.make_generator(documents, seed=learned)
+            self._journal.record_generator(learned, self._home.sealer.seal(generator, context=_CONTEXT))
+            self._home.audit().append("generator_made", before_task=task, documents=len(documents))

@@ -1,0 +1,20 @@
+"""What the base install leaves out."""
+
+from importlib.util import find_spec
+
+from finer_core.errors import FinerError
+
+NODE_PACKAGES = ("torch", "transformers", "onnx", "onnxruntime")
+
+
+def missing_extra(package: str) -> FinerError:
+    return FinerError(
+        f"this command needs {package}, which the base install leaves out. Install FINER with its `cpu` "
+        "extra (pip install '.[cpu]' in a clone), or with `gpu` on a host that has an NVIDIA GPU."
+    )
+
+
+def require_node_packages() -> None:
+    for package in NODE_PACKAGES:
+        if find_spec(package) is None:
+            raise missing_extra(package)

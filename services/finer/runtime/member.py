@@ -1,0 +1,76 @@
+"""What the folders of a node and of the aggregator have in common."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from finer_core.errors import FinerError
+from finer_core.files import write_atomic
+from finer_core.trust.audit import AuditLog
+from finer_core.trust.charter import Charter, CharterError, SignedCharter
+from finer_core.trust.identity import Identity
+from finer_core.trust.members import Role
+from finer_core.weights.checkpoint import Checkpoint, open_checkpoint
+
+_COMMANDS: dict[Role, str] = {"site": "node", "aggregator": "aggregator"}
+
+
+def settings_file(folder: Path, role: Role) -> Path:
+    return folder / f"{_COMMANDS[role]}.toml"
+
+
+def create_member(folder: Path, *, name: str, role: Role, hosts: Sequence[str] = (), settings: bytes) -> None:
+    if folder.exists() and any(path.name != "lost+found" for path in folder.iterdir()):
+        raise FinerError(f"{folder}: is not empty, and nothing in it was changed. Choose a new folder.")
+    Identity.create(folder / "identity", name, role, hosts)
+    folder.chmod(0o700)
+    write_atomic(settings_file(folder, role), settings)
+
+
+class MemberHome:
+    def __init__(self, folder: Path, role: Role) -> None:
+        self.folder = folder
+        self.settings_file = settings_file(folder, role)
+        if not self.settings_file.exists():
+            raise FinerError(
+                f"{folder}: has no {self.settings_file.name}. Check --dir, or make the folder with "
+                f"`finer {_COMMANDS[role]} init`."
+            )
+
+    @cached_property
+    def identity(self) -> Identity:
+        return Identity(self.folder / "identity")
+
+    def audit(self) -> AuditLog:
+        return AuditLog(self.folder / "audit.log", self.identity)
+
+    def join(self, charter_file: Path, *, fingerprint: str | None) -> SignedCharter:
+        with self._auditing_charter():
+            return self.identity.join(charter_file, fingerprint=fingerprint)
+
+    def accept_charter(self, signed: bytes) -> None:
+        with self._auditing_charter():
+            self.identity.accept_charter(signed)
+
+    def open_base_model(self, charter: Charter, folder: Path | None) -> Checkpoint:
+        """The charter's base model, from `folder` (relative to this one) if given, else by its name."""
+        source = self.folder / folder if folder else charter.encoder.name
+        base = open_checkpoint(source)
+        if base.digest() != charter.encoder.digest:
+            raise FinerError(
+                f"{source}: its files are not those that the charter pins. Get the steward's copy of "
+                f"{charter.encoder.name}, and name its folder as base_model in {self.settings_file}."
+            )
+        return base
+
+    @contextmanager
+    def _auditing_charter(self) -> Iterator[None]:
+        before = self.identity.held_charter().digest if self.identity.joined else None
+        try:
+            yield
+        except CharterError as error:
+            self.audit().append("charter_refused", reason=error.reason)
+            raise
+        if (held := self.identity.held_charter()).digest != before:
+            self.audit().append("charter_accepted", version=held.charter.version, digest=held.digest)
