@@ -10,7 +10,6 @@ from pydantic import ValidationError
 
 from finer_core.errors import FinerError
 from finer_core.files import locked, write_atomic
-from finer_core.records import explain
 from finer_core.trust import certificates
 from finer_core.trust.charter import (
     SUCCESSOR,
@@ -73,8 +72,11 @@ class Steward:
     def key_file(self, generation: int) -> Path:
         return self.folder / f"steward-{generation}.key"
 
-    def welcome_file(self, name: str) -> Path:
-        return self.folder / "welcome" / f"{name}.txt"
+    def welcome(self, name: str) -> Path:
+        """Write a member's welcome file: the newest charter, which holds its certificate."""
+        path = self.folder / "welcome" / f"{name}.txt"
+        write_atomic(path, self.current().file_content)
+        return path
 
     def current(self) -> SignedCharter:
         if not self.charter_file.exists():
@@ -173,19 +175,14 @@ class Steward:
         write_atomic(self.folder / "history" / f"charter-{signed.charter.version}.txt", content)
         write_atomic(self.charter_file, content)
 
-    def welcome(self, name: str) -> Path:
-        """Write a member's welcome file: the newest charter, which holds its certificate."""
-        write_atomic(self.welcome_file(name), self.current().file_content)
-        return self.welcome_file(name)
-
 
 def _charter(**fields: Any) -> Charter:
     try:
         return Charter(**fields)
     except ValidationError as error:
-        problem = (
-            explain(error).replace("Value error, ", "").removeprefix("content: ").split("; types: Tuple")[0]
-        )
+        first = error.errors()[0]
+        place = " ".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
+        problem = f"{place}: {first['msg'].removeprefix('Value error, ')}".removeprefix(": ")
         raise FinerError(f"no charter was signed ({problem}).") from None
 
 
