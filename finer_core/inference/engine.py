@@ -1,13 +1,14 @@
 """A loaded release that tags text."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from finer_core.errors import FinerError
-from finer_core.inference.batches import by_length
+from finer_core.inference.batches import by_length, cost
 from finer_core.inference.session import Session
 from finer_core.release.manifest import Release
 from finer_core.text.decode import Entity, Logits, decode
@@ -34,9 +35,13 @@ class Engine:
         return tagged
 
     def logits(self, windows: Sequence[Window]) -> list[Logits]:
-        found: dict[int, Logits] = {}
-        for batch in by_length(windows, self.session.batch_tokens):
-            found.update(zip(batch, self.session.run([windows[n] for n in batch]), strict=True))
+        batches = list(by_length(windows, self.session.batch_tokens))
+        lane = self.session.fills_lanes(sum(map(cost, windows)))
+        with ThreadPoolExecutor(self.session.lanes if lane else 1) as pool:
+            answers = pool.map(
+                lambda batch: self.session.run([windows[n] for n in batch], lane=lane), batches
+            )
+            found = dict(zip(chain.from_iterable(batches), chain.from_iterable(answers), strict=True))
         return [found[n] for n in range(len(windows))]
 
     def entities(self, windows: Sequence[Window], logits: Sequence[Logits]) -> list[Entity]:

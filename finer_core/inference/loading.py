@@ -31,6 +31,12 @@ _MEAN_SHIFT, _WORST_SHIFT = 0.02, 0.4
 def load_engine(release: Release, options: EngineOptions) -> Engine:
     """The same release, options and host always give the same graph."""
     release.verify()
+    engine = _choose(release, options)
+    engine.session.open_lanes()
+    return engine
+
+
+def _choose(release: Release, options: EngineOptions) -> Engine:
     device, reasons = choose_device(options)
     tokenizer = (release.folder / TOKENIZER).read_text(encoding="utf-8")
     windower = Windower(tokenizer, max_tokens=release.manifest.max_tokens)

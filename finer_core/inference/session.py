@@ -19,7 +19,7 @@ from finer_core.text.decode import Logits
 from finer_core.text.windows import Window
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-_BATCH_TOKENS = {"cpu": 512, "cuda": 2048}
+_BATCH_TOKENS = {"cpu": 256, "cuda": 2048}
 _FATAL_ONLY = 4  # ONNX Runtime's own log bypasses ours, and an error in it can quote a token id
 
 
@@ -47,55 +47,80 @@ def cuda_problem() -> str | None:
     return None
 
 
+def lanes(device: Device, options: EngineOptions) -> int:
+    return 1 if device == "cuda" else options.threads or usable_cores()
+
+
 class Session:
+    """Runs one batch on all threads, which is soonest done, or one on each of `lanes` threads at once.
+
+    Lanes get through a backlog faster, as no thread waits for another. Both ways give the same logits.
+    """
+
     def __init__(
         self, release: Release, device: Device, precision: Precision, options: EngineOptions
     ) -> None:
         self.device, self.precision = device, precision
-        self._width = release.manifest.max_tokens
-        self.batch_tokens = max(options.batch_tokens or _BATCH_TOKENS[device], self._width)
-        path = release.folder / graph_file(precision)
-        ort.set_default_logger_severity(_FATAL_ONLY)
-        try:
-            self._session = ort.InferenceSession(
-                path, _settings(device, options), [_provider(device, options)], enable_fallback=False
-            )
-        except Exception as error:  # ONNX Runtime's errors share no base class; no note is in play yet
-            raise FinerError(f"{path}: ONNX Runtime cannot load it on {device}: {error}") from None
-        if _PROVIDERS[device] not in self._session.get_providers():
-            raise FinerError(f"{path}: ONNX Runtime fell back from {device}. Check nvidia-smi, and restart.")
-        fused = sum(
-            node.op_type == "Attention"
-            for part in self._session.get_provider_graph_assignment_info()
-            if part.ep_name == _PROVIDERS[device]
-            for node in part.get_nodes()
-        )
-        if fused != release.manifest.layers:
-            raise FinerError(
-                f"{path}: {fused} of {release.manifest.layers} layers have fused attention on {device}. "
-                "Export the model again, with the ONNX Runtime version that FINER asks for."
-            )
+        self._release, self._options = release, options
+        self.lanes = lanes(device, options)
+        self.batch_tokens = max(options.batch_tokens or _BATCH_TOKENS[device], release.manifest.max_tokens)
+        self._all_threads = self._one_thread = self._load(self.lanes)
 
-    def run(self, windows: Sequence[Window]) -> list[Logits]:
+    def open_lanes(self) -> None:
+        """ONNX Runtime fixes threads at load, so lanes take a second copy of the layers' weights."""
+        if self.lanes > 1:
+            self._one_thread = self._load(1)
+
+    def fills_lanes(self, tokens: int) -> bool:
+        return self.lanes > 1 and tokens >= self.lanes * self.batch_tokens
+
+    def run(self, windows: Sequence[Window], *, lane: bool = False) -> list[Logits]:
         """Each window's (words, labels) logits. The windows hold at most `batch_tokens` tokens together."""
-        feed = pack(windows, width=self._width if self.device == "cuda" else None)
         if self.device == "cuda":
             # cuBLAS picks its order of additions by shape, so only one shape gives a note one answer.
-            feed = fill(feed, self.batch_tokens)
-        binding = self._session.io_binding()
+            feed = fill(pack(windows, width=self._release.manifest.max_tokens), self.batch_tokens)
+        else:
+            feed = pack(windows)
+        session = self._one_thread if lane else self._all_threads
+        binding = session.io_binding()
         for name, array in feed.items():
             binding.bind_cpu_input(name, array)
         binding.bind_output("logits", self.device)
-        self._session.run_with_iobinding(binding)
+        session.run_with_iobinding(binding)
         (logits,) = binding.copy_outputs_to_cpu()
         edges = [0, *accumulate(len(window.first_pieces) for window in windows)]
         return [logits[start:stop] for start, stop in pairwise(edges)]
 
+    def _load(self, threads: int) -> ort.InferenceSession:
+        path, layers = self._release.folder / graph_file(self.precision), self._release.manifest.layers
+        provider = _provider(self.device, self._options)
+        ort.set_default_logger_severity(_FATAL_ONLY)
+        try:
+            session = ort.InferenceSession(path, _settings(threads), [provider], enable_fallback=False)
+        except Exception as error:  # ONNX Runtime's errors share no base class; no note is in play yet
+            raise FinerError(f"{path}: ONNX Runtime cannot load it on {self.device}: {error}") from None
+        if _PROVIDERS[self.device] not in session.get_providers():
+            raise FinerError(
+                f"{path}: ONNX Runtime fell back from {self.device}. Check nvidia-smi, and restart."
+            )
+        fused = sum(
+            node.op_type == "Attention"
+            for part in session.get_provider_graph_assignment_info()
+            if part.ep_name == _PROVIDERS[self.device]
+            for node in part.get_nodes()
+        )
+        if fused != layers:
+            raise FinerError(
+                f"{path}: {fused} of {layers} layers have fused attention on {self.device}. "
+                "Export the model again, with the ONNX Runtime version that FINER asks for."
+            )
+        return session
 
-def _settings(device: Device, options: EngineOptions) -> ort.SessionOptions:
+
+def _settings(threads: int) -> ort.SessionOptions:
     settings = ort.SessionOptions()
     settings.log_severity_level = _FATAL_ONLY
-    settings.intra_op_num_threads = 1 if device == "cuda" else options.threads or usable_cores()
+    settings.intra_op_num_threads = threads
     settings.enable_mem_pattern = False  # it would keep a plan for every batch shape ever seen
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # spin within a run only
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")

@@ -2,8 +2,6 @@
 
 import json
 import sys
-import zlib
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,15 +11,14 @@ from rich.console import Console
 from rich.text import Text
 
 from finer.runtime.failures import describe, printable
+from finer.runtime.terminal import highlight, inert
 from finer_core.corpus.decoding import decode, read_text, read_whole
 from finer_core.errors import FinerError
 
 if TYPE_CHECKING:
-    from finer.client import Entity, Options, Result
+    from finer.client import Options, Result
 
 app = typer.Typer()
-
-_COLOURS = ("cyan", "green", "yellow", "magenta", "bright_red", "bright_blue", "orange3", "spring_green2")
 
 
 @app.command()
@@ -74,19 +71,6 @@ def tag(
         raise typer.Exit(1)
 
 
-def highlight(text: str, entities: Sequence["Entity"]) -> Text:
-    """The note for a terminal, with each entity coloured by type and followed by its type's name."""
-    shown = Text()
-    read = 0
-    for entity in entities:
-        colour = _COLOURS[zlib.crc32(entity.type.encode()) % len(_COLOURS)]
-        shown.append(_safe(text[read : entity.start]))
-        shown.append(_safe(text[entity.start : entity.end]), f"bold {colour}")
-        shown.append(f"[{printable(entity.type)}]", f"dim {colour}")
-        read = entity.end
-    return shown.append(_safe(text[read:]))
-
-
 def _read(path: Path) -> str:
     if str(path) != "-":
         return read_text(path)
@@ -103,7 +87,7 @@ def _show(name: str, text: str, result: "Result", *, redacted: bool, several: bo
     """People get the note. A pipe gets the redacted note exactly, or a line for each entity."""
     heading = f"==> {_cell(name)} <==\n" if several else ""
     if sys.stdout.isatty():
-        shown = Text(_safe(result.redacted_text)) if redacted else highlight(text, result.entities)
+        shown = Text(inert(result.redacted_text)) if redacted else highlight(text, result.entities)
         shown.rstrip()
         Console().print(Text(heading) + shown, soft_wrap=True)
         return
@@ -114,12 +98,6 @@ def _show(name: str, text: str, result: "Result", *, redacted: bool, several: bo
         output = "".join("\t".join(_cell(str(cell)) for cell in row) + "\n" for row in rows)
     sys.stdout.buffer.write(output.encode())
     sys.stdout.buffer.flush()
-
-
-def _safe(text: str) -> str:
-    """Any kind of space or line end stays one; other control characters are spelt out."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return printable("\n".join("".join(" " if c.isspace() else c for c in line) for line in lines))
 
 
 def _cell(text: str) -> str:

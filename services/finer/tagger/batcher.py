@@ -1,4 +1,4 @@
-"""The thread that runs the model on batches drawn from every waiting request."""
+"""The threads that run the model on batches drawn from every waiting request."""
 
 import asyncio
 import threading
@@ -25,18 +25,22 @@ class _Answer:
 class Batcher:
     """Never waits for a batch to fill: whatever arrives during one run goes into the next.
 
+    A backlog runs as one batch on each thread. Otherwise one batch has all the cores, and the next waits.
     `on_lost` is called on the event loop when the device fails for good, as CUDA does until a restart.
     """
 
-    def __init__(self, on_lost: Callable[[], None]) -> None:
+    def __init__(self, lanes: int, on_lost: Callable[[], None]) -> None:
         self._on_lost = on_lost
         self._loop = asyncio.get_running_loop()
         self._queue = Queue()
         self._answers: dict[Job, _Answer] = {}
         self._changed = threading.Condition()
         self._closed = self.lost = False
-        self._thread = threading.Thread(target=self._work, name="batcher")
-        self._thread.start()
+        self._in_lanes = 0
+        self._on_all_cores = False
+        self._threads = [threading.Thread(target=self._work, name="batcher") for _ in range(lanes)]
+        for thread in self._threads:
+            thread.start()
 
     async def run(self, job: Job) -> list[Logits | None]:
         """Each window's logits, or None where the model failed. Cancelling drops what has not run."""
@@ -64,8 +68,9 @@ class Batcher:
     def close(self) -> None:
         with self._changed:
             self._closed = True
-            self._changed.notify()
-        self._thread.join()
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
 
     def _work(self) -> None:
         try:
@@ -84,15 +89,20 @@ class Batcher:
     def _step(self) -> bool:
         """Run one batch. Its locals end with it, so an idle thread keeps no replaced model alive."""
         with self._changed:
-            self._changed.wait_for(lambda: self._queue or self._closed)
+            self._changed.wait_for(lambda: self._closed or (self._queue and not self._on_all_cores))
             if self._closed:
                 return False
+            lane = self._in_lanes > 0 or self._queue.fills_lanes()
+            self._in_lanes += lane
+            self._on_all_cores = not lane
             batch = self._queue.take()
+            if lane and self._queue:
+                self._changed.notify()
         engine = batch[0][0].engine
         windows = [job.windows[index] for job, index in batch]
         started = time.perf_counter()
         try:
-            found: list[Logits | None] = [*engine.session.run(windows)]
+            found: list[Logits | None] = [*engine.session.run(windows, lane=lane)]
         except Exception as error:
             logs.failure("a batch failed", error, version=engine.release.version)
             _check_device(engine)
@@ -100,6 +110,8 @@ class Batcher:
         metrics.BATCH_SECONDS.observe(time.perf_counter() - started)
         metrics.BATCH_TOKENS.observe(sum(len(window.input_ids) for window in windows))
         with self._changed:
+            self._in_lanes -= lane
+            self._on_all_cores = False
             for (job, index), logits in zip(batch, found, strict=True):
                 if answer := self._answers.get(job):
                     answer.logits[index] = logits

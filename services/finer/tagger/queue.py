@@ -46,6 +46,10 @@ class Queue:
     def __bool__(self) -> bool:
         return bool(self._jobs)
 
+    def fills_lanes(self) -> bool:
+        first = self._jobs[0]
+        return first.engine.session.fills_lanes(sum(job.tokens for job in self._jobs if job.low == first.low))
+
     def add(self, job: Job) -> None:
         job.due = self._served + min(job.tokens, job.horizon)
         insort(self._jobs, job, key=attrgetter("low", "due"))

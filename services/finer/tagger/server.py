@@ -20,6 +20,7 @@ from finer.v1 import tagging_pb2, tagging_pb2_grpc
 from finer_core.errors import FinerError
 from finer_core.export.resolve import resolve_release
 from finer_core.inference.loading import choose_device
+from finer_core.inference.session import lanes
 from finer_core.release.store import ReleaseStore, is_store
 
 _SERVICE = tagging_pb2.DESCRIPTOR.services_by_name["TaggingService"].full_name
@@ -38,7 +39,7 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
     host, port = split_address(settings.listen, default_host="127.0.0.1" if settings.insecure else "::")
     if settings.insecure and not is_loopback(host):
         logs.warning("notes will cross the network in plaintext", host=host)
-    choose_device(settings)  # fail now, not at the first promotion
+    device, _ = choose_device(settings)  # fail now, not at the first promotion
     models = Follower(settings)
     following = is_store(Path(model))
     if not following:
@@ -47,7 +48,7 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
     with (
         metrics_endpoint(settings.metrics_listen),
         ThreadPoolExecutor(4, "helper") as helpers,
-        closing(Batcher(on_lost=stop.set)) as batcher,
+        closing(Batcher(lanes(device, settings), on_lost=stop.set)) as batcher,
     ):
         servicer = TaggingServicer(settings, models, batcher, helpers)
         async with grpc_server(

@@ -1,0 +1,1 @@
+"""Benchmarks. A package, because Opacus installs one of this name that would otherwise be found first."""

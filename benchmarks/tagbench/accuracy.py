@@ -1,0 +1,33 @@
+"""What the lower precision costs."""
+
+from dataclasses import replace
+
+from benchmarks.tagbench.setting import Figures, Setting
+from finer_core.corpus.reading import read_corpus
+from finer_core.text.scoring import score
+from finer_core.text.spans import Document, Span
+
+
+def accuracy(setting: Setting) -> Figures:
+    """Micro-F1 of a trained model against its test set's annotations."""
+    if not (setting.trained and setting.trained_test):
+        return {}
+    trained = replace(setting, model=setting.trained)
+    types = frozenset(trained.release.types)
+    documents = [document.annotated_for(types) for document in read_corpus(setting.trained_test).documents]
+    figures: Figures = {"mentions": sum(len(document.spans) for document in documents)}
+    for precision in ("fp32", setting.lower):
+        found = trained.engine(precision).tag([document.text for document in documents])
+        figures[precision] = round(score(zip(documents, found, strict=True)).micro_f1, 2)
+    return figures
+
+
+def agreement(setting: Setting) -> Figures:
+    """Micro-F1 of the benchmark's model at the lower precision, against its own answers in fp32."""
+    texts, types = setting.texts[::4], frozenset(setting.release.types)
+    documents = [
+        Document("", text, tuple(Span(e.start, e.end, e.type) for e in entities), types)
+        for text, entities in zip(texts, setting.engine("fp32").tag(texts), strict=True)
+    ]
+    counts = score(zip(documents, setting.engine(setting.lower).tag(texts), strict=True)).micro
+    return {"mentions": counts.support, "f1": round(counts.f1, 2)}

@@ -1,0 +1,65 @@
+"""Measure the tagger: `python -m benchmarks.tagging CORPUS --out FILE`. See docs/benchmarks-tagging.md.
+
+Each step's figures go into FILE as it ends, and a step that is there already is skipped.
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # so that it also runs as a script
+
+import finer_core  # noqa: F401  (switches telemetry off, so it comes before ONNX Runtime)
+from benchmarks.tagbench import accuracy, service, throughput
+from benchmarks.tagbench.setting import Figures, Setting
+from finer_core.files import write_atomic
+
+STEPS: dict[str, Callable[[Setting], Figures]] = {
+    "workload": throughput.workload,
+    "peak": throughput.peak,
+    "fp32": partial(throughput.ours, precision="fp32"),
+    "lower": throughput.ours,
+    "pipeline-notes": partial(throughput.pipeline, by_line=False),
+    "pipeline-lines": partial(throughput.pipeline, by_line=True),
+    "optimum": partial(throughput.peer, name="optimum"),
+    "openvino": partial(throughput.peer, name="openvino"),
+    "accuracy": accuracy.accuracy,
+    "agreement": accuracy.agreement,
+    "overhead": service.overhead,
+    "latency": service.latency,
+    "swaps": service.swaps,
+    "overload": service.overload,
+    "note-100k": partial(service.long_note, characters=100_000),
+    "note-1m": partial(service.long_note, characters=1_000_000),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="notes with a sentence to a line, such as MACCROBAT")
+    parser.add_argument("--out", type=Path, default=Path("runs/tagging.json"))
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS))
+    parser.add_argument("--model", default="dslim/bert-base-NER")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--notes", type=int, default=12, help="notes in a throughput pass")
+    parser.add_argument("--callers", type=int, default=8, help="callers in a throughput pass")
+    parser.add_argument("--seconds", type=float, default=10, help="length of each spell of load")
+    parser.add_argument("--peer-python", help="a Python with optimum-onnx, openvino and nncf")
+    parser.add_argument("--trained", help="a trained model, for the F1 that the lower precision costs")
+    parser.add_argument("--trained-test", type=Path, help="its annotated test set")
+    arguments = parser.parse_args()
+    setting = Setting(**{field.name: getattr(arguments, field.name) for field in fields(Setting)})
+    results = json.loads(arguments.out.read_bytes()) if arguments.out.exists() else {}
+    for step in arguments.steps:
+        if not results.get(step):
+            results[step] = STEPS[step](setting)
+            write_atomic(arguments.out, json.dumps(results, indent=1).encode())
+        print(step, json.dumps(results[step]) if results[step] else "skipped: see --help", flush=True)
+
+
+if __name__ == "__main__":
+    main()
