@@ -22,6 +22,7 @@ class Site:
     documents: Sequence[Document]
     earlier: Sequence[Document] = ()
     unseen: Sequence[Document] = ()
+    generators: Callable[[], Sequence[bytes]] = tuple
 
 
 class MemoryHistory:
@@ -83,4 +84,12 @@ class InProcessConsortium:
                 verdict=None,
             )
         teacher = self.history.load(plan.task.teacher) if plan.task.teacher else None
-        return update_vector(plan, site.trainer, site.documents, site=name, parent=model, teacher=teacher)
+        return update_vector(
+            plan,
+            site.trainer,
+            site.documents,
+            site=name,
+            parent=model,
+            teacher=teacher,
+            generators=site.generators(),
+        )

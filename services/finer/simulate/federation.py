@@ -14,14 +14,12 @@ from finer_core.errors import FinerError
 from finer_core.federation.coordinator import Rules, first_card, run_round
 from finer_core.federation.detector import TaskRules
 from finer_core.federation.published import ModelCard
-from finer_core.federation.site import Trainer
 from finer_core.learning.network import Network
 from finer_core.learning.tagging import tag
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.text.spans import Document
-from finer_core.weights.checkpoint import Checkpoint, Weights
+from finer_core.weights.checkpoint import Checkpoint
 from finer_core.weights.model import Model, initial_model
-from finer_core.weights.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,10 @@ class Federation:
         """Run task `number`, counted from 0. The real detector opens it, from the sites' type votes."""
         start, stage = self.start if self._method.pooled else previous, self.stages[number]
         history = MemoryHistory(start.card, start.model)
-        sites = {name: Site(self._trainer_of(name, number), held) for name, held in stage.holdings.items()}
+        sites = {
+            name: Site(self.trainer, held, generators=partial(self._generators, name, number))
+            for name, held in stage.holdings.items()
+        }
         consortium = InProcessConsortium(history, sites, self._choose)
         rounds = self._scenario.rounds
         rules = Rules(
@@ -101,24 +102,10 @@ class Federation:
             sites, min(self._scenario.sampled, len(sites))
         )
 
-    def _trainer_of(self, site: str, number: int) -> Trainer:
-        if not self._method.reviews:
-            return self.trainer
+    def _generators(self, site: str, number: int) -> list[bytes]:
         attended = [n for n in range(number) if site in self.stages[n].holdings]
-        return _Reviewer(self.trainer, lambda: [self._generator(site, n) for n in attended])
+        return [self._generator(site, n) for n in attended] if self._method.reviews else []
 
     def _make_generator(self, site: str, number: int) -> bytes:
         """What the site would have made when the task closed; made only if the site is sampled later."""
         return self.trainer.make_generator(self.stages[number].holdings[site], seed=self._scenario.seed)
-
-
-class _Reviewer:
-    def __init__(self, trainer: LocalTrainer, generators: Callable[[], list[bytes]]) -> None:
-        self._trainer, self._generators, self.text_changed = trainer, generators, trainer.text_changed
-
-    def train(
-        self, documents: Sequence[Document], *, model: Model, teacher: Model | None, recipe: Recipe, seed: int
-    ) -> Weights:
-        return self._trainer.train(
-            documents, model=model, teacher=teacher, recipe=recipe, seed=seed, generators=self._generators()
-        )

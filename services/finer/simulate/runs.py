@@ -42,6 +42,9 @@ class Watcher:
 
     def task_done(self, number: int, step: Step) -> None: ...
 
+    def checkpoint(self, folder: Path) -> None:
+        """The newest task is in `folder`, for `load_task`, until the next one is saved."""
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -96,7 +99,9 @@ class Workspace:
             if not done and not first.exists():
                 watcher.started(experiment.method, rounds=tasks * rounds, done=0)
                 advance(federation.start, (), first, watcher.round_done)
-        latest, steps = _load(done[-1] if done else first)
+        target = done[-1] if done else first
+        latest, steps = load_task(target)
+        watcher.checkpoint(target)
         watcher.started(experiment.method, rounds=tasks * rounds, done=len(steps) * rounds)
         for number, step in enumerate(steps):
             watcher.task_done(number, step)
@@ -104,7 +109,8 @@ class Workspace:
             target = folder / f"task-{len(steps) + 1}"
             advance(latest, steps, target, watcher.round_done)
             _prune(folder, keep=target)
-            latest, steps = _load(target)
+            latest, steps = load_task(target)
+            watcher.checkpoint(target)
             watcher.task_done(len(steps) - 1, steps[-1])
         return steps
 
@@ -143,7 +149,7 @@ def _save(target: Path, latest: Published, steps: tuple[Step, ...]) -> None:
         (partial / "state.json").write_bytes(Saved(card=latest.card, steps=steps).encode())
 
 
-def _load(folder: Path) -> tuple[Published, tuple[Step, ...]]:
+def load_task(folder: Path) -> tuple[Published, tuple[Step, ...]]:
     try:
         saved = Saved.decode((folder / "state.json").read_bytes(), place=folder)
         model = decode_weights(saved.card, (folder / "weights.safetensors").read_bytes(), place=folder)
