@@ -83,3 +83,18 @@ def test_a_file_that_changes_after_its_check_is_refused(add, store, tmp_path, re
     with pytest.raises(FinerError, match="changed while"):
         add(JSONL, record("Vask", (0, 4, "NAME")), progress=rewrite)
     assert store.revision() == 0
+
+
+def test_an_import_is_audited_before_it_commits_and_again_after(add, store):
+    seen = []
+    add(JSONL, audit=lambda event, **fields: seen.append((event, fields["new"], store.revision())))
+    assert seen == [("examples_adding", 2, 0), ("examples_added", 2, 1)]
+
+
+def test_an_import_that_cannot_be_audited_is_not_stored(add, store):
+    def full_disk(event, **fields):
+        raise OSError(28, "No space left on device")
+
+    with pytest.raises(OSError, match="No space"):
+        add(JSONL, audit=full_disk)
+    assert (store.revision(), stored(store)) == (0, {})

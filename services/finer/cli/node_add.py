@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -47,9 +46,8 @@ def add(
             patients=patients,
             format=format,
             progress=progress,
+            audit=audit.append,
         )
-    types = sorted({name for coverage, _ in imported.coverage for name in coverage})
-    audit.append("examples_added", types=types, **asdict(added))
 
     counts = store.counts()
     lines = [f"Added {added.new:,} new notes; {added.merged:,} merged, {added.unchanged:,} already stored."]
@@ -64,7 +62,8 @@ def add(
             f"{imported.without_patient:,} documents name no patient, so one patient's notes may fall in "
             "both training and the hold-out. Pass --patients to prevent that."
         )
-    lines += mention_lines(imported.report, types, flag_rare=False) + findings_lines(imported.report)
+    lines += mention_lines(imported.report, imported.types, flag_rare=False)
+    lines += findings_lines(imported.report)
     aside = f", {counts.set_aside:,} set aside" if counts.set_aside else ""
     show(
         [

@@ -54,6 +54,8 @@ _STAGING = (
     "CREATE INDEX temp.staged_by_content ON staged (content, patient)",
     "CREATE TEMP TABLE staged_names (note, name, PRIMARY KEY (note, name)) WITHOUT ROWID",
 )
+# Indexes of hashes are written at random, so an import slows as they outgrow SQLite's default of 2,000 KiB.
+_IMPORT_CACHE = {"main": 12_000, "temp": 6_000}
 # Stored sides depend on this: it never changes.
 _HELD_OUT_BELOW = (2**256 // 10).to_bytes(32)
 
@@ -135,14 +137,22 @@ class ExampleStore:
                     by_type.update(dict.fromkeys(json.loads(coverage), count))
         return Counts(sides["training"], sides["holdout"], sides["aside"], dict(sorted(by_type.items())))
 
-    def add(self, documents: Iterable[Document], *, on_stored: Callable[[], None] = lambda: None) -> Added:
-        """Import all of `documents`, or none if reading them fails.
+    def add(
+        self,
+        documents: Iterable[Document],
+        *,
+        on_stored: Callable[[], None] = lambda: None,
+        before_commit: Callable[[Added], object] = lambda added: None,
+    ) -> Added:
+        """Import all of `documents`, or none if reading them or `before_commit` fails.
 
         Two documents are one note when their texts agree but for white space and they do not name different
         patients. The later one replaces the earlier one's spans of the types that it covers.
         """
         tally: Counter[str] = Counter()
         with self._database.connect() as connection:
+            for schema, kibibytes in _IMPORT_CACHE.items():
+                connection.execute(f"PRAGMA {schema}.cache_size = -{kibibytes}")
             # Staging, in sealed form, keeps the store unlocked while files are read. It also settles repeats
             # within the import first, so that adding it again finds nothing to change.
             connection.execute("BEGIN")
@@ -160,10 +170,11 @@ class ExampleStore:
             if tally["new"] or tally["merged"]:
                 revision += 1
                 connection.execute("UPDATE state SET revision = ?", (revision,))
+            names = ("new", "merged", "unchanged", "repeated", "overlaps")
+            added = Added(**{name: tally[name] for name in names}, revision=revision)
+            before_commit(added)
             connection.execute("COMMIT")
-        return Added(
-            tally["new"], tally["merged"], tally["unchanged"], tally["repeated"], tally["overlaps"], revision
-        )
+        return added
 
     def drop_training(self, *, upto: int, within: frozenset[str]) -> int:
         """Delete the training documents up to a revision that cover only types `within`, and count them.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from finer.learner.examples import Added, ExampleStore
@@ -24,6 +24,10 @@ class Imported:
     """Documents by their coverage, and where that came from."""
     without_patient: int = 0
 
+    @property
+    def types(self) -> list[str]:
+        return sorted({name for coverage, _ in self.coverage for name in coverage})
+
 
 @dataclass(frozen=True, slots=True)
 class _Plan:
@@ -43,11 +47,14 @@ def import_annotations(
     patients: Path | None = None,
     format: str | None = None,
     progress: Progress = lambda stage, total: None,
+    audit: Callable[..., object] = lambda event, **fields: None,
 ) -> tuple[Imported, Added]:
     """Import everything in `paths`, or nothing.
 
     Each path is a corpus of its own: without `covers`, a document that declares no coverage covers the types
     found under its path, never those of another export.
+
+    `audit` is called before the import commits, so none goes unrecorded, and again once it has.
     """
     covered = frozenset(catalogue_type(name, catalogue, place="--covers") for name in covers)
     mapping = read_label_map(label_map) if label_map else {}
@@ -76,7 +83,13 @@ def import_annotations(
                 progress("Sealing", total)
                 yield document
 
-    return imported, store.add(documents(), on_stored=lambda: progress("Storing", total))
+    added = store.add(
+        documents(),
+        on_stored=lambda: progress("Storing", total),
+        before_commit=lambda added: audit("examples_adding", types=imported.types, **asdict(added)),
+    )
+    audit("examples_added", types=imported.types, **asdict(added))
+    return imported, added
 
 
 def _read(
