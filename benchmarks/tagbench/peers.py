@@ -42,7 +42,7 @@ def optimum(model: str, folder: Path, threads: int, _: list[Feed]) -> Iterator[t
 
 def openvino(model: str, folder: Path, threads: int, examples: list[Feed]) -> Iterator[tuple[str, Runner]]:
     """OpenVINO in its throughput mode, then with NNCF's static int8 calibrated on the very inputs timed."""
-    import nncf
+    import nncf  # type: ignore[import-not-found]
     import openvino as ov
     from optimum.exporters.onnx import main_export
 

@@ -10,10 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches numpy bfloat16, which safetensors then reads)
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
 from tokenizers.processors import RobertaProcessing
@@ -88,6 +87,10 @@ class Checkpoint:
         """The encoder's tensors under the names that transformers' bare model uses, and any token head."""
         path = self.folder / "model.safetensors"
         try:
+            with safe_open(path, "numpy") as file:
+                kinds = {file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+            if "BF16" in kinds:
+                import ml_dtypes  # noqa: F401  (teaches numpy bfloat16, and is slow to import)
             stored = load_file(path)
         except SafetensorError:
             raise FinerError(f"{path}: damaged or cut short. Copy or download the model again.") from None

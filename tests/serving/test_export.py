@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 from finer_core.errors import FinerError
 from finer_core.export.exporter import export_release
 from finer_core.export.foreign import import_classifier
+from finer_core.export.resolve import resolve_release
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
 from finer_core.release.store import ReleaseStore
@@ -121,3 +122,9 @@ def test_int8_weights_cannot_saturate_a_cpu_without_vnni(release):
         onnx.numpy_helper.to_array(t) for t in onnx.load(release.folder / "int8.onnx").graph.initializer
     ]
     assert 2 * 255 * max(np.abs(t.astype(int)).max() for t in tensors if t.dtype == np.int8) < 2**15
+
+
+def test_a_checkpoint_in_bfloat16_is_exported(tmp_path):
+    _, model = save_family(tmp_path, "bert")
+    model.bfloat16().save_pretrained(tmp_path)
+    assert resolve_release(tmp_path).types == ("DRUG", "NAME")
