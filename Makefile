@@ -9,7 +9,7 @@ demo: install
 	$(BIN)/finer demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

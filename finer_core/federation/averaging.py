@@ -26,7 +26,7 @@ def encode_update(
     vector[: len(header)] = header
     at = len(header)
     for name, before in sorted(start.tensors.items()):
-        vector[at : at + before.size] = quantiser.encode((trained[name] - before).ravel(), weight=weight)
+        vector[at : at + before.size] = quantiser.quantise((trained[name] - before).ravel(), weight=weight)
         at += before.size
     return vector
 

@@ -29,7 +29,7 @@ class Quantiser(Record):
     def _steps_per_unit(self) -> float:
         return self.levels / (self.clip * self.max_weight)
 
-    def encode(self, delta: NDArray[np.float32], *, weight: int) -> Vector:
+    def quantise(self, delta: NDArray[np.float32], *, weight: int) -> Vector:
         """`weight * delta`, with each coordinate of `delta` held within the clip."""
         if not 0 <= weight <= self.max_weight:
             raise ValueError("the weight is outside the range that was proved")

@@ -18,7 +18,7 @@ from finer.runtime.wire import MAX_MESSAGE_BYTES
 from finer.v1.federation_pb2_grpc import add_FederationServiceServicer_to_server
 from finer_core.federation.coordinator import first_card
 from finer_core.files import locked
-from finer_core.trust.identity import Identity, TlsMaterial
+from finer_core.trust.identity import Identity
 from finer_core.weights.model import initial_model
 
 
@@ -26,23 +26,28 @@ def run(home: AggregatorHome) -> None:
     """Serve until SIGTERM or SIGINT."""
     with locked(home.lock, busy=f"{home.folder}: an aggregator is already running on this folder."):
         logs.start_logging("aggregator")
-        charter = home.identity.charter().charter
-        if home.history.is_empty():
-            base = home.open_base_model(charter, home.settings.base_model)
-            model = initial_model(base, home.settings.recipe)
-            home.history.publish(
-                first_card(model, federation=charter.federation, base=charter.encoder.digest), model
-            )
-            del model
-        shutil.rmtree(home.uploads, ignore_errors=True)
-        home.uploads.mkdir()
-        metrics.CHARTER_EXPIRY.set_function(lambda: home.identity.held_charter().charter.expires.timestamp())
-        with metrics_endpoint(home.settings.metrics_listen):
-            asyncio.run(_serve(home))
+        prepare(home)
+        asyncio.run(_serve_until_signalled(home))
 
 
-async def _serve(home: AggregatorHome) -> None:
-    stop = stop_signal()
+def prepare(home: AggregatorHome) -> None:
+    """Publish model 0 on the first start, and clear what a crash left."""
+    charter = home.identity.charter().charter
+    if home.history.is_empty():
+        model = initial_model(home.open_base_model(charter, home.settings.base_model), home.settings.recipe)
+        card = first_card(model, federation=charter.federation, base=charter.encoder.digest)
+        home.history.publish(card, model)
+    shutil.rmtree(home.uploads, ignore_errors=True)
+    home.uploads.mkdir()
+    metrics.CHARTER_EXPIRY.set_function(lambda: home.identity.held_charter().charter.expires.timestamp())
+
+
+async def _serve_until_signalled(home: AggregatorHome) -> None:
+    with metrics_endpoint(home.settings.metrics_listen):
+        await serve(home, stop_signal())
+
+
+async def serve(home: AggregatorHome, stop: asyncio.Event) -> None:
     switchboard = Switchboard(asyncio.get_running_loop())
     runner = RoundRunner(home, switchboard)
     async with grpc_server(
@@ -76,20 +81,13 @@ async def _announce_charters(identity: Identity, switchboard: Switchboard) -> No
 
 def _credentials(identity: Identity) -> grpc.ServerCredentials:
     """Read again at each handshake, so that a renewed certificate or steward's key needs no restart."""
-    in_use = identity.tls()
 
-    def configuration(tls: TlsMaterial) -> grpc.ServerCertificateConfiguration:
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        tls = identity.tls()
         return grpc.ssl_server_certificate_configuration(
             [(tls.private_key, tls.certificate)], tls.root_certificates
         )
 
-    def changed() -> grpc.ServerCertificateConfiguration | None:
-        nonlocal in_use
-        if (tls := identity.tls()) == in_use:
-            return None
-        in_use = tls
-        return configuration(tls)
-
     return grpc.dynamic_ssl_server_credentials(
-        configuration(in_use), changed, require_client_authentication=True
+        configuration(), configuration, require_client_authentication=True
     )

@@ -1,7 +1,6 @@
 """aggregator.toml."""
 
 from datetime import UTC, datetime
-from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -9,7 +8,7 @@ from pydantic import Field, field_validator
 from pydantic_settings import SettingsConfigDict
 
 from finer.runtime.address import Address
-from finer.runtime.settings import Settings
+from finer.runtime.settings import OptionalPath, Settings
 from finer_core.federation.coordinator import DEFAULT_MAX_WEIGHT
 from finer_core.federation.detector import TaskRules
 from finer_core.federation.quantiser import MAX_COUNT
@@ -62,7 +61,7 @@ class AggregatorSettings(Settings):
 
     listen: Address = Field("0.0.0.0:50050", description="Where sites connect, over mutual TLS.")
     metrics_listen: Address = Field("127.0.0.1:9460", description="Where Prometheus scrapes /metrics.")
-    base_model: Path | None = Field(None, description="A folder with the charter's base model, if no hub.")
+    base_model: OptionalPath = Field(None, description="A folder with the charter's base model, if no hub.")
     max_weight: int = Field(
         DEFAULT_MAX_WEIGHT, ge=1, le=MAX_COUNT, description="Words beyond which a site weighs no more."
     )

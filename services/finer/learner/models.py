@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
+from finer.learner.declined import Declined
 from finer.learner.home import NodeHome
 from finer.learner.link import Link
 from finer_core.errors import FinerError
@@ -53,9 +54,12 @@ class Models:
             model = decode_weights(card, path.read_bytes(), place=path)
         if model is None:
             data = self._link().weights(card.ref.version, max_bytes=self._max_bytes)
-            model = decode_weights(card, data, place="the aggregator's download")
+            try:
+                model = decode_weights(card, data, place="the aggregator's download")
+                check_tensors(self._base, model)
+            except FinerError as error:
+                raise self._refuse(card.ref.version, f"comes with unusable weights ({error})") from None
             write_atomic(path, data)
-        check_tensors(self._base, model)
         return model
 
     def keep_only(self, refs: Collection[ModelRef | None]) -> None:
@@ -68,4 +72,4 @@ class Models:
 
     def _refuse(self, version: int, problem: str) -> FinerError:
         self._home.audit().append("model_refused", version=version, problem=problem)
-        return FinerError(f"the card of model {version} {problem}. Tell the steward.")
+        return Declined("bad_model", f"the card of model {version} {problem}. Tell the steward.")

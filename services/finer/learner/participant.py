@@ -153,5 +153,6 @@ class Participant:
             logs.info("sitting out", round=instruction.round)
         else:
             logs.failure("step declined", error, round=instruction.round, step=step, reason=reason)
-            self._audit.append("step_declined", round=instruction.round, step=step, reason=reason)
+            peer = error.site if isinstance(error, Refusal) else None
+            self._audit.append("step_declined", round=instruction.round, step=step, reason=reason, peer=peer)
         return pb.ReplyRequest(declined=pb.Declined(reason=reason))

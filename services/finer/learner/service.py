@@ -4,7 +4,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from finer.learner import metrics
 from finer.learner.gatekeeper import Gatekeeper
@@ -31,7 +31,7 @@ def run(home: NodeHome) -> None:
     with locked(home.lock, busy=f"{home.folder}: a learner is already running on this folder."):
         logs.start_logging("learner")
         learner = Learner(home)
-        with metrics_endpoint(home.settings.learner.metrics_listen):
+        with closing(learner), metrics_endpoint(home.settings.learner.metrics_listen):
             pause = 0.0
             while True:
                 time.sleep(pause)
@@ -81,6 +81,10 @@ class Learner:
             return False
         return True
 
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+
     def _act_on(self, news: pb.ListenResponse) -> None:
         if news.charter_digest not in (self._heard.charter_digest, self._home.identity.held_charter().digest):
             with _surviving("charter"):
@@ -116,8 +120,7 @@ class Learner:
         """The link, made anew when a charter has changed the certificates."""
         tls = self._home.identity.tls()
         if self._link is None or self._link.tls != tls:
-            if self._link:
-                self._link.close()
+            self.close()
             self._link = Link(self._home.settings.aggregator, tls, proxy=self._home.settings.proxy)
         return self._link
 

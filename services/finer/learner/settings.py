@@ -7,7 +7,7 @@ from pydantic import Field
 from pydantic_settings import SettingsConfigDict
 
 from finer.runtime.address import Address
-from finer.runtime.settings import Settings
+from finer.runtime.settings import OptionalPath, Settings
 from finer.tagger.settings import TaggerSettings
 from finer_core.federation.gate import GateRules
 from finer_core.inference.options import DeviceChoice
@@ -44,7 +44,7 @@ class NodeSettings(Settings):
         "", description='An HTTP CONNECT proxy to the aggregator, such as "http://proxy:3128".'
     )
     key_file: Path = Field(description="The key that seals examples. It must lie outside this folder.")
-    base_model: Path | None = Field(None, description="A folder with the charter's base model, if no hub.")
+    base_model: OptionalPath = Field(None, description="A folder with the charter's base model, if no hub.")
     learner: LearnerSettings = LearnerSettings()
     policy: Policy = Policy()
     gate: GateRules = GateRules()

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from finer_core.errors import FinerError
 
-NODE_PACKAGES = ("torch", "transformers", "onnx", "onnxruntime")
+NODE_PACKAGES = ("torch", "transformers", "opacus", "onnx", "onnxruntime")
 
 
 def missing_extra(package: str) -> FinerError:

@@ -1,0 +1,54 @@
+import threading
+
+import pytest
+
+from finer.aggregator.switchboard import Switchboard
+from finer_core.learning.trainer import LocalTrainer
+from tests.learning.tiny import save_encoder
+from tests.services.rig import OLD, Federation
+
+
+@pytest.fixture(scope="session")
+def tiny_base(tmp_path_factory):
+    return save_encoder(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture
+def federation(tmp_path, tiny_base, monkeypatch):
+    """Makes a federation whose sites have annotated the first task's types. Nothing is started."""
+    # Learners that are threads share torch's generator, so they take turns.
+    lock, train = threading.Lock(), LocalTrainer.train
+
+    def train_alone(*arguments, **options):
+        with lock:
+            return train(*arguments, **options)
+
+    monkeypatch.setattr(LocalTrainer, "train", train_alone)
+    made = []
+
+    def make(*, count=60, **options):
+        made.append(federation := Federation(tmp_path, tiny_base, **options))
+        for site in federation.sites:
+            federation.annotate(site, OLD, count=count)
+        return federation
+
+    yield make
+    for federation in made:
+        federation.close()
+
+
+@pytest.fixture
+def tamper(monkeypatch):
+    """Makes the aggregator lie: `change(site, instruction)` may alter each instruction before it is sent."""
+
+    def install(change):
+        ask = Switchboard.ask
+
+        def altered(self, instructions, *, seconds):
+            for site, instruction in instructions.items():
+                change(site, instruction)
+            return ask(self, instructions, seconds=seconds)
+
+        monkeypatch.setattr(Switchboard, "ask", altered)
+
+    return install

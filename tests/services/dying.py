@@ -1,0 +1,34 @@
+"""`finer ARGUMENTS...`, but SIGKILL strikes at the step of an update that the first argument names."""
+
+import os
+import signal
+import sys
+
+from finer.cli.main import main
+
+STEP = sys.argv.pop(1)
+
+if sys.argv[1] == "aggregator":
+    from finer.aggregator.consortium import RemoteConsortium
+
+    show = RemoteConsortium._show
+
+    def show_and_die(self, step, waiting):
+        show(self, step, waiting)
+        if self._name(step) == f"update.{STEP}":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    RemoteConsortium._show = show_and_die
+else:
+    from finer.learner.participant import Participant
+
+    answer = Participant.answer
+
+    def die_or_answer(self, instruction):
+        if instruction.HasField(STEP) and self._prepared.plan.purpose == "update":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return answer(self, instruction)
+
+    Participant.answer = die_or_answer
+
+main()

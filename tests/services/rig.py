@@ -1,0 +1,193 @@
+"""A federation over real gRPC and mutual TLS on a tiny encoder, set up through the real commands.
+
+`Federation.start` runs members as threads, where a test can watch or alter their messages, and
+`Federation.spawn` as processes, which a test can kill.
+"""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from finer.aggregator import server
+from finer.aggregator.home import AggregatorHome
+from finer.cli.main import build
+from finer.learner.home import NodeHome
+from finer.learner.service import Learner
+from finer.runtime.children import stop_children
+from finer.simulate.consortium import InProcessConsortium, MemoryHistory, Site
+from finer_core.corpus.formats.jsonl import write_jsonl
+from finer_core.federation.coordinator import Rules, run_round
+from finer_core.files import locked
+from finer_core.learning.trainer import LocalTrainer
+from finer_core.trust.audit import read_verified
+from tests.learning.tiny import NAMES, RECIPE, notes
+
+AGGREGATOR = "aggregator"
+SITES = ("a", "b", "c", "d")
+OLD, NEW = ("AGE", "CITY"), ("DRUG", "SIGN")
+
+
+def finer(*arguments):
+    arguments = [str(argument) for argument in arguments]
+    result = CliRunner().invoke(build(arguments[0]), arguments, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return result
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        return f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def assignments(settings):
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={json.dumps(value)}")]
+
+
+class Federation(ExitStack):
+    def __init__(self, folder, base, *, sites=SITES, aggregator=None, node=None):
+        super().__init__()
+        self.folder, self.base, self.address = folder, base, free_address()
+        self.steward = folder / "steward"
+        self.sites, self.processes, self._imports = [], {}, 0
+        types = [part for name in NAMES for part in ("--type", name)]
+        finer("steward", "init", "--dir", self.steward, "--name", "Test", "--encoder", base.folder, *types)
+        recipe = {f"recipe.{key}": value for key, value in RECIPE.model_dump(exclude_unset=True).items()}
+        rounds = {"tasks.min_rounds": 2, "tasks.max_rounds": 2, "metrics_listen": "127.0.0.1:0"}
+        settings = assignments(recipe | rounds | (aggregator or {}))
+        self.command(AGGREGATOR, "init", "--host", "127.0.0.1", "--listen", self.address, *settings)
+        self._admit([AGGREGATOR])
+        self.admit(*sites, settings=node)
+
+    @property
+    def aggregator(self):
+        return AggregatorHome(self.folder / AGGREGATOR)
+
+    def node(self, site):
+        return NodeHome(self.folder / site)
+
+    def command(self, name, command, *arguments):
+        return finer(name if name == AGGREGATOR else "node", command, "--dir", self.folder / name, *arguments)
+
+    def status(self, name):
+        return json.loads(self.command(name, "status", "--json"))
+
+    def audit(self, site, event):
+        home = self.node(site)
+        entries = read_verified(home.folder / "audit.log", home.identity.public_key)
+        return [entry.fields for entry, _ in entries if entry.event == event]
+
+    def admit(self, *sites, settings=None):
+        quiet = {"learner.threads": 1, "learner.device": "cpu", "learner.metrics_listen": "127.0.0.1:0"}
+        quiet |= {"tagger.threads": 1, "tagger.insecure": True, "tagger.metrics_listen": ""}
+        for site in sites:
+            values = quiet | {"tagger.listen": free_address()} | (settings or {})
+            self.command(site, "init", "--name", site, "--aggregator", self.address, *assignments(values))
+        self._admit(sites)
+        self.install_charter()
+        self.sites += sites
+
+    def install_charter(self):
+        self.command(AGGREGATOR, "charter", self.steward / "charter.txt")
+
+    def annotate(self, site, types, *, count=60, **options):
+        self._imports += 1
+        documents = notes(count, seed=self._imports, types=types, **options)
+        write_jsonl(path := self.folder / "export.jsonl", [replace(d, patient=d.id) for d in documents])
+        self.command(site, "add", path)
+
+    def round(self):
+        ledger = self.aggregator.ledger
+        return self.ended(ledger.request("operator"))
+
+    def ended(self, number):
+        ledger = self.aggregator.ledger
+        wait_for(lambda: ledger.get(number).ended_at)
+        return ledger.get(number)
+
+    def gated(self, site):
+        """The site's report on the newest model, once there is one."""
+        journal, latest = self.node(site).journal(), self.aggregator.history.latest().ref
+        wait_for(lambda: (report := journal.last_report()) and report.model == latest)
+        return journal.last_report()
+
+    def simulator(self):
+        """A function that runs further rounds as `finer simulate` does, from the present state."""
+        home = self.aggregator
+        card, settings = home.history.latest(), home.settings
+        history = MemoryHistory(card, home.history.load(card.ref))
+        if card.task.teacher:
+            history._models[card.task.teacher] = home.history.load(card.task.teacher)
+        rules = Rules(tuple(NAMES), 2, settings.tasks, settings.recipe)
+        sites = {
+            site: Site(
+                LocalTrainer(self.base, device="cpu", threads=1), self.node(site).examples().training()
+            )
+            for site in self.sites
+        }
+
+        def simulate(number, training=None):
+            consortium = InProcessConsortium(history, sites, lambda _, present: training or present)
+            return run_round(number, consortium, history, rules).published
+
+        return simulate
+
+    def start(self, *names):
+        for name in names or (AGGREGATOR, *self.sites):
+            self._start_aggregator() if name == AGGREGATOR else self._start_learner(name)
+
+    def spawn(self, name, *flags, dying_at=None):
+        """With `dying_at`, the process kills itself at that step of an update."""
+        program = [Path(__file__).with_name("dying.py"), dying_at] if dying_at else ["-m", "finer"]
+        command = [name if name == AGGREGATOR else "node", "run", "--dir", self.folder / name, *flags]
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self.processes[name] = subprocess.Popen([sys.executable, *program, *command], stderr=log)
+        self.callback(stop_children, [self.processes[name]], seconds=20)
+
+    def _admit(self, names):
+        finer(
+            "steward",
+            "admit",
+            "--dir",
+            self.steward,
+            *(self.folder / n / "identity/request.txt" for n in names),
+        )
+        for name in names:
+            self.command(name, "join", self.steward / "welcome" / f"{name}.txt")
+
+    def _start_aggregator(self):
+        home, loop, stop = self.aggregator, asyncio.new_event_loop(), asyncio.Event()
+        self.enter_context(locked(home.lock))
+        server.prepare(home)
+        thread = threading.Thread(target=loop.run_until_complete, args=[server.serve(home, stop)])
+        thread.start()
+        self.callback(thread.join)
+        self.callback(loop.call_soon_threadsafe, stop.set)
+
+    def _start_learner(self, site):
+        learner, stop = Learner(self.node(site)), threading.Event()
+
+        def run():
+            while not stop.is_set():
+                if not learner.turn():
+                    stop.wait(0.2)
+
+        threading.Thread(target=run, daemon=True).start()
+        self.callback(learner.close)
+        self.callback(stop.set)

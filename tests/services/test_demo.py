@@ -1,0 +1,183 @@
+"""The demo as a new user runs it, on the real encoder, and the README's lines against what it leaves up."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from finer.demo import notes
+from finer.demo.cluster import scrape
+from finer.demo.script import corpus_script, synthetic_script
+from finer_core.corpus.formats.jsonl import write_jsonl
+from finer_core.errors import FinerError
+from tests.learning.tiny import notes as toy_notes
+from tests.services.rig import finer, wait_for
+
+ROOT = Path(__file__).parents[2]
+FIRST, SECOND = notes.TASKS
+
+pytestmark = pytest.mark.xdist_group("demo")
+
+
+@contextmanager
+def running_demo(folder, *flags):
+    with (folder / "screen").open("wb") as screen:
+        command = [sys.executable, "-m", "finer", "demo", "--dir", folder / "demo", *flags]
+        process = subprocess.Popen(command, stdout=screen, stderr=screen, start_new_session=True)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def wait_for_screen(folder, process, words):
+    wait_for(lambda: words in (folder / "screen").read_text() or process.poll() is not None, seconds=800)
+    assert process.poll() is None, (folder / "screen").read_text()
+
+
+def processes_of(folder):
+    found = psutil.process_iter(["cmdline"])
+    return [p for p in found if any(str(folder / "demo") in part for part in p.info["cmdline"] or ())]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    with running_demo(folder, "--keep") as process:
+        wait_for_screen(folder, process, "stays up")
+        yield folder
+        assert len(processes_of(folder)) == 1 + 1 + 5 * 3  # the demo, the aggregator, and three for each node
+        process.terminate()
+        assert process.wait() == 0
+    assert processes_of(folder) == []
+
+
+def addresses(demo):
+    return json.loads((demo / "demo/addresses.json").read_text())
+
+
+@pytest.mark.timeout(840)
+def test_the_demo_learns_new_types_and_keeps_the_old(demo):
+    result = json.loads((demo / "demo/result.json").read_text())
+    before, after = result["steps"]
+
+    assert (before["types"], after["types"]) == ([*FIRST], [*FIRST, *SECOND])
+    assert min(after["per_type"].values()) > 70
+    assert after["first_task_micro_f1"] > before["micro_f1"] - 3
+    assert result["mean_micro_f1"] == pytest.approx((before["micro_f1"] + after["micro_f1"]) / 2, abs=0.01)
+    screen = (demo / "screen").read_text()
+    assert "is the teacher" in screen
+    assert all(f"[{name}]" in screen for name in ("NAME", "DRUG"))
+
+
+def test_the_second_task_is_learned_without_the_first_tasks_examples(demo):
+    for site in ("site-1", "site-2", "site-3", "site-4"):
+        status = json.loads(finer("node", "status", "--dir", demo / "demo" / site, "--json"))
+        first = (demo / f"demo/exports/{site}-task-1.jsonl").read_text().splitlines()
+
+        # What is left is the odd sentence that recurs in the second task, and was annotated again there.
+        assert max(status["examples"]["covering"].get(name, 0) for name in FIRST) < len(first) / 20
+        assert finer("audit", "verify", "--dir", demo / "demo" / site)
+
+
+def readme_line(start, demo):
+    (line,) = re.findall(rf"^{start}.*$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    return line.replace("127.0.0.1:50051", addresses(demo)["site-1"]["tagger"])
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
+def test_the_readmes_grpcurl_line_tags_a_note_through_reflection(demo):
+    answer = subprocess.run(shlex.split(readme_line("grpcurl ", demo)), capture_output=True, check=True)
+
+    (result,) = json.loads(answer.stdout)["results"]
+    assert {("NAME", "Oriel Vask"), ("DISEASE", "gout")} <= {
+        (e["type"], e["text"]) for e in result["entities"]
+    }
+
+
+def test_the_readmes_tag_line_redacts_a_note(demo):
+    line = readme_line("echo ", demo).replace(".venv/bin/finer", f"{shlex.quote(sys.executable)} -m finer")
+
+    output = subprocess.run(["sh", "-c", line], capture_output=True, check=True, text=True).stdout
+
+    assert "[NAME]" in output
+    assert "Vask" not in output
+
+
+def test_all_three_services_show_the_work_in_their_metrics(demo):
+    at = addresses(demo)
+    rounds = 2 * synthetic_script().rounds
+
+    assert scrape(at["aggregator"]["metrics"])['finer_aggregator_rounds_total{outcome="published"}'] == rounds
+    assert scrape(at["site-5"]["learner_metrics"])["finer_learner_task"] == 2
+    tagger = scrape(at["site-1"]["tagger_metrics"])
+    assert any(name.startswith("finer_tagger_requests_total") and count for name, count in tagger.items())
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
+def test_prometheus_accepts_the_metrics_of_all_three_services(demo):
+    at, direct = addresses(demo), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for address in (
+        at["aggregator"]["metrics"],
+        at["site-1"]["learner_metrics"],
+        at["site-1"]["tagger_metrics"],
+    ):
+        with direct.open(f"http://{address}/metrics") as page:
+            check = subprocess.run(["promtool", "check", "metrics"], input=page.read(), capture_output=True)
+
+        assert check.returncode == 0, check.stderr
+
+
+def test_ctrl_c_while_starting_stops_every_process(tmp_path, tiny_base):
+    with running_demo(tmp_path, "--encoder", tiny_base.folder) as process:
+        wait_for_screen(tmp_path, process, "The steward has put")
+        wait_for(lambda: len(processes_of(tmp_path)) > 10)
+
+        os.killpg(process.pid, signal.SIGINT)
+
+        assert process.wait() == 130
+    assert processes_of(tmp_path) == []
+    assert "Traceback" not in (tmp_path / "screen").read_text()
+
+
+def test_the_demo_replaces_no_file_that_it_did_not_make(tmp_path, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    (tmp_path / "aggregator").mkdir()
+
+    with pytest.raises(FinerError, match="not from an earlier demo"):
+        finer("demo", "--dir", tmp_path)
+
+    assert (tmp_path / "aggregator").exists()
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_any_corpus_is_dealt_so_that_each_type_has_two_hospitals(tmp_path, count):
+    types = ("AGE", "CITY", "DRUG", "SIGN")[:count]
+    write_jsonl(path := tmp_path / "corpus.jsonl", toy_notes(90, types=types))
+
+    stages = corpus_script(path, path).stages
+
+    assert [len(stage.holdings) for stage in stages] == [4, 5]
+    assert stages[0].types + stages[1].types == types
+    assert sum(len(held) for stage in stages for held in stage.holdings.values()) == 90
+    for stage in stages:
+        for name in stage.types:
+            assert sum(name in held[0].types for held in stage.holdings.values()) >= 2
+
+
+def test_a_corpus_of_one_type_is_refused_at_once(tmp_path):
+    write_jsonl(path := tmp_path / "corpus.jsonl", toy_notes(90, types=("AGE",)))
+
+    with pytest.raises(FinerError, match="1 of the 2 types"):
+        corpus_script(path, path)

@@ -1,0 +1,178 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from finer.aggregator.switchboard import Switchboard
+from finer.learner.preparation import Preparation
+from finer_core.learning.trainer import LocalTrainer
+from tests.learning.tiny import FOREIGN
+from tests.services.rig import AGGREGATOR, NEW, OLD, finer, wait_for
+
+
+def test_services_and_simulate_give_the_same_models_through_two_tasks(federation):
+    federation = federation()
+    federation.start()
+    for types in (OLD, NEW):
+        for site in federation.sites if types == NEW else ():
+            federation.annotate(site, NEW[:1] if site == "a" else NEW)
+        simulate = federation.simulator()
+        for _ in range(2):
+            round = federation.round()
+
+            card, simulated = federation.aggregator.history.latest(), simulate(round.number)
+            assert (card.ref, card.task) == (simulated.ref, simulated.task)
+    assert (card.types, card.task.number, card.task.teacher.version) == (OLD + NEW, 2, 2)
+
+
+def test_the_aggregator_receives_noise_from_each_site_yet_publishes_their_plain_mean(federation, monkeypatch):
+    federation = federation()
+    federation.annotate("a", OLD, count=90)
+    received, vectors, trained = {}, {}, []
+    answer, prepare, train = Switchboard.answer, Preparation.prepare, LocalTrainer.train
+
+    def record_answer(self, site, instruction_id, given):
+        if isinstance(given, Path):
+            received[site] = np.fromfile(given, np.int32)
+        return answer(self, site, instruction_id, given)
+
+    def record_vector(self, *arguments, **options):
+        prepared = prepare(self, *arguments, **options)
+        vectors[self._home.identity.name] = prepared.vector.view(np.int32)
+        return prepared
+
+    def record_training(self, documents, **options):
+        tensors = train(self, documents, **options)
+        trained.append((tensors, sum(len(document.text.split()) for document in documents)))
+        return tensors
+
+    monkeypatch.setattr(Switchboard, "answer", record_answer)
+    monkeypatch.setattr(Preparation, "prepare", record_vector)
+    monkeypatch.setattr(LocalTrainer, "train", record_training)
+    federation.start()
+    federation.round()
+
+    assert sorted(received) == federation.sites
+    for site, seen in received.items():
+        assert len(seen) > 10_000
+        assert abs(np.corrcoef(seen, vectors[site])[0, 1]) < 6 / np.sqrt(len(seen))
+        assert np.std(seen) == pytest.approx(2**32 / np.sqrt(12), rel=0.03)  # uniform over the whole range
+    history = federation.aggregator.history
+    local, words = zip(*trained, strict=True)
+    for name, tensor in history.load(history.latest().ref).tensors.items():
+        mean = np.average([tensors[name] for tensors in local], axis=0, weights=words)
+        np.testing.assert_allclose(tensor, mean, atol=1e-5)
+
+
+def test_a_late_site_learns_new_types_with_the_others_and_old_examples_are_gone(federation):
+    policy = {"policy.keep_examples": "task"}
+    federation = federation(node=policy, count=150)
+    federation.start()
+    federation.round(), federation.round()
+    assert federation.round().state == "idle"
+    federation.admit("e", settings=policy)
+    for site in "abe":
+        federation.annotate(site, NEW, count=150)
+    federation.start("e")
+
+    opening = federation.round()
+    second = federation.round()
+
+    assert "opened by new types (DRUG, SIGN); model 2 is the teacher" in opening.detail
+    assert opening.dropped == dict.fromkeys("cd", "update.prepare: no_examples")
+    assert second.dropped == dict.fromkeys("cd", "check_in: no_examples")
+    report = federation.gated("a")
+    assert {check.type: check.counts.f1 > 80 for check in report.checks} == dict.fromkeys(OLD + NEW, True)
+    assert federation.node("a").examples().covered_types() == set(NEW)
+    assert federation.gated("c").release == federation.status("c")["promoted"]
+
+
+def test_a_change_of_text_opens_a_task_with_no_new_type(federation):
+    federation = federation(count=300, aggregator={"tasks.max_rounds": 9})
+    federation.start()
+    federation.round(), federation.round()
+    for site in federation.sites:
+        federation.annotate(site, OLD, count=100)
+    assert "opened" not in federation.round().detail
+
+    for site in federation.sites:
+        federation.annotate(site, OLD, count=100, filler=FOREIGN)
+
+    assert "task 2, opened by a change of text; model 3 is the teacher" in federation.round().detail
+
+
+def test_a_harmful_model_is_neither_served_nor_taken_as_the_teacher(federation, monkeypatch):
+    federation = federation(count=300, node={"gate.min_support": 5}, aggregator={"tasks.max_rounds": 3})
+    federation.start()
+    federation.round(), federation.round()
+    good = federation.gated("a").release
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            LocalTrainer, "train", lambda *_, model, **__: {n: 0 * t for n, t in model.tensors.items()}
+        )
+        federation.round()
+
+    assert not federation.gated("a").accepted
+    assert federation.status("a")["promoted"] == good
+    assert "Gate: REFUSED" in federation.command("a", "status")
+    for site in federation.sites:
+        federation.annotate(site, NEW)
+    assert "model 2 is the teacher" in federation.round().detail
+
+
+def test_a_type_that_one_site_alone_annotates_waits_and_the_round_says_so(federation):
+    federation = federation(aggregator={"tasks.min_rounds": 1, "tasks.max_rounds": 1})
+    federation.annotate("a", NEW[:1])
+    federation.start()
+
+    assert "(AGE, CITY)" in federation.command(AGGREGATOR, "round")
+    assert "DRUG: annotated by fewer than 2 sites" in federation.command(AGGREGATOR, "round")
+
+
+def test_too_few_sites_fail_the_round_before_anything_is_sent(federation):
+    federation = federation(aggregator={"deadlines.check_in": 4})
+    federation.start(AGGREGATOR, "a", "b")
+
+    round = federation.round()
+
+    assert round.state == "failed"
+    assert "a secure sum takes 3" in round.detail
+    assert "c at check_in: no_answer" in round.detail
+    assert federation.audit("a", "masked_vector_sent") == []
+
+
+def test_a_revoked_site_is_turned_away_on_its_open_connection(federation):
+    federation = federation()
+    federation.start()
+    federation.round()
+    before = federation.gated("d").release
+
+    finer("steward", "revoke", "--dir", federation.steward, "d")
+    federation.install_charter()
+
+    assert "from 3 sites" in federation.round().detail
+    federation.gated("a")
+    assert federation.status("d")["promoted"] == before
+
+
+def test_new_certificates_and_a_new_steward_key_need_no_restart(federation):
+    federation = federation()
+    federation.start()
+    federation.round()
+
+    federation.command("a", "renew")
+    finer("steward", "renew", "--dir", federation.steward, federation.node("a").identity.request_file)
+    finer("steward", "rotate", "--dir", federation.steward)
+    federation.command("a", "join", federation.steward / "charter.txt")
+    federation.install_charter()
+
+    assert "from 4 sites" in federation.round().detail
+
+
+def test_the_schedule_opens_a_round_by_itself(federation):
+    federation = federation(aggregator={"schedule.cron": "* * * * * *"})
+    federation.start()
+
+    wait_for(lambda: federation.aggregator.ledger.recent(1))
+
+    assert (federation.ended(1).trigger, federation.ended(1).state) == ("schedule", "published")
