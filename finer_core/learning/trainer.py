@@ -123,6 +123,10 @@ class LocalTrainer:
         scores = iter(network.predict([example for examples in sample for example in examples]))
         return [Reading.of(list(islice(scores, len(examples)))) for examples in sample]
 
+    def drop_caches(self) -> None:
+        """Forget what the teacher made of the examples."""
+        self._teacher = None
+
     def network(self, model: Model) -> Network:
         """The one student network, loaded with `model`."""
         if self._student is not None and self._student.fits(model):
