@@ -20,13 +20,9 @@ from finer_core.files import write_atomic
 
 STEPS: dict[str, Callable[[Setting], Figures]] = {
     "workload": throughput.workload,
-    "peak": throughput.peak,
-    "fp32": partial(throughput.ours, precision="fp32"),
-    "lower": throughput.ours,
-    "pipeline-notes": partial(throughput.pipeline, by_line=False),
-    "pipeline-lines": partial(throughput.pipeline, by_line=True),
-    "optimum": partial(throughput.peer, name="optimum"),
-    "openvino": partial(throughput.peer, name="openvino"),
+    "pipeline-sizes": throughput.pipeline_sizes,
+    "throughput": throughput.throughput,
+    "throughput-again": throughput.throughput,
     "accuracy": accuracy.accuracy,
     "agreement": accuracy.agreement,
     "overhead": service.overhead,
@@ -45,7 +41,7 @@ def main() -> None:
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS))
     parser.add_argument("--model", default="dslim/bert-base-NER")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--notes", type=int, default=12, help="notes in a throughput pass")
+    parser.add_argument("--notes", type=int, default=6, help="notes in a throughput pass")
     parser.add_argument("--callers", type=int, default=8, help="callers in a throughput pass")
     parser.add_argument("--seconds", type=float, default=10, help="length of each spell of load")
     parser.add_argument("--peer-python", help="a Python with optimum-onnx, openvino and nncf")
@@ -53,12 +49,11 @@ def main() -> None:
     parser.add_argument("--trained-test", type=Path, help="its annotated test set")
     arguments = parser.parse_args()
     setting = Setting(**{field.name: getattr(arguments, field.name) for field in fields(Setting)})
-    results = json.loads(arguments.out.read_bytes()) if arguments.out.exists() else {}
     for step in arguments.steps:
-        if not results.get(step):
-            results[step] = STEPS[step](setting)
-            write_atomic(arguments.out, json.dumps(results, indent=1).encode())
-        print(step, json.dumps(results[step]) if results[step] else "skipped: see --help", flush=True)
+        if not (figures := setting.results.get(step)):
+            figures = STEPS[step](setting)
+            write_atomic(setting.out, json.dumps(setting.results | {step: figures}, indent=1).encode())
+        print(step, json.dumps(figures) if figures else "skipped: see --help", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""Time a peer's bare model on length-sorted batches. Runs in the peers' environment; JSON in, JSON out."""
+"""Time peers' bare models on length-sorted batches. Runs in the peers' environment; JSON lines in and out."""
 
-import importlib.metadata
 import json
+import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,58 +13,63 @@ import numpy as np
 Feed = dict[str, Any]
 Runner = Callable[[list[Feed]], object]
 
+_BATCH = 8  # windows; about as many tokens as one of our batches
 
-def optimum(model: str, folder: Path, threads: int, _: list[Feed]) -> Iterator[tuple[str, Runner]]:
-    """Optimum's export with its O2 fusions, then its dynamic int8, whose scales span the batch."""
-    import onnx
+
+def optimum(model: str, folder: Path, threads: int) -> Iterator[tuple[str, Runner]]:
+    """Optimum's export with its O2 fusions, then dynamic int8, whose scales span the batch."""
     import onnxruntime as ort
-    from optimum.onnxruntime import (
-        AutoOptimizationConfig,
-        AutoQuantizationConfig,
-        ORTModelForTokenClassification,
-        ORTOptimizer,
-        ORTQuantizer,
-    )
 
-    exported = ORTModelForTokenClassification.from_pretrained(model, export=True)
-    ORTOptimizer.from_pretrained(exported).optimize(AutoOptimizationConfig.O2(), folder)
-    quantising = AutoQuantizationConfig.avx2(is_static=False, per_channel=True, reduce_range=True)
-    quantising.weights_dtype = ort.quantization.QuantType.QInt8  # the faster kernel
-    ORTQuantizer.from_pretrained(folder, "model_optimized.onnx").quantize(quantising, folder)
+    if not (folder / "model_optimized_quantized.onnx").exists():
+        from onnxruntime.quantization import quantize_dynamic
+        from optimum import onnxruntime as tools
+
+        exported = tools.ORTModelForTokenClassification.from_pretrained(model, export=True)
+        exported.save_pretrained(folder)
+        tools.ORTOptimizer.from_pretrained(exported).optimize(tools.AutoOptimizationConfig.O2(), folder)
+        # Optimum's own quantiser fails on its fused graph for want of the last option.
+        quantize_dynamic(
+            folder / "model_optimized.onnx",
+            folder / "model_optimized_quantized.onnx",
+            ["MatMul", "Attention"],
+            per_channel=True,
+            reduce_range=True,
+            extra_options={"DefaultTensorType": 1},
+        )
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     for precision, name in (("fp32", "model_optimized"), ("int8", "model_optimized_quantized")):
-        onnx.checker.check_model(folder / f"{name}.onnx")
         session = ort.InferenceSession(folder / f"{name}.onnx", options)
-        yield precision, lambda feeds, run=session.run: [run(None, feed) for feed in feeds]  # type: ignore[misc]
+
+        def run(feeds: list[Feed], session: Any = session) -> None:
+            for feed in feeds:
+                session.run(None, feed)
+
+        yield f"optimum {precision}", run
 
 
-def openvino(model: str, folder: Path, threads: int, examples: list[Feed]) -> Iterator[tuple[str, Runner]]:
-    """OpenVINO in its throughput mode, then with NNCF's static int8 calibrated on the very inputs timed."""
-    import nncf  # type: ignore[import-not-found]
+def openvino(folder: Path, threads: int, examples: list[Feed]) -> Iterator[tuple[str, Runner]]:
+    """Optimum's plain export, with a stream for each core, then with NNCF's static int8."""
     import openvino as ov
-    from optimum.exporters.onnx import main_export
 
-    main_export(model, folder, task="token-classification", do_validation=False)
-    full = ov.convert_model(folder / "model.onnx")
-    small = nncf.quantize(
-        full, nncf.Dataset(examples), subset_size=len(examples), model_type=nncf.ModelType.TRANSFORMER
-    )
-    settings = {
-        "PERFORMANCE_HINT": "THROUGHPUT",
-        "NUM_STREAMS": threads,
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-    }
-    for precision, graph in (("fp32", full), ("int8", small)):
-        queue = ov.AsyncInferQueue(ov.Core().compile_model(graph, "CPU", settings))
+    if not (folder / "int8.xml").exists():
+        import nncf  # type: ignore[import-not-found]
+
+        full = ov.convert_model(folder / "model.onnx")
+        ov.save_model(full, folder / "fp32.xml", compress_to_fp16=False)
+        kind = nncf.ModelType.TRANSFORMER
+        small = nncf.quantize(full, nncf.Dataset(examples), subset_size=len(examples), model_type=kind)
+        ov.save_model(small, folder / "int8.xml", compress_to_fp16=False)
+    settings = {"NUM_STREAMS": threads, "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    for precision in ("fp32", "int8"):
+        queue = ov.AsyncInferQueue(ov.Core().compile_model(folder / f"{precision}.xml", "CPU", settings))
 
         def run(feeds: list[Feed], queue: Any = queue) -> None:
             for feed in feeds:
                 queue.start_async(feed)
             queue.wait_all()
 
-        yield precision, run
+        yield f"openvino {precision}", run
 
 
 def batches(windows: list[list[int]], size: int) -> list[Feed]:
@@ -79,25 +83,19 @@ def batches(windows: list[list[int]], size: int) -> list[Feed]:
     return feeds
 
 
-def seconds(run: Runner, feeds: list[Feed]) -> float:
-    run(feeds[:2])
-    started = time.perf_counter()
-    run(feeds)
-    return round(time.perf_counter() - started, 3)
-
-
 def main() -> None:
-    task = json.load(sys.stdin)
-    peer = {"optimum": optimum, "openvino": openvino}[task["peer"]]
-    figures: dict[str, object] = {"version": importlib.metadata.version(task["peer"])}
-    feeds = {size: batches(task["windows"], size) for size in (4, 8)}
-    with tempfile.TemporaryDirectory() as folder:
-        for precision, run in peer(task["model"], Path(folder), task["threads"], feeds[4][::8]):
-            passes = {size: [seconds(run, feeds[size])] for size in feeds}
-            best = min(passes, key=passes.__getitem__)
-            passes[best] += [seconds(run, feeds[best]) for _ in range(task["passes"] - 1)]
-            figures |= {f"{precision}_batch_{size}_seconds": taken for size, taken in passes.items()}
-    print(json.dumps(figures))
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # the libraries print
+    task = json.loads(input())
+    folder, threads, feeds = Path(task["folder"]), task["threads"], batches(task["windows"], _BATCH)
+    runners = dict(optimum(task["model"], folder, threads)) | dict(openvino(folder, threads, feeds[::4]))
+    for run in runners.values():
+        run(feeds[-2:])
+    print(json.dumps(list(runners)), file=answers, flush=True)
+    for line in sys.stdin:
+        started = time.perf_counter()
+        runners[json.loads(line)](feeds)
+        print(time.perf_counter() - started, file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What every measurement shares."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -34,6 +35,11 @@ class Setting:
     peer_python: str | None
     trained: str | None
     trained_test: Path | None
+    out: Path
+
+    @property
+    def results(self) -> Figures:
+        return dict(json.loads(self.out.read_bytes())) if self.out.exists() else {}
 
     @cached_property
     def release(self) -> Release:

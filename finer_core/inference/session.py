@@ -122,7 +122,9 @@ def _settings(threads: int) -> ort.SessionOptions:
     settings.log_severity_level = _FATAL_ONLY
     settings.intra_op_num_threads = threads
     settings.enable_mem_pattern = False  # it would keep a plan for every batch shape ever seen
-    settings.add_session_config_entry("session.force_spinning_stop", "1")  # spin within a run only
+    # Threads spin only within a run, and briefly, so they take no core from a learner on the same host.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    settings.add_session_config_entry("session.intra_op.spin_duration_us", "200")
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     return settings
 

@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from grpc import StatusCode
@@ -11,6 +12,7 @@ from grpc import StatusCode
 from finer.client import AsyncClient, TaggingError
 from tests.tagger.calls import found
 
+MANUAL = Path(__file__).parents[2] / "docs/tagging.md"
 NOTE = "Café: Oriel Vask\r\ntakes torvexin"
 FOUND = [("NAME", "Oriel Vask"), ("DRUG", "torvexin")]
 
@@ -80,6 +82,7 @@ def test_a_failing_source_ends_a_stream_with_its_own_error_after_the_answers(cli
 def test_the_client_ignores_proxies_and_needs_no_heavy_library(tagger):
     script = f"""
 import sys
+from pathlib import Path
 from finer.client import Client
 Client({tagger.address!r}, insecure=True, retries=0).tag("x")
 print(sorted({{"torch", "onnx", "onnxruntime", "transformers", "numpy"}} & set(sys.modules)))
@@ -125,3 +128,9 @@ def test_finer_tag_lets_no_note_control_the_terminal(tagger):
         os.close(end)
     assert b"\\x1b[2J [bold] " in shown
     assert b"[NAME]" in shown
+
+
+def test_the_manuals_python_example_runs(tagger, capsys):
+    example = MANUAL.read_text().partition("```python\n")[2].partition("```")[0]
+    exec(example.replace("127.0.0.1:50051", tagger.address), {})
+    assert capsys.readouterr().out.splitlines() == ["NAME 8 18 Oriel Vask", "Seen by [NAME].", "0", "0"]
