@@ -17,6 +17,7 @@ class Recipe(Record):
     head_learning_rate: float = Field(1e-2, gt=0, le=1, description="AdamW's peak rate for the head.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout on hidden states.")
     word_masking: float = Field(0.0, ge=0, lt=1, description="Share of word pieces hidden from the student.")
+    server_momentum: float = Field(0.0, ge=0, lt=1, description="Share of a task's last change to repeat.")
 
     pseudo_label_weight: float = Field(0.0, ge=0, description="Weight of PAP's labels on unmarked tokens.")
     prd_weight: float = Field(0.1, ge=0, description="Weight of prototype-level distillation.")
