@@ -1,5 +1,6 @@
 """The rules that every format's spans pass through on their way into a document."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 
 from finer_core.corpus import limits
@@ -7,7 +8,6 @@ from finer_core.corpus.drafts import Draft, Mention
 from finer_core.corpus.offsets import align, inside_word
 from finer_core.corpus.report import Finding, Report
 from finer_core.errors import FinerError
-from finer_core.records import sha256_hex
 from finer_core.text.spans import Document, Span
 
 Relabel = Callable[[str], str | None]
@@ -57,7 +57,8 @@ def check(draft: Draft, report: Report, *, relabel: Relabel) -> Document | None:
             Finding.INSIDE_WORD, places[span], inside_word(text, span.start) or inside_word(text, span.end)
         )
     declared = frozenset(filter(None, map(relabel, draft.labels or ())))
-    return Document(draft.id or sha256_hex(text.encode())[:24], text, spans, declared, draft.patient)
+    id = draft.id or hashlib.sha256(text.encode()).hexdigest()[:24]
+    return Document(id, text, spans, declared, draft.patient)
 
 
 def flatten(spans: Iterable[Span]) -> tuple[tuple[Span, ...], list[tuple[Span, Finding]]]:

@@ -2,8 +2,10 @@
 
 FILE_BYTES = 8 << 30
 WHOLE_FILE_BYTES = 64 << 20
-"""For a file that is held in memory: one note, its .ann, a map."""
+"""For a file that is held in memory: one note, as text or XML, or a map."""
 LINE_CHARACTERS = 32_000_000
+"""Also for a JSON record."""
+XML_DEPTH = 100
 NOTE_CHARACTERS = 2_000_000
 LABEL_CHARACTERS = 100
 LABELS = 2_000

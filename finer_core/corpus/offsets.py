@@ -1,5 +1,6 @@
 """Finds out how a file's offsets count, and turns them into code points of the note."""
 
+import math
 import re
 import unicodedata
 from bisect import bisect_right
@@ -20,27 +21,41 @@ _UNITS: dict[str, Callable[[str], int]] = {
     "a letter and its separate accent as one": lambda character: int(not unicodedata.combining(character)),
 }
 _LINE_ENDS = {"": None, "a Windows line end as one character": 1, "each line end as two characters": 2}
-_LINE_END = re.compile(r"\r*\n|\r")
+_BROWSER = ("UTF-16 units", "a Windows line end as one character")
+# White space that a note can gain when it is pasted or saved.
+_PADDING = {
+    "no white space before the first word": re.compile(r"\A\s+"),
+    "no spaces at the ends of lines": re.compile(r"(?<![ \t])[ \t]+(?=[\r\n])"),
+}
+_LINE_END = re.compile(r"\r{0,2}\n|\r")
 
 
 def align(draft: Draft, report: Report) -> tuple[str, Sequence[Mention]]:
     """The note without a byte order mark, and its mentions with offsets into that.
 
     Offsets are changed only when one way of counting makes every quoted text match. Without quotes nothing
-    proves a repair, so offsets that look shifted are refused.
+    proves a repair, so offsets that look shifted are refused, unless a browser's known habits explain them.
     """
     text, mentions = draft.text, draft.mentions
     quoted = any(mention.quote is not None for mention in mentions)
-    misfits = [mention for mention in mentions if not _fits(text, mention)]
+    misfits = [mention for mention in mentions if not fits(text, mention)]
     if quoted and misfits:
-        for _, recounted in _recount(text, mentions, lost_bom=True):
-            wrong = [mention for mention in recounted if not _fits(text, mention)]
+        for _, recounted in _recount(text, mentions, quoted=True):
+            wrong = [mention for mention in recounted if not fits(text, mention)]
             if not wrong:
                 report.note(Finding.OFFSETS, misfits[0].place)
                 return _without_bom(text, recounted)
             if len(wrong) < len(misfits):
                 places = {mention.place for mention in wrong}
                 misfits = [mention for mention in mentions if mention.place in places]
+        extended = [_extended(text, mention) for mention in mentions]
+        if all(fits(text, mention) for mention in extended):
+            for mention, whole in zip(mentions, extended, strict=True):
+                report.note(Finding.END_SHORT, mention.place, whole is not mention)
+            return _without_bom(text, extended)
+    elif not quoted and draft.from_browser and (converted := _as_a_browser_counts(text, mentions)):
+        report.note(Finding.BROWSER_OFFSETS, draft.place)
+        return _without_bom(text, converted)
     elif not quoted and (counting := suspected_counting(text, mentions)):
         raise FinerError(
             f"{draft.place}: the spans miss the edges of words, and would meet them if the offsets count "
@@ -54,10 +69,10 @@ def align(draft: Draft, report: Report) -> tuple[str, Sequence[Mention]]:
 
 def suspected_counting(text: str, mentions: Sequence[Mention]) -> str | None:
     """A way of counting under which spans that miss the edges of words would all meet them."""
-    if all(_fits(text, mention) for mention in mentions) and _ragged_edges(text, mentions) < 2:
+    if all(fits(text, mention) for mention in mentions) and _ragged_edges(text, mentions) < 2:
         return None
-    for counting, recounted in _recount(text, mentions, lost_bom=False):
-        if all(_fits(text, mention) for mention in recounted) and not _ragged_edges(text, recounted):
+    for counting, recounted in _recount(text, mentions, quoted=False):
+        if all(fits(text, mention) for mention in recounted) and not _ragged_edges(text, recounted):
             return counting
     return None
 
@@ -66,7 +81,35 @@ def inside_word(text: str, offset: int) -> bool:
     return 0 < offset < len(text) and text[offset - 1 : offset + 1].isalnum()
 
 
-def _fits(text: str, mention: Mention) -> bool:
+def _extended(text: str, mention: Mention) -> Mention:
+    """The mention with its end made exclusive, if it was the position of the quote's last character."""
+    start, end = mention.pieces[0]
+    if len(mention.pieces) > 1 or fits(text, mention) or text[start : end + 1] != mention.quote:
+        return mention
+    return replace(mention, pieces=((start, end + 1),))
+
+
+def _as_a_browser_counts(text: str, mentions: Sequence[Mention]) -> list[Mention] | None:
+    """The mentions recounted in the way that leaves the fewest edges ragged, if that mends two in three."""
+
+    def raggedness(spans: Sequence[Mention]) -> float:
+        return _ragged_edges(text, spans) if all(fits(text, span) for span in spans) else math.inf
+
+    if not (stated := raggedness(mentions)):
+        return None
+    ways = (
+        recounted
+        for counting, recounted in _recount(text, mentions, quoted=False)
+        if counting in (*_BROWSER, " and ".join(_BROWSER))
+    )
+    best = min(ways, key=raggedness, default=None)
+    # Spans that run off the note prove the stated offsets wrong, but not the others right.
+    allowed = stated / 3 if stated < math.inf else len(mentions) / 3
+    return best if best and raggedness(best) <= allowed else None
+
+
+def fits(text: str, mention: Mention) -> bool:
+    """Whether the mention lies within the text and, but for white space, matches its quote."""
     if not all(0 <= start <= end <= len(text) for start, end in mention.pieces):
         return False
     if mention.quote is None:
@@ -91,23 +134,24 @@ def _ragged_edges(text: str, mentions: Sequence[Mention]) -> int:
     )
 
 
-def _recount(
-    text: str, mentions: Sequence[Mention], *, lost_bom: bool
-) -> Iterator[tuple[str, list[Mention]]]:
+def _recount(text: str, mentions: Sequence[Mention], *, quoted: bool) -> Iterator[tuple[str, list[Mention]]]:
     """The mentions under each other way of counting that makes a difference in `text`."""
     marks = [""]
     if text.startswith(BOM):
         marks.append("no byte order mark")
-    elif lost_bom:
+    elif quoted:
         marks.append("a byte order mark that the text has lost")
     units = [""] if text.isascii() else list(_UNITS)
-    for unit, line_end, mark in product(units, _LINE_ENDS, marks):
-        if not (unit or line_end or mark):
+    paddings = ["", *(name for name, pattern in _PADDING.items() if quoted and pattern.search(text))]
+    for padding, unit, line_end, mark in product(paddings, units, _LINE_ENDS, marks):
+        if not (unit or line_end or mark or padding):
             continue
         widths = list(map(_UNITS[unit], text)) if unit else [1] * len(text)
         if width := _LINE_ENDS[line_end]:
             for match in _LINE_END.finditer(text):
                 widths[match.start() : match.end()] = [width] + [0] * (len(match[0]) - 1)
+        for match in _PADDING[padding].finditer(text) if padding else ():
+            widths[match.start() : match.end()] = [0] * len(match[0])
         origin = 0
         if mark and text.startswith(BOM):
             widths[0] = 0
@@ -115,7 +159,7 @@ def _recount(
             origin = _UNITS[unit](BOM)
         counted = list(accumulate(widths, initial=origin))
         yield (
-            " and ".join(filter(None, (unit, line_end, mark))),
+            " and ".join(filter(None, (unit, line_end, mark, padding))),
             [
                 replace(m, pieces=tuple((_index(counted, a), _index(counted, b)) for a, b in m.pieces))
                 for m in mentions

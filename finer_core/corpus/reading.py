@@ -4,19 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from finer_core.corpus import decoding
 from finer_core.corpus.checking import Relabel, check
-from finer_core.corpus.drafts import Draft, Format
-from finer_core.corpus.formats import brat, conll, jsonl
+from finer_core.corpus.detection import FORMATS, annotation_files, format_named, with_partners
+from finer_core.corpus.drafts import Choices, Draft, Reading
 from finer_core.corpus.report import Finding, Report
-from finer_core.corpus.sources import Listing, Source, open_sources, plain_source
+from finer_core.corpus.sources import open_sources
+from finer_core.corpus.versions import open_versions
 from finer_core.errors import FinerError
 from finer_core.text.spans import Document
 
-# In the order of detection: CoNLL's test is the loosest.
-FORMATS = {format.name: format for format in (brat.FORMAT, jsonl.FORMAT, conll.FORMAT)}
-# Other tools export these. Passing over one in a folder would lose its annotations.
-_EXPORT_SUFFIXES = (".xml", ".xmi", ".pubtator")
+DEFAULTS = Choices()
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,33 +35,33 @@ class Entry:
         return self.document if self.declared else replace(self.document, types=types)
 
 
-def read_corpus(path: Path | str, *, format: str | None = None) -> Corpus:
+def read_corpus(path: Path | str, *, choices: Choices = DEFAULTS) -> Corpus:
     """Read `path` into memory. A document that declares no coverage covers every type of the corpus."""
     report = Report()
-    entries = list(stream_corpus(Path(path), report, format=format))
+    entries = list(stream_corpus(Path(path), report, choices=choices))
     types = frozenset(report.labels)
     return Corpus(tuple(entry.covering(types) for entry in entries), types, report)
 
 
 def survey_corpus(
-    path: Path, *, format: str | None = None, on_document: Callable[[], None] = lambda: None
+    path: Path, *, choices: Choices = DEFAULTS, on_document: Callable[[], None] = lambda: None
 ) -> Report:
     """Check all of `path`, keeping no document. The report's `labels` are the corpus's types."""
     report = Report()
-    for _ in stream_corpus(path, report, format=format):
+    for _ in stream_corpus(path, report, choices=choices):
         on_document()
     return report
 
 
 def stream_corpus(
-    path: Path, report: Report, *, format: str | None = None, relabel: Relabel = lambda label: label
+    path: Path, report: Report, *, choices: Choices = DEFAULTS, relabel: Relabel = lambda label: label
 ) -> Iterator[Entry]:
     """Yield one document at a time, and add to `report`.
 
     `relabel` applies before overlaps are resolved, so a span that is left out displaces no other.
     """
-    before = report.documents
-    for draft in _drafts(path, _named(format), report):
+    before, found_before = report.documents, report.findings.copy()
+    for draft in _drafts(path, choices, report):
         document = check(draft, report, relabel=relabel)
         if document is None:
             continue
@@ -76,71 +73,43 @@ def stream_corpus(
             report.declared[document.types] += 1
         yield Entry(document, draft.place, draft.labels is not None)
     if report.documents == before:
+        dropped = [
+            f"{count:,} {finding.description}"
+            for finding, count in (report.findings - found_before).items()
+            if finding.action == "dropped"
+        ]
         raise FinerError(
-            f"{path}: holds no annotated document. FINER reads {', '.join(FORMATS)}; "
-            "check the path and the format."
+            f"{path}: holds no annotated document. "
+            + (f"Dropped: {'; '.join(dropped)}. " if dropped else "")
+            + f"FINER reads {', '.join(sorted(FORMATS))}; check the path and the options."
         )
 
 
-def _named(name: str | None) -> Format | None:
-    if name is not None and name.lower() not in FORMATS:
-        raise FinerError(f"there is no format {name!r}. Choose from {', '.join(FORMATS)}.")
-    return None if name is None else FORMATS[name.lower()]
-
-
-def _drafts(path: Path, forced: Format | None, report: Report) -> Iterator[Draft]:
-    with open_sources(path) as found:
+def _drafts(path: Path, choices: Choices, report: Report) -> Iterator[Draft]:
+    """The drafts to learn from. Files that may hold several versions of a note are read twice."""
+    forced = format_named(choices.format)
+    with open_sources(path) as found, open_versions(choices.annotators) as versions:
         alone = len(found) == 1 and not path.is_dir()
-        listing = _with_partners(path, found) if alone else found
-        texts = {
-            source.sibling_key(format.text_suffix)
-            for format in FORMATS.values()
-            if format.text_suffix
-            for source in listing.values()
-            if source.suffix in format.suffixes
-        }
-        for key, source in listing.items():
-            if key not in texts:
-                format = (alone and forced) or _detect(source, forced, required=alone)
-                if format is None:
-                    report.note(Finding.UNREAD_FILE, source.place)
-                    continue
-                report.formats[format.name] += 1
-                yield from format.read(source, listing, report)
-            report.note(Finding.WINDOWS_1252, source.place, source.encoding == decoding.WINDOWS)
-
-
-def _with_partners(path: Path, listing: Listing) -> Listing:
-    """One half of a stand-off pair stands for both."""
-    whole = dict(listing)
-    for format in FORMATS.values():
-        pair = (*format.suffixes, format.text_suffix or "")
-        if format.text_suffix and path.suffix.lower() in pair:
-            for suffix in pair:
-                for partner in (path.with_suffix(suffix), path.with_suffix(suffix.upper())):
-                    if partner.is_file():
-                        whole.setdefault(str(path.with_suffix(suffix)), plain_source(partner))
-    return whole
-
-
-def _detect(source: Source, only: Format | None, *, required: bool) -> Format | None:
-    """The format of `source`, or None for a file such as a README that merely lies among the annotations."""
-    by_name = next((format for format in FORMATS.values() if source.suffix in format.suffixes), None)
-    if only and by_name is only:
-        return only
-    try:
-        format = next((format for format in FORMATS.values() if format.recognises(source)), None)
-    except FinerError:
-        if required or by_name or source.suffix == ".txt":
-            raise
-        return None
-    if only:
-        return only if format is only else None
-    # Any table is saved as .tsv, and would pass for tokens with bare labels.
-    format = format or (by_name if source.suffix != ".tsv" else None)
-    if format is None and (required or by_name or source.suffix in _EXPORT_SUFFIXES):
-        raise FinerError(
-            f"{source.place}: empty, or not in a format that FINER recognises ({', '.join(FORMATS)}). Name "
-            "the format with --format, or export the annotations as one of these."
+        listing = with_partners(path, found) if alone else found
+        files = list(annotation_files(listing, forced, report, alone=alone))
+        unheard = Reading(listing, Report(), choices)
+        versions.enter(
+            (draft for source, format in files if format.versioned for draft in format.read(source, unheard)),
+            place=path,
         )
-    return format
+        _check_layers(path, choices, unheard.report.layers)
+        for source, format in files:
+            for draft in format.read(source, Reading(listing, report, choices)):
+                if format.versioned and not versions.is_chosen(draft):
+                    report.note(Finding.OTHER_VERSION, draft.place)
+                elif draft.untouched and not choices.keep_empty:
+                    report.note(Finding.UNTOUCHED, draft.place)
+                else:
+                    yield draft
+
+
+def _check_layers(path: Path, choices: Choices, found: set[str]) -> None:
+    """A file lists only the layers that it uses, so a misspelt one would pass for notes without mentions."""
+    for layer in choices.layers:
+        if found and layer.strip().casefold() not in map(str.casefold, found):
+            raise FinerError(f"{path}: has no layer {layer}. Choose from {', '.join(sorted(found))}.")

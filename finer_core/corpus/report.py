@@ -11,6 +11,8 @@ class Finding(Enum):
 
     WINDOWS_1252 = "repaired", "files not in UTF-8, read as Windows-1252"
     OFFSETS = "repaired", "documents whose offsets counted line ends or characters in another way"
+    BROWSER_OFFSETS = "repaired", "documents whose spans meet the edges of words only as a browser counts"
+    END_SHORT = "repaired", "spans that stop one character short of their own text, extended"
     TRIMMED = "repaired", "spans with white space at an edge, trimmed"
     SPLIT = "repaired", "further pieces of discontinuous spans, each kept as a mention"
     STRAY_INSIDE = "repaired", "I- or E- tags that continue nothing and so start a mention, as in IOB1"
@@ -20,6 +22,14 @@ class Finding(Enum):
     CROSSING = "dropped", "spans that cross a longer or earlier one"
     BLANK_SPAN = "dropped", "spans over nothing but white space"
     LEFT_OUT = "dropped", "spans of labels that the map or the coverage leaves out"
+    UNLABELLED = "dropped", "spans that were given no label"
+    REJECTED_SPAN = "dropped", "spans that an annotator marked as wrong or irrelevant"
+    PREDICTED = "dropped", "predictions that no annotator confirmed"
+    REJECTED = "dropped", "annotations that were rejected, skipped or cancelled"
+    PARTIAL = "dropped", "answers that judge one span or the whole note, and do not mark every mention"
+    UNSUBMITTED = "dropped", "documents for which nobody has submitted an annotation"
+    UNTOUCHED = "dropped", "documents with no mention, which nobody may have read (--keep-empty keeps them)"
+    OTHER_VERSION = "dropped", "further versions of a note (the curated, preferred or last one is kept)"
     BLANK_NOTE = "dropped", "documents without text"
     UNCOVERED = "dropped", "documents that cover none of the types being imported"
     UNREAD_FILE = "dropped", "files that hold no annotations in a format being read"
@@ -47,6 +57,8 @@ class Report:
     """Mentions in the files, by label."""
     mentions: Counter[str] = field(default_factory=Counter)
     """Mentions kept, by type."""
+    layers: set[str] = field(default_factory=set)
+    """The WebAnno layers and features that could be chosen."""
     findings: Counter[Finding] = field(default_factory=Counter)
     first_place: dict[Finding, str] = field(default_factory=dict)
 

@@ -1,10 +1,12 @@
-"""The files behind a path: itself, a folder's, or an archive's. Nothing is ever unpacked onto a disk."""
+"""The files behind a path: itself, a folder's, or an archive's. Nothing goes onto a disk in the clear."""
 
+import codecs
 import gzip
 import io
 import lzma
 import os
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -14,11 +16,15 @@ from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
 from finer_core.corpus import decoding, limits
+from finer_core.corpus.spool import Spool
 from finer_core.errors import FinerError
 
 _ZIP, _GZIP = (b"PK\x03\x04", b"PK\x05\x06"), b"\x1f\x8b"
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz")
 _DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+
+_HEAD_CHARACTERS = 4096
+_SPOOL_IN_MEMORY = 1 << 20
 
 Opener = Callable[[], IO[bytes]]
 
@@ -53,6 +59,15 @@ class Source:
         with self._opened() as file:
             return decoding.read_whole(file, place=self.place).decode(self.encoding)
 
+    def head(self) -> str:
+        """The start of the text, from its first visible character."""
+        starts = (chunk.lstrip(f"{decoding.BOM} \t\r\n") for chunk in self.chunks())
+        return next(filter(None, starts), "")[:_HEAD_CHARACTERS]
+
+    def chunks(self) -> Iterator[str]:
+        with self._opened() as file:
+            yield from codecs.iterdecode(iter(partial(file.read, 1 << 16), b""), self.encoding)
+
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line with its number, from 1."""
         with self._opened() as file:
@@ -78,18 +93,19 @@ def open_sources(path: Path) -> Iterator[Listing]:
     if not path.exists():
         raise FinerError(f"{path}: no such file or folder. Check the path.")
     with ExitStack() as stack:
+        spool = Spool(stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY)))
         if path.is_dir():
             found = [
                 source
                 for file in _walk(path)
                 for source in (
-                    _expand(str(file), _opener(file), stack)
+                    _expand(str(file), _opener(file), stack, spool)
                     if file.suffix.lower() in _ARCHIVE_SUFFIXES
                     else [plain_source(file)]
                 )
             ]
         else:
-            found = _expand(str(path), _opener(path), stack)
+            found = _expand(str(path), _opener(path), stack, spool)
         listing: dict[str, Source] = {}
         for source in sorted(found, key=lambda source: source.place):
             if listing.setdefault(source.sibling_key(source.suffix), source) is not source:
@@ -140,7 +156,7 @@ def _undamaged(place: str) -> Iterator[None]:
         raise FinerError(f"{place}: packed by a method that FINER cannot read. Unpack it first.") from None
 
 
-def _expand(place: str, opener: Opener, stack: ExitStack) -> list[Source]:
+def _expand(place: str, opener: Opener, stack: ExitStack, spool: Spool) -> list[Source]:
     file = stack.enter_context(opener())
     head = file.read(512)
     allowed = limits.expansion(file.seek(0, os.SEEK_END))
@@ -149,13 +165,13 @@ def _expand(place: str, opener: Opener, stack: ExitStack) -> list[Source]:
         if head.startswith(_ZIP):
             return _zip_members(place, stack.enter_context(_open_zip(file)), allowed)
         if not head.startswith(_GZIP):
-            return _tar_members(place, file, allowed) if _is_tar(head) else [Source(place, opener)]
+            return _tar_members(place, file, allowed, spool) if _is_tar(head) else [Source(place, opener)]
         unpacked = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file)))
         head = unpacked.read(512)
         unpacked.seek(0)
         if _is_tar(head):
-            return _tar_members(place, unpacked, allowed)
-        return [Source(place.removesuffix(".gz"), _held(_Bounded(place, unpacked, allowed).read))]
+            return _tar_members(place, unpacked, allowed, spool)
+        return [Source(place.removesuffix(".gz"), spool.keep(_Bounded(place, unpacked, allowed).read))]
 
 
 def _is_tar(head: bytes) -> bool:
@@ -216,7 +232,7 @@ class _Bounded:
         return data
 
 
-def _tar_members(place: str, file: IO[bytes], allowed: int) -> list[Source]:
+def _tar_members(place: str, file: IO[bytes], allowed: int, spool: Spool) -> list[Source]:
     sources = []
     bounded = _Bounded(place, file, allowed)
     with tarfile.open(fileobj=cast(IO[bytes], bounded), mode="r|") as archive:
@@ -231,15 +247,8 @@ def _tar_members(place: str, file: IO[bytes], allowed: int) -> list[Source]:
                 continue
             if not member.isfile() or not (content := archive.extractfile(member)):
                 raise FinerError(f"{inner}: a link or a device, not a file. Unpack the archive first.")
-            sources.append(Source(inner, _held(content.read)))
+            sources.append(Source(inner, spool.keep(content.read)))
     # gzip compares its checksum only at the very end.
     while bounded.read(1 << 16):
         pass
     return sources
-
-
-def _held(read: Callable[[int], bytes]) -> Opener:
-    """Keep a stream in memory, compressed: going back in a .tar.gz would unpack it again from its start."""
-    packer = zlib.compressobj(1, wbits=31)
-    packed = b"".join([*map(packer.compress, iter(partial(read, 1 << 16), b"")), packer.flush()])
-    return lambda: cast(IO[bytes], gzip.GzipFile(fileobj=io.BytesIO(packed)))

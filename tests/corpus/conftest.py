@@ -1,5 +1,6 @@
 import pytest
 
+from finer_core.corpus.drafts import Choices
 from finer_core.corpus.reading import read_corpus
 
 
@@ -11,6 +12,8 @@ def read(tmp_path):
         for name, content in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_corpus(tmp_path if len(files) > 1 else tmp_path / next(iter(files)), **options)
+        return read_corpus(
+            tmp_path if len(files) > 1 else tmp_path / next(iter(files)), choices=Choices(**options)
+        )
 
     return save_and_read

@@ -1,4 +1,8 @@
+import gzip
+import io
 import json
+import tarfile
+import zipfile
 
 NOTE = "Seen today.\nZoë Quorn took zelvamol.\nOriel Vask is well.\n"
 ANN = "T1\tNAME 12 21\tZoë Quorn\nT2\tDRUG 27 35\tzelvamol\n"
@@ -33,6 +37,24 @@ SAVES = {
     "utf-32": lambda text: text.encode("utf-32"),
     "windows-1252": lambda text: text.encode("cp1252"),
 }
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def tarred(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return gzip.compress(buffer.getvalue(), mtime=0)
 
 
 def mentions(corpus):

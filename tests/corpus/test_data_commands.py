@@ -43,3 +43,12 @@ def test_convert_writes_nothing_from_a_faulty_file(tmp_path):
     result = finer_data("convert", tmp_path / "a")
     assert (result.returncode, result.stdout) == (1, b"")
     assert b"line 3: not valid JSON" in result.stderr
+
+
+def test_options_settle_what_an_export_leaves_open(tmp_path):
+    for name, label in (("ann", [[0, 4, "NAME"]]), ("bo", [[0, 4, "DRUG"]])):
+        lines = ({"text": "Vask", "label": label}, {"text": "Well", "label": []})
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    result = finer_data("convert", tmp_path, "--annotator", "bo", "--keep-empty", "--format", "doccano")
+    spans = [json.loads(line)["spans"] for line in result.stdout.splitlines()]
+    assert spans == [[{"start": 0, "end": 4, "type": "DRUG"}], []]

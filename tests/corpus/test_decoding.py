@@ -58,7 +58,7 @@ def test_files_joined_with_their_boms_are_read(read):
 @pytest.mark.parametrize(
     ("limit", "files", "message"),
     [
-        ("LINE_CHARACTERS", {"a": JSONL.splitlines()[0]}, "a line is longer"),
+        ("LINE_CHARACTERS", {"a": CONLL.rstrip()}, "a line is longer"),
         ("NOTE_CHARACTERS", {"a": JSONL}, "a document of more than"),
         ("NOTE_CHARACTERS", {"a": CONLL}, "-DOCSTART-"),
         ("WHOLE_FILE_BYTES", {"a.ann": ANN, "a.txt": NOTE}, "larger than"),

@@ -1,7 +1,10 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from finer_core.corpus import limits
+from finer_core.corpus.formats.json_stream import records
 from finer_core.corpus.report import Finding
 from finer_core.errors import FinerError
 from tests.corpus.samples import JSONL, mentions, record
@@ -57,6 +60,33 @@ def test_what_may_be_a_slip_is_reported(read):
     ids=lambda value: value[:40],
 )
 def test_a_bad_record_is_named_by_line_and_cause_without_its_text(read, line, cause):
-    with pytest.raises(FinerError, match=f"line 3: .*{cause}") as error:
+    with pytest.raises(FinerError, match=f"line 3[:,] .*{cause}") as error:
         read({"a": JSONL + line})
     assert "Secret" not in str(error.value)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_or_indented_records_give_the_same_documents(read, indent):
+    parsed = [json.loads(line) for line in JSONL.splitlines()]
+    documents = read({"a": JSONL}).documents
+    assert read({"a": json.dumps(parsed, indent=indent)}).documents == documents
+    assert read({"a": "".join(json.dumps(each, indent=indent) for each in parsed)}).documents == documents
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_lines_are_counted_wherever_the_file_is_cut_into_chunks(line_end):
+    text = f'[{{"a": 1.5e3}},{line_end * 2} {{"a":{line_end}"é"}} ,{line_end}{{}}]'
+    for size in range(1, 12):
+        chunks = [text[at : at + size] for at in range(0, len(text), size)]
+        source = SimpleNamespace(place="f", chunks=lambda chunks=chunks: iter(chunks))
+        assert list(records(source)) == [
+            ("f line 1, record 1", {"a": 1500}),
+            ("f line 3, record 2", {"a": "é"}),
+            ("f line 5, record 3", {}),
+        ]
+
+
+def test_a_record_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(limits, "LINE_CHARACTERS", 100_000)
+    with pytest.raises(FinerError, match=r"line 3: .*more than 100,000 characters"):
+        read({"a": JSONL + record("a" * 300_000)})

@@ -2,9 +2,11 @@
 
 import pytest
 
-from finer_core.corpus.reading import survey_corpus
+from finer_core.corpus.drafts import Choices
+from finer_core.corpus.reading import read_corpus, survey_corpus
 from finer_core.corpus.report import Finding
 from finer_core.errors import FinerError
+from tests.corpus.samples import mentions
 
 # Documents, types, mentions, and the mentions of one type.
 WHOLE = {
@@ -21,6 +23,13 @@ WHOLE = {
     "jnlpba/test.tsv": (404, 5, 8662, "protein", 5067),
     "medmentions/mm_ner_sts.dev.conll": (878, 125, 66904, "T080", 6243),
     "medmentions/mm_ner_sts.test.conll": (879, 124, 66592, "UnknownType", 547),
+    "bc5cdr/pubtator/CDR_TrainingSet.PubTator.txt": (500, 2, 9385, "Disease", 4182),
+    "bc5cdr/pubtator/CDR_DevelopmentSet.PubTator.txt": (500, 2, 9591, "Disease", 4244),
+    "bc5cdr/pubtator/CDR_TestSet.PubTator.txt": (500, 2, 9809, "Disease", 4424),
+    "bc5cdr/bioc/CDR_sample.gold.PubTator": (50, 2, 934, "Disease", 424),
+    "ncbi-disease/pubtator/NCBItrainset_corpus.txt": (593, 4, 5145, "Modifier", 1289),
+    "ncbi-disease/pubtator/NCBIdevelopset_corpus.txt": (100, 4, 787, "Modifier", 214),
+    "ncbi-disease/pubtator/NCBItestset_corpus.txt": (100, 4, 960, "Modifier", 264),
     "meddocan/train.tar.gz": (500, 21, 11333, "FECHAS", 1231),
     "meddocan/dev.tar.gz": (250, 22, 5801, "FECHAS", 724),
     "meddocan/test.tar.gz": (250, 21, 5661, "FECHAS", 611),
@@ -45,9 +54,71 @@ def test_every_maccrobat_mention_is_kept_or_accounted_for(corpora):
     assert report.mentions.total() == 25189 + 39 - sum(dropped.values())
 
 
+# Documents, mentions marked, mentions kept, and what was repaired or dropped.
+SAMPLES = {
+    "label-studio/348.json": (1, 38, 38, {"TRIMMED": 1}),
+    "doccano/sequence_labeling/example.jsonl": (1, 1, 1, {"UNTOUCHED": 1, "BLANK_NOTE": 1}),
+    "doccano/sequence_labeling/example_overlapping.jsonl": (1, 2, 1, {"DUPLICATE": 1}),
+    "doccano/relation_extraction/example.jsonl": (1, 4, 4, {}),
+    "doccano/medkit/sequence_labeling.jsonl": (1, 2, 2, {}),
+    "doccano/medkit/relation_extraction.jsonl": (1, 2, 2, {}),
+    "doccano/medkit/relation_extraction_wrong_character.jsonl": (1, 2, 2, {"BROWSER_OFFSETS": 1}),
+    "prodigy/annotations.jsonl": (149, 466, 466, {}),
+    "medcattrainer/deid_train_data.json": (60, 385, 385, {}),
+    "medcattrainer/medcat_trainer_export_FAKE_CONCEPTS.json": (3, 8, 8, {"TRIMMED": 3}),
+    "medcattrainer/supervised_mct_export.json": (5, 14, 14, {"END_SHORT": 1}),
+    # 76 tokens, of which two pairs are one mention each.
+    "webanno-tsv/coref.tsv": (1, 74, 74, {}),
+    "webanno-tsv/testCrossSentenceSpanWithFeatureValue.tsv": (1, 1, 1, {}),
+    "webanno-tsv/testMultiTokenSpanWithFeatureValue.tsv": (1, 1, 1, {}),
+    "webanno-tsv/testMultiTokenStackedSpanWithFeatureValue.tsv": (1, 2, 1, {"SAME_EXTENT": 1}),
+    "webanno-tsv/testSubMultiTokenSpanWithFeatureValue.tsv": (
+        1,
+        12,
+        1,
+        {"BLANK_SPAN": 3, "CROSSING": 3, "NESTED": 5},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_mention_of_a_tools_sample_is_kept_or_accounted_for(corpora, name):
+    report = survey_corpus(corpora / "formats" / name)
+    changed = {finding.name: n for finding, n in report.findings.items() if finding.action != "kept"}
+    assert (report.documents, report.marked.total(), report.mentions.total(), changed) == SAMPLES[name]
+
+
 @pytest.mark.parametrize(
-    "name", ["formats/webanno-tsv/coref.tsv", "formats/prodigy", "formats/doccano", "ncbi-disease/pubtator"]
+    ("name", "text", "marked"),
+    [
+        ("testSentenceId", "He loves her .\nShe loves him not .", []),
+        ("testSentenceWithEmoji", "I like it 😊 .", ["😊"]),
+        ("testSentenceWithLineBreak", "This is\na test .", ["This"]),
+        ("testSentenceWithTab", "This is\ta test .", ["This"]),
+        ("testTokenBoundedSpanWithSpecialSymbolsValue", "This is a test .", ["This", "is", "a", "test", "."]),
+    ],
 )
-def test_other_tools_exports_are_refused_not_misread(corpora, name):
-    with pytest.raises(FinerError):
+def test_webanno_samples_without_usable_labels_are_read_by_layer(corpora, name, text, marked):
+    choices = Choices(layers=("Span",), keep_empty=True)
+    corpus = read_corpus(corpora / f"formats/webanno-tsv/{name}.tsv", choices=choices)
+    assert (corpus.documents[0].text, mentions(corpus)) == (text, [(each, "Span") for each in marked])
+
+
+def test_meddocan_is_the_same_in_xml_as_in_brat(corpora):
+    brat = {d.id: (d.text, d.spans) for d in read_corpus(corpora / "meddocan/dev.tar.gz").documents}
+    xml = read_corpus(corpora / "meddocan/xml")
+    assert (len(xml.documents), xml.report.mentions.total()) == (20, 455)
+    assert all((d.text, d.spans) == brat[d.id] for d in xml.documents)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("formats/label-studio/chart-review/labelstudio-export.json", "record 1: .*no offsets"),
+        ("bc5cdr/bioc", "BioC XML, which FINER does not read"),
+        ("asq-phi/synthetic_clinical_queries.txt", "not in a format"),
+    ],
+)
+def test_what_gives_no_offsets_or_is_in_another_format_is_refused(corpora, name, cause):
+    with pytest.raises(FinerError, match=cause):
         survey_corpus(corpora / name)

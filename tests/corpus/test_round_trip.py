@@ -1,12 +1,14 @@
 import tempfile
 from pathlib import Path
 
-from hypothesis import example, given
+import pytest
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.corpus.reading import read_corpus
 from finer_core.text.spans import Document, Span
+from tests.corpus.writers import WRITERS
 
 TYPES = ("NAME", "B-cell", "Dosis_µg")
 words = st.text('ab#"é\u0301🙂-', min_size=1, max_size=4)
@@ -51,6 +53,7 @@ def test_written_documents_are_read_back_unchanged(many, patient):
 def test_brat_keeps_its_spans_through_conversion(note):
     text, spans = build(note)
     ann = "".join(f"T{n}\t{s.type} {s.start} {s.end}\t{text[s.start : s.end]}\n" for n, s in enumerate(spans))
+    assume(spans)
     [document] = read_and_convert({"a.txt": text, "a.ann": ann})
     assert (document.text, document.spans) == (text, spans)
 
@@ -66,3 +69,23 @@ def test_conll_keeps_its_spans_through_conversion(note, scheme, separator):
     [document] = read_and_convert({"a.conll": "\n".join(lines)})
     text, spans = build(note)
     assert (document.text, document.spans) == (text.rstrip(), spans)
+
+
+@pytest.mark.parametrize("tool", WRITERS)
+@settings(max_examples=25)
+@given(notes)
+def test_each_tools_export_keeps_its_spans_through_conversion(tool, note):
+    if tool in ("doccano", "doccano relations", "prodigy"):
+        # Offsets that carry no text are told apart by the edges of words.
+        note = [([f"a{token}b" for token in tokens], name, gap or " ") for tokens, name, gap in note]
+    text, spans = build(note)
+    assume(spans)
+    [document] = read_and_convert({"a": WRITERS[tool](text, spans)})
+    assert placed(document.text, document.spans) == placed(text, spans)
+
+
+def placed(text, spans):
+    """The note with its spans in line. Some formats do not keep which white space parts two words."""
+    for span in reversed(spans):
+        text = f"{text[: span.start]}<{span.type}:{text[span.start : span.end]}>{text[span.end :]}"
+    return text.split()

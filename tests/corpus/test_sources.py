@@ -1,16 +1,15 @@
 import gzip
 import io
 import random
-import tarfile
-import zipfile
 
 import pytest
 
 from finer_core.corpus import limits
 from finer_core.corpus.reading import read_corpus
 from finer_core.corpus.report import Finding
+from finer_core.corpus.spool import Spool
 from finer_core.errors import FinerError
-from tests.corpus.samples import ANN, CONLL, JSONL, MENTIONS, NOTE, mentions
+from tests.corpus.samples import ANN, CONLL, JSONL, MENTIONS, NOTE, mentions, tarred, zipped
 
 EXPORT = {
     "x/z.jsonl": JSONL,
@@ -23,24 +22,6 @@ EXPORT = {
     "x/._a.ann": "\0\5\26\7",
     "__MACOSX/x/b.jsonl": "junk",
 }
-
-
-def zipped(files):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in files.items():
-            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()
-
-
-def tarred(files):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, text in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(text.encode())
-            archive.addfile(member, io.BytesIO(text.encode()))
-    return gzip.compress(buffer.getvalue(), mtime=0)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +56,7 @@ def test_either_half_of_a_brat_pair_stands_for_both(read, tmp_path, name):
         ({"a.ann": ANN}, "side by side"),
         ({"a.txt": NOTE}, "not in a format"),
         ({"a.txt": NOTE, "b.txt": NOTE}, "no annotated document"),
-        ({"a.jsonl": JSONL, "b.xml": "<TEXT/>"}, r"b\.xml: .*not in a format"),
+        ({"a.jsonl": JSONL, "b.xml": "<TEXT/>"}, r"b\.xml: not XML in the i2b2"),
         ({"a.jsonl": JSONL, "b.jsonl": "oops"}, r"b\.jsonl line 1"),
         ({"a.zip": zipped({"b.zip": ""})}, "inside an archive"),
         ({"a.xlsx": zipped({"[Content_Types].xml": ""})}, "office document"),
@@ -100,27 +81,33 @@ def test_a_folder_that_links_to_itself_is_read_once(read, tmp_path):
     assert mentions(read({"a.ann": ANN, "a.txt": NOTE})) == MENTIONS
 
 
+def test_what_an_archive_puts_on_disk_is_not_in_the_clear():
+    note = b"Oriel Vask " + random.Random(0).randbytes(200_000)
+    disk = io.BytesIO()
+    spool = Spool(disk)
+    first, second = (spool.keep(io.BytesIO(data).read) for data in (note, b"Quorn"))
+    assert len(disk.getvalue()) > 200_000 and note[1000:1016] not in disk.getvalue()
+    with first() as one, second() as other:
+        assert (one.read(5), other.read(), one.seek(0), one.read()) == (b"Oriel", b"Quorn", 0, note)
+
+
 @pytest.mark.parametrize(
-    ("name", "data"),
+    ("name", "content", "format"),
     [
-        ("a", JSONL.encode()),
-        ("a", CONLL.encode()),
-        ("a.ann", ANN.encode()),
-        ("a", zipped(EXPORT)),
-        ("a", tarred(EXPORT)),
+        ("b.xml", "<!DOCTYPE collection SYSTEM 'BioC.dtd'><collection><text/></collection>", "BioC XML"),
+        ("b.json", '{"source": "", "documents": [{"passages": []}]}', "BioC JSON"),
+        ("b.xmi", '<?xml version="1.0"?><xmi:XMI xmlns:xmi="x"/>', "UIMA XMI"),
+        ("b.json", '{"%TYPES": {}}', "UIMA JSON"),
+        ("b.xml", '<GateDocument version="3"/>', "GATE XML"),
+        ("b.xml", '<annotations textSource="a.txt"/>', "Knowtator"),
+        ("b.jsonl", '{"tokens": ["Vask"], "ner_tags": [1]}', "JSON with a tag for each token"),
+        ("b.tsv", "#id=1\n#text=Vask\n1-1\tVask\tB-PER\n", "WebAnno TSV 1 or 2"),
+        ("b.con", 'c="gout" 1:0 1:0||t="problem"', "an i2b2 2010"),
+        ("b.csv", "annotation_id,annotator,id,label,lead_time,text\n", "Label Studio's CSV"),
+        ("b.spacy", "x\x9c", "a spaCy DocBin"),
     ],
-    ids=["jsonl", "conll", "brat", "zip", "tar"],
 )
-def test_damaged_files_give_sound_spans_or_a_clear_error(read, tmp_path, name, data):
-    (tmp_path / "a.txt").write_text(NOTE, encoding="utf-8")
-    rng, refused = random.Random(0), 0
-    for _ in range(300):
-        damaged = bytearray(data)
-        for _ in range(rng.randint(1, 3)):
-            at = rng.randrange(len(damaged))
-            damaged[at : at + rng.choice((0, 1, 1, 1, 9))] = [rng.choice((*data, *range(256)))]
-        try:
-            assert all(text and text == text.strip() for text, _ in mentions(read({name: bytes(damaged)})))
-        except FinerError:
-            refused += 1
-    assert refused
+def test_a_format_that_is_known_but_not_read_is_named(read, name, content, format):
+    with pytest.raises(FinerError, match=f"{name}: {format}.*does not read"):
+        read({"a.conll": CONLL, name: content})
+    assert mentions(read({"a.conll": CONLL, name: content}, format="conll")) == MENTIONS

@@ -82,3 +82,23 @@ def test_pieces_become_mentions_unless_only_white_space_parts_them(read):
 def test_a_broken_brat_line_is_refused(read):
     with pytest.raises(FinerError, match="line 1: not a brat annotation"):
         read(brat("Oriel", "NAME 0\tOriel"))
+
+
+@pytest.mark.parametrize("text", ["Seen.  \nBy: \nOriel Vask", "\n\nSeen.\nBy:\nOriel Vask"])
+def test_white_space_that_a_note_gained_is_allowed_for(read, text):
+    corpus = read(brat(text, "X 0 5\tSeen.", "NAME 10 20\tOriel Vask"))
+    assert mentions(corpus) == [("Seen.", "X"), ("Oriel Vask", "NAME")]
+    assert corpus.report.findings[Finding.OFFSETS] == 1
+
+
+def test_an_inclusive_end_is_extended_to_the_quote(read):
+    corpus = read(brat("Oriel Vask had gout", "NAME 0 9\tOriel Vask", "X 15 19\tgout"))
+    assert mentions(corpus) == [("Oriel Vask", "NAME"), ("gout", "X")]
+    assert corpus.report.findings == {Finding.END_SHORT: 1}
+
+
+def test_a_note_with_an_empty_ann_is_learnt_from_only_on_request(read):
+    files = brat("Oriel", "NAME 0 5\tOriel") | {"b.txt": "Zoë Quorn", "b.ann": ""}
+    assert read(files).report.findings == {Finding.UNTOUCHED: 1}
+    assert [d.id for d in read(files).documents] == ["a"]
+    assert [d.id for d in read(files, keep_empty=True).documents] == ["a", "b"]

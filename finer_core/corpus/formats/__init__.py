@@ -1,1 +1,1 @@
-"""One module per format, each with a `FORMAT`. `reading.FORMATS` lists them."""
+"""A module with a `FORMAT` for each format, and what they share. `detection.FORMATS` lists them."""

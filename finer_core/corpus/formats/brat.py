@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from finer_core.corpus.drafts import Draft, Format, Mention
-from finer_core.corpus.report import Report
-from finer_core.corpus.sources import Listing, Source
+from finer_core.corpus.drafts import Draft, Format, Mention, Reading
+from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
 _PIECE = r"[0-9]{1,12} +[0-9]{1,12}"
@@ -18,8 +17,8 @@ def _recognises(source: Source) -> bool:
     return source.suffix == ".ann"
 
 
-def _read(source: Source, listing: Listing, report: Report) -> Iterator[Draft]:
-    note = listing.get(source.sibling_key(".txt"))
+def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+    note = reading.listing.get(source.sibling_key(".txt"))
     if note is None or note is source:
         raise FinerError(
             f"{source.place}: brat needs an .ann file and a .txt file of the same name, side by side. "
@@ -37,7 +36,8 @@ def _read(source: Source, listing: Listing, report: Report) -> Iterator[Draft]:
                 f"{place}: not a brat annotation. A mention is written on one line, as "
                 "T1<tab>TYPE START END<tab>its text."
             )
-    yield Draft(source.place, note.text(), mentions, id=source.stem)
+    # brat makes an empty .ann for every note in a collection.
+    yield Draft(source.place, note.text(), mentions, id=source.stem, submitted=False)
 
 
 FORMAT = Format("brat", (".ann",), _recognises, _read, text_suffix=".txt")

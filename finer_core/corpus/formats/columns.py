@@ -49,6 +49,18 @@ def split_cells(line: str, separator: str) -> list[str]:
     return cells
 
 
+def tabbed_cells(line: str) -> list[str]:
+    """The cells of a row in which an empty one keeps its place, without what a spreadsheet adds."""
+    cells = [cell.strip() for cell in line.strip().split("\t")] if line.strip() else []
+    if cells and cells[0].startswith('"'):
+        # Every cell is quoted, the empty ones too.
+        cells = [cell[1:-1].replace('""', '"') if cell[:1] == cell[-1:] == '"' else cell for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+    return _unquoted(cells) if '"' in line else cells
+
+
 def is_heading(cells: Sequence[str]) -> bool:
     names = set(map(_heading, cells))
     return bool(names & _TOKEN_HEADINGS and names & _TAG_HEADINGS) and "o" not in names

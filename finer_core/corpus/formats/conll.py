@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from finer_core.corpus import limits
-from finer_core.corpus.drafts import Draft, Format, Mention
+from finer_core.corpus.drafts import Draft, Format, Mention, Reading
 from finer_core.corpus.formats.columns import DOCUMENT_START, Layout, find_layout, is_heading, split_cells
 from finer_core.corpus.report import Finding, Report
-from finer_core.corpus.sources import Listing, Source
+from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
 _OUTSIDE = frozenset({"O", "o", "_", "-"})
@@ -77,13 +77,13 @@ def _recognises(source: Source) -> bool:
     return layout is not None and layout.evident
 
 
-def _read(source: Source, listing: Listing, report: Report) -> Iterator[Draft]:
+def _read(source: Source, reading: Reading) -> Iterator[Draft]:
     layout = find_layout(source) or Layout("\t", width=2, token=0, tag=1, evident=False)
     meanings, has_documents = _survey(source, layout)
     document = _Builder()
     for number, row in _rows(source, layout):
         if isinstance(row, tuple):
-            document.add(row[0], *meanings[row[1]], f"{source.place} line {number}", report)
+            document.add(row[0], *meanings[row[1]], f"{source.place} line {number}", reading.report)
         elif row is None and has_documents:
             document.end_sentence()
         else:

@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from finer_core.corpus.drafts import Draft, Format, Mention
+from finer_core.corpus.drafts import Draft, Format, Mention, Reading
+from finer_core.corpus.formats import fields
+from finer_core.corpus.formats.json_stream import outline, records
 from finer_core.corpus.offsets import suspected_counting
-from finer_core.corpus.report import Finding, Report
-from finer_core.corpus.sources import Listing, Source
+from finer_core.corpus.report import Finding
+from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 from finer_core.files import atomic_path
 from finer_core.text.spans import Document
@@ -23,8 +25,8 @@ def encode_line(document: Document) -> bytes:
     spans = [{"start": span.start, "end": span.end, "type": span.type} for span in document.spans]
     if suspected_counting(document.text, [Mention("", s.type, ((s.start, s.end),)) for s in document.spans]):
         # Right offsets that happen to look shifted need their text, or reading would refuse them.
-        for fields, span in zip(spans, document.spans, strict=True):
-            fields["text"] = document.text[span.start : span.end]
+        for written, span in zip(spans, document.spans, strict=True):
+            written["text"] = document.text[span.start : span.end]
     record = {
         "id": document.id,
         "text": document.text,
@@ -46,16 +48,11 @@ def write_jsonl(path: Path, documents: Iterable[Document]) -> None:
 
 
 def _recognises(source: Source) -> bool:
-    first = next((line.strip() for _, line in source.lines() if line.strip()), "")
-    return first.startswith("{") and '"text"' in first.lower()
+    return bool(outline(source).keys() & {"text", "spans"})
 
 
-def _read(source: Source, listing: Listing, report: Report) -> Iterator[Draft]:
-    for number, line in source.lines():
-        if not line.strip():
-            continue
-        place = f"{source.place} line {number}"
-        record = _fields(_parse(line, place), place, "the line")
+def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+    for place, record in records(source):
         text, spans, types = record.get("text"), record.get("spans"), record.get("types")
         if not isinstance(text, str):
             raise FinerError(f'{place}: "text" is missing or not a string. {_SHAPE}')
@@ -67,7 +64,7 @@ def _read(source: Source, listing: Listing, report: Report) -> Iterator[Draft]:
             raise FinerError(f'{place}: "types" is not a list of names. Write it like ["NAME", "DATE"].')
         if record.get("answer", "accept") != "accept":
             raise FinerError(f'{place}: its "answer" is not "accept". Export only accepted annotations.')
-        report.note(Finding.UNKNOWN_FIELD, place, not record.keys() <= _FIELDS)
+        reading.report.note(Finding.UNKNOWN_FIELD, place, not record.keys() <= _FIELDS)
         yield Draft(
             place,
             text,
@@ -78,51 +75,21 @@ def _read(source: Source, listing: Listing, report: Report) -> Iterator[Draft]:
         )
 
 
-def _parse(line: str, place: str) -> object:
-    try:
-        return json.loads(line.strip(), strict=False)
-    except json.JSONDecodeError as error:
-        cause = f"not valid JSON at column {error.colno}; a document may not run over several lines"
-    except (RecursionError, ValueError):
-        cause = "nested too deeply, or holds a number too long to read"
-    raise FinerError(f"{place}: {cause}. {_SHAPE}")
-
-
-def _fields(value: object, place: str, what: str) -> dict[str, object]:
-    if not isinstance(value, dict):
-        raise FinerError(f"{place}: {what} is not a JSON object. {_SHAPE}")
-    return {key.strip().lower(): item for key, item in value.items()}
-
-
 def _mention(value: object, place: str) -> Mention:
-    span = _fields(value, place, "a span")
-    label, quote = span.get("type"), span.get("text")
+    span = fields.as_fields(value, place, "a span")
+    label = span.get("type")
     if not isinstance(label, str):
         raise FinerError(f'{place}: a span\'s "type" is missing or not a string. {_SHAPE}')
     if span.get("label", label) != label:
         raise FinerError(f'{place}: a span has a "label" that differs from its "type". {_SHAPE}')
-    start, end = _whole_number(span.get("start")), _whole_number(span.get("end"))
-    if start is None or end is None:
-        raise FinerError(f'{place}: a span\'s "start" or "end" is missing or not a whole number. {_SHAPE}')
-    return Mention(place, label.strip(), ((start, end),), quote if isinstance(quote, str) else None)
+    return fields.mention(place, label, span.get("start"), span.get("end"), span.get("text"))
 
 
-def _whole_number(value: object) -> int | None:
-    """Data frames write 12 as 12.0, and some exporters as "12"."""
-    if isinstance(value, str) and value.strip().isdecimal() and len(value) < 16:
-        return int(value)
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return int(value)
-    return value if type(value) is int else None
-
-
-def _identifier(record: dict[str, object], key: str, place: str) -> str | None:
+def _identifier(record: fields.Fields, key: str, place: str) -> str | None:
     value = record.get(key)
-    if value is None or isinstance(value, str):
-        return (value or "").strip() or None
-    if (number := _whole_number(value)) is None:
+    if not isinstance(value, str | None) and fields.whole_number(value) is None:
         raise FinerError(f'{place}: "{key}" is neither a string nor a whole number. Put it in quotes.')
-    return str(number)
+    return fields.name(value)
 
 
 FORMAT = Format("jsonl", (".jsonl", ".ndjson", ".json"), _recognises, _read)

@@ -17,18 +17,50 @@ app = typer.Typer(no_args_is_help=True, help="Check and convert annotated notes.
 
 CorpusPath = Annotated[Path, typer.Argument(metavar="PATH", help="A file, a folder, a .zip or a .tar.gz.")]
 FormatOption = Annotated[
-    str | None, typer.Option("--format", metavar="NAME", help="jsonl, conll or brat. Detected if not given.")
+    str | None,
+    typer.Option(
+        "--format",
+        metavar="NAME",
+        help="brat, conll, doccano, i2b2, jsonl, label-studio, medcattrainer, prodigy, pubtator or webanno. "
+        "Detected if not given.",
+    ),
+]
+Annotators = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--annotator",
+        metavar="NAME",
+        help="Whose version of a note to take where annotators differ; repeat in order of preference.",
+    ),
+]
+Layers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--layer", metavar="LAYER[.FEATURE]", help="A WebAnno layer that holds mentions; repeat for each."
+    ),
+]
+KeepEmpty = Annotated[
+    bool, typer.Option("--keep-empty", help="Every note was read: learn from those without a mention too.")
 ]
 # With a tenth held out, fewer leave about five to score a type on.
 _RARE_BELOW = 50
 
 
 @app.command()
-def check(path: CorpusPath, format: FormatOption = None, as_json: AsJson = False) -> None:
+def check(
+    path: CorpusPath,
+    format: FormatOption = None,
+    annotators: Annotators = None,
+    layers: Layers = None,
+    keep_empty: KeepEmpty = False,
+    as_json: AsJson = False,
+) -> None:
     """Show what a corpus holds, and what importing it would repair or drop. Prints no note text."""
+    from finer_core.corpus.drafts import Choices
     from finer_core.corpus.reading import survey_corpus
 
-    report = survey_corpus(path, format=format)
+    choices = Choices(format, tuple(annotators or ()), tuple(layers or ()), keep_empty)
+    report = survey_corpus(path, choices=choices)
     if as_json:
         print(json.dumps(_as_json(report)))
         return
@@ -42,20 +74,28 @@ def check(path: CorpusPath, format: FormatOption = None, as_json: AsJson = False
 
 
 @app.command()
-def convert(path: CorpusPath, format: FormatOption = None) -> None:
+def convert(
+    path: CorpusPath,
+    format: FormatOption = None,
+    annotators: Annotators = None,
+    layers: Layers = None,
+    keep_empty: KeepEmpty = False,
+) -> None:
     """Write a corpus as canonical JSONL on standard output. Repairs and drops go to standard error."""
+    from finer_core.corpus.drafts import Choices
     from finer_core.corpus.formats.jsonl import encode_line
     from finer_core.corpus.reading import read_corpus, stream_corpus, survey_corpus
 
+    choices = Choices(format, tuple(annotators or ()), tuple(layers or ()), keep_empty)
     if path.is_file() or path.is_dir():
         # The first pass finds the coverage, and any fault before a line is written.
-        report = survey_corpus(path, format=format)
+        report = survey_corpus(path, choices=choices)
         types = frozenset(report.labels)
         documents: Iterable[Document] = (
-            e.covering(types) for e in stream_corpus(path, Report(), format=format)
+            e.covering(types) for e in stream_corpus(path, Report(), choices=choices)
         )
     else:
-        corpus = read_corpus(path, format=format)
+        corpus = read_corpus(path, choices=choices)
         report, documents = corpus.report, corpus.documents
     sys.stdout.buffer.writelines(map(encode_line, documents))
     sys.stdout.buffer.flush()

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from finer.cli.data import FormatOption, findings_lines, mention_lines, show
+from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers, findings_lines, mention_lines, show
 from finer.cli.options import NodeDir
 
 
@@ -29,10 +29,14 @@ def add(
     ] = None,
     patients: Annotated[Path | None, typer.Option(metavar="CSV", help="Rows of document,patient.")] = None,
     format: FormatOption = None,
+    annotators: Annotators = None,
+    layers: Layers = None,
+    keep_empty: KeepEmpty = False,
 ) -> None:
     """Add annotated notes to the node's sealed store: all of them, or none. The node may be running."""
     from finer.learner.home import NodeHome
     from finer.learner.importing import import_annotations
+    from finer_core.corpus.drafts import Choices
 
     home = NodeHome(folder)
     store, audit = home.examples(), home.audit()
@@ -44,7 +48,7 @@ def add(
             covers=[name for names in covers or () for name in names.split(",") if name.strip()],
             label_map=label_map,
             patients=patients,
-            format=format,
+            choices=Choices(format, tuple(annotators or ()), tuple(layers or ()), keep_empty),
             progress=progress,
             audit=audit.append,
         )

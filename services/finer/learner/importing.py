@@ -7,8 +7,9 @@ from pathlib import Path
 
 from finer.learner.examples import Added, ExampleStore
 from finer_core.corpus.catalogue import catalogue_type, read_label_map, resolve_labels
+from finer_core.corpus.drafts import Choices
 from finer_core.corpus.patients import PatientList
-from finer_core.corpus.reading import stream_corpus, survey_corpus
+from finer_core.corpus.reading import DEFAULTS, stream_corpus, survey_corpus
 from finer_core.corpus.report import Finding, Report
 from finer_core.errors import FinerError
 from finer_core.text.spans import Document
@@ -45,7 +46,7 @@ def import_annotations(
     covers: Sequence[str] = (),
     label_map: Path | None = None,
     patients: Path | None = None,
-    format: str | None = None,
+    choices: Choices = DEFAULTS,
     progress: Progress = lambda stage, total: None,
     audit: Callable[..., object] = lambda event, **fields: None,
 ) -> tuple[Imported, Added]:
@@ -63,7 +64,7 @@ def import_annotations(
     for path in paths:
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise FinerError(f"{path}: a pipe cannot be checked first and then read. Save it to a file.")
-        survey = survey_corpus(path, format=format, on_document=lambda: progress("Checking", None))
+        survey = survey_corpus(path, choices=choices, on_document=lambda: progress("Checking", None))
         rename = resolve_labels(survey.labels, mapping, catalogue)
         if covered:
             rename = {label: name if name in covered else None for label, name in rename.items()}
@@ -79,7 +80,7 @@ def import_annotations(
 
     def documents() -> Iterator[Document]:
         for plan in plans:
-            for document in _read(plan, format, patient_list, bool(covered), imported):
+            for document in _read(plan, choices, patient_list, bool(covered), imported):
                 progress("Sealing", total)
                 yield document
 
@@ -93,7 +94,7 @@ def import_annotations(
 
 
 def _read(
-    plan: _Plan, format: str | None, patients: PatientList | None, stated: bool, imported: Imported
+    plan: _Plan, choices: Choices, patients: PatientList | None, stated: bool, imported: Imported
 ) -> Iterator[Document]:
     def relabel(label: str) -> str | None:
         if label not in plan.rename:
@@ -102,7 +103,7 @@ def _read(
 
     origin = "from --covers" if stated else "the types found; pass --covers if that is not right"
     expected = imported.report.documents + plan.documents
-    for entry in stream_corpus(plan.path, imported.report, format=format, relabel=relabel):
+    for entry in stream_corpus(plan.path, imported.report, choices=choices, relabel=relabel):
         document = entry.covering(plan.coverage)
         if not document.types:
             imported.report.note(Finding.UNCOVERED, entry.place)

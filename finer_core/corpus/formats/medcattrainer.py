@@ -1,0 +1,66 @@
+"""MedCATtrainer's JSON: projects, their documents, and annotations whose label is a concept id.
+
+The tool suggests annotations, and exports them with the annotator's verdict. A project's members share one
+version of a note, so the project stands as the annotator.
+"""
+
+from collections.abc import Iterator
+
+from finer_core.corpus.drafts import Draft, Format, Reading
+from finer_core.corpus.formats import fields
+from finer_core.corpus.formats.json_stream import Cursor, outline
+from finer_core.corpus.report import Finding, Report
+from finer_core.corpus.sources import Source
+from finer_core.errors import FinerError
+
+_VERDICTS_AGAINST = ("deleted", "killed", "irrelevant")
+
+
+def _recognises(source: Source) -> bool:
+    return "projects" in outline(source)
+
+
+def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+    cursor = Cursor(source)
+    while cursor.peek():
+        for key in cursor.members():
+            if key != "projects":
+                cursor.value()
+                continue
+            for number in cursor.elements():
+                yield from _project(cursor, f"project {number}", source, reading.report)
+
+
+def _project(cursor: Cursor, name: str, source: Source, report: Report) -> Iterator[Draft]:
+    """`name` is by position, since the project's own may follow its documents, and need not be unique."""
+    for key in cursor.members():
+        if key != "documents":
+            cursor.value()
+            continue
+        for number in cursor.elements():
+            place = f"{cursor.place}, document {number} of {name}"
+            document = fields.as_fields(cursor.value(), place, "a document")
+            yield _draft(document, place, f"{source.stem} {name}", report)
+
+
+def _draft(document: fields.Fields, place: str, project: str, report: Report) -> Draft:
+    if not isinstance(text := document.get("text"), str):
+        raise FinerError(f"{place}: has no text. Download the project with its text.")
+    if isinstance(keyed := document.get("annotations"), dict):
+        document = document | {"annotations": list(keyed.values())}
+    mentions, unjudged = [], False
+    for span in fields.objects(document, "annotations", place):
+        if any(fields.flag(span, verdict, place) for verdict in _VERDICTS_AGAINST):
+            report.note(Finding.REJECTED_SPAN, place)
+        elif not fields.flag(span, "validated", place, default=True):
+            report.note(Finding.PREDICTED, place)
+            unjudged = True
+        else:
+            concept = fields.name(span.get("cui"))
+            mentions.append(fields.mention(place, concept, *map(span.get, ("start", "end", "value"))))
+    id, patient = fields.identity(document)
+    name = fields.name(document.get("name"))
+    return Draft(place, text, mentions, name or id, patient, submitted=not unjudged, annotator=project)
+
+
+FORMAT = Format("medcattrainer", (), _recognises, _read, versioned=True)

@@ -1,0 +1,59 @@
+"""Which columns of a WebAnno TSV 3 file hold mentions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from finer_core.corpus.drafts import Reading
+from finer_core.errors import FinerError
+
+_FIRST_COLUMN = 3
+_BUILT_IN = "de.tudarmstadt.ukp."
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    index: int
+    layer: str
+    feature: str
+    """Empty if the layer's name is the label."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.layer}.{self.feature}".rstrip(".")
+
+
+def choose_columns(headers: Sequence[str], reading: Reading, *, place: str) -> tuple[list[Column], int]:
+    """The columns to read, and how many a row has. Each header is like T_SP=webanno.custom.Drug|kind|dose.
+
+    Unless the user chose some, the candidates are the named entity layer and the project's own layers.
+    """
+    offered, candidates = [], []
+    index = _FIRST_COLUMN
+    for header in headers:
+        kind, _, declaration = header.partition("=")
+        path, *features = (part.strip() for part in declaration.split("|"))
+        layer, features = path.rpartition(".")[2], [feature for feature in features if feature] or [""]
+        # A link to other spans takes two columns: its role, and the dotted name of its target.
+        plain = [
+            Column(index + n, layer, feature)
+            for n, feature in enumerate(features)
+            if "." not in feature and not feature.startswith("ROLE_")
+        ]
+        if kind.upper() == "T_SP":
+            whole = Column(plain[0].index if plain else index, layer, "")
+            offered += [whole, *plain] if plain else []
+            if not path.startswith(_BUILT_IN):
+                candidates += plain
+            elif layer == "NamedEntity":
+                candidates += [column for column in plain if column.feature == "value"]
+        index += len(features)
+    reading.report.layers.update(column.name for column in offered)
+    if wanted := reading.choices.layers:
+        names = {name.strip().casefold() for name in wanted}
+        return list(dict.fromkeys(column for column in offered if column.name.casefold() in names)), index
+    if len(candidates) > 1 and any(column.feature for column in candidates):
+        raise FinerError(
+            f"{place}: the labels could be in any of {', '.join(column.name for column in candidates)}. "
+            "Choose with --layer LAYER.FEATURE, or with --layer LAYER to label spans by their layer's name."
+        )
+    return candidates, index
