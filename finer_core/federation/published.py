@@ -1,14 +1,16 @@
 """A global model as the federation names, describes and stores it."""
 
 import hashlib
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 from safetensors import SafetensorError
-from safetensors.numpy import load, save
+from safetensors.numpy import load, save, save_file
 
 from finer_core.errors import FinerError
+from finer_core.files import atomic_path
 from finer_core.records import Record, canonical
 from finer_core.text.labels import Labels
 from finer_core.weights.model import Model
@@ -63,6 +65,15 @@ def model_digest(model: Model) -> str:
 
 def encode_weights(model: Model) -> bytes:
     return bytes(save({name: np.ascontiguousarray(tensor) for name, tensor in model.tensors.items()}))
+
+
+def write_weights(path: Path, model: Model) -> None:
+    """Straight from the tensors, with no second copy of them in memory."""
+    with atomic_path(path) as partial:
+        try:
+            save_file({name: np.ascontiguousarray(tensor) for name, tensor in model.tensors.items()}, partial)
+        except SafetensorError as error:
+            raise FinerError(f"{path}: cannot be written ({error}). Check the disk's free space.") from None
 
 
 def decode_weights(card: ModelCard, data: bytes, *, place: object) -> Model:

@@ -9,6 +9,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
 from finer_core.errors import FinerError
+from finer_core.privacy.terms import Budget
 from finer_core.records import Record, sha256_hex
 from finer_core.trust import certificates
 from finer_core.trust.keys import fingerprint
@@ -61,6 +62,7 @@ class StewardKey(Record):
 class PrivacyFloor(Record):
     max_colluders: int = Field(default=1, ge=0)
     min_sites_per_type: int = Field(default=2, ge=1)
+    dp: Budget | None = None
 
 
 class Encoder(Record):

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from finer_core.errors import FinerError
 from finer_core.files import locked, write_atomic
+from finer_core.privacy.terms import Budget, stricter
 from finer_core.trust import certificates
 from finer_core.trust.charter import (
     SUCCESSOR,
@@ -125,6 +126,17 @@ class Steward:
     def add_types(self, types: Sequence[str]) -> Charter:
         with self._amending() as (held, keys):
             return self._publish(held, keys, types=_distinct([*held.charter.types, *types]))
+
+    def require_dp(self, budget: Budget) -> Charter:
+        """Switch differential privacy on, or tighten it. Sites joined on its promise, so it never loosens."""
+        with self._amending() as (held, keys):
+            floor = held.charter.privacy
+            if stricter(floor.dp, budget) != budget:
+                raise FinerError(
+                    f"the charter promises {floor.dp}, and that can only be tightened: a lower epsilon or "
+                    "delta, or the patient as the unit."
+                )
+            return self._publish(held, keys, privacy=floor.model_copy(update={"dp": budget}))
 
     def rotate(self, successor_file: Path | None = None) -> Charter:
         """Hand over to the successor, which needs nothing from the present key, and name the next one."""

@@ -13,15 +13,17 @@ from finer.aggregator import metrics
 from finer.aggregator.home import AggregatorHome
 from finer.aggregator.switchboard import Answer, Switchboard
 from finer.runtime import logs
-from finer.runtime.wire import CHUNK_BYTES, PROTOCOL, from_wire, to_wire
+from finer.runtime.wire import CHUNK_BYTES, PROTOCOL, SITTING_OUT, from_wire, to_wire
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import Total
 from finer_core.federation.plan import Plan, TrainPlan, binding
+from finer_core.privacy.checkpoint import CHECKPOINT_DOMAIN
 from finer_core.secagg import messages
 from finer_core.secagg.aggregator import AggregatorSum
 from finer_core.secagg.refusal import Refusal, SumFailed
 from finer_core.secagg.terms import Terms
+from finer_core.trust.signatures import verify
 
 _KEY_EXCHANGES = 3
 # For each step, the field of a reply that answers it. `mask` is answered by an upload.
@@ -58,8 +60,11 @@ class RemoteConsortium:
         self.dropped: dict[str, str] = {}
 
     def check_in(self, round: int) -> tuple[str, ...]:
-        request = pb.CheckIn(protocols=[PROTOCOL])
-        sites = dict.fromkeys(self._home.identity.charter().charter.sites, request)
+        echoes = self._home.checkpoints.newest()
+        sites = {
+            site: pb.CheckIn(protocols=[PROTOCOL], checkpoint=echoes.get(site))
+            for site in self._home.identity.charter().charter.sites
+        }
         present = []
         for site, presence in self._ask("check_in", sites, seconds=self._deadlines.check_in):
             if presence.protocol == PROTOCOL:
@@ -150,7 +155,7 @@ class RemoteConsortium:
         for site, answer in self._switchboard.ask(instructions, seconds=seconds):
             waiting.remove(site)
             try:
-                if problem := _problem(step, answer):
+                if problem := _problem(step, answer) or self._keep_checkpoint(site, answer):
                     self._drop(site, step, problem)
                 else:
                     yield site, answer if isinstance(answer, Path) else getattr(answer, _ANSWERS[step])
@@ -162,6 +167,16 @@ class RemoteConsortium:
             self._drop(site, step, "no_answer")
         self._show(step, set())
         metrics.STEP_SECONDS.labels(self._name(step)).observe(time.monotonic() - started)
+
+    def _keep_checkpoint(self, site: str, answer: Answer) -> str | None:
+        """Store the checkpoint that an answer carries, if any, or else say what is wrong with it."""
+        if isinstance(answer, Path) or not answer.HasField("checkpoint"):
+            return None
+        key, checkpoint = self._home.identity.charter().charter.sites.get(site, b""), answer.checkpoint
+        if not verify(key, CHECKPOINT_DOMAIN, checkpoint.content, checkpoint.signature):
+            return "bad_signature"
+        self._home.checkpoints.keep(site, checkpoint)
+        return None
 
     def _enough(self, sites: Iterable[str], what: str) -> tuple[str, ...]:
         charter = self._home.identity.charter().charter
@@ -176,7 +191,7 @@ class RemoteConsortium:
 
     def _drop(self, site: str, step: str, reason: str) -> None:
         self.dropped[site] = f"{self._name(step)}: {reason}"
-        if reason != "no_examples":
+        if reason not in SITTING_OUT:
             metrics.DROP_OUTS.labels(self._name(step)).inc()
             logs.warning(
                 "site dropped out", round=self._round, site=site, step=self._name(step), reason=reason

@@ -25,7 +25,8 @@ _MIGRATIONS = [
             ended_at REAL
         )""",
         "CREATE TABLE schedule (id INTEGER PRIMARY KEY CHECK (id = 1), handled_until REAL NOT NULL)",
-    ]
+    ],
+    ["CREATE TABLE checkpoints (site TEXT PRIMARY KEY, content BLOB NOT NULL, signature BLOB NOT NULL)"],
 ]
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from finer.runtime.database import Database
 from finer_core.errors import FinerError
-from finer_core.federation.published import ModelCard, ModelRef, decode_weights, encode_weights
-from finer_core.files import remove_partials, write_atomic
+from finer_core.federation.published import ModelCard, ModelRef, decode_weights, write_weights
+from finer_core.files import remove_partials
 from finer_core.weights.model import Model
 
 
@@ -60,7 +60,7 @@ class ModelHistory:
                 "INSERT INTO models (version, card, published_at) VALUES (?, ?, ?)",
                 (card.ref.version, card.encode(), time.time()),
             )
-            write_atomic(self.weights_path(card.ref.version), encode_weights(model))
+            write_weights(self.weights_path(card.ref.version), model)
 
     def prune(self, *, keep: int) -> None:
         """Delete the weights of all but the newest `keep` models, the teacher and the next teacher."""

@@ -3,6 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
+from finer.aggregator.checkpoints import Checkpoints
 from finer.aggregator.database import open_database
 from finer.aggregator.history import ModelHistory
 from finer.aggregator.ledger import Ledger
@@ -17,6 +18,7 @@ class AggregatorHome(MemberHome):
         super().__init__(folder, "aggregator")
         database = open_database(folder / "state.sqlite")
         self.ledger = Ledger(database)
+        self.checkpoints = Checkpoints(database)
         self.history = ModelHistory(database, folder / "models")
         self.pending = PendingUpdate(folder / "pending")
         self.uploads = folder / "uploads"

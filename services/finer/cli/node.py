@@ -1,5 +1,6 @@
 """`finer node`: a hospital."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -104,10 +105,91 @@ def run(
 
 @app.command()
 def status(folder: NodeDir, as_json: AsJson = False) -> None:
-    """Show the examples, the promoted release, and the gate's last verdict by type."""
+    """Show the examples, the promoted release, the privacy spent, and the gate's last verdict by type."""
     from finer.learner.status import status, status_lines
 
     membership.show_status(status(_open(folder)), status_lines, as_json=as_json)
+
+
+@app.command()
+def forget(
+    folder: NodeDir,
+    patients: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--patient", metavar="ID", help="A patient; repeatable. - reads ids from standard input."
+        ),
+    ] = None,
+    documents: Annotated[
+        list[str] | None, typer.Option("--document", metavar="ID", help="A document, in the same way.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a patient's or a document's notes for good, and print a receipt. The node may be running."""
+    from finer.learner import forgetting
+
+    home, patients, documents = _open(folder), _ids(patients), _ids(documents)
+    if not (patients or documents):
+        raise FinerError("name whom to forget, with --patient ID or --document ID.")
+    receipt = forgetting.forget(home, patients=patients, documents=documents)
+    say(*([receipt.model_dump_json()] if as_json else forgetting.receipt_lines(receipt)))
+    if receipt.not_found:
+        raise FinerError(
+            f"nothing is stored under id number {', '.join(map(str, receipt.not_found))} of those given, "
+            "counting patients first. An id must match the imported one exactly, leading zeros included."
+        )
+
+
+@app.command()
+def report(folder: NodeDir) -> None:
+    """Print a page for the privacy officer: what leaves, the policy, epsilon spent, retention and risks."""
+    from finer.learner.report import report
+
+    say(report(_open(folder)))
+
+
+@app.command()
+def rotate_key(
+    folder: NodeDir,
+    retire_old: Annotated[
+        bool, typer.Option("--retire-old", help="Delete the earlier keys. Earlier backups need them.")
+    ] = False,
+) -> None:
+    """Seal the notes and review generators under a new key. The node may be running."""
+    from finer.learner.rotation import rotate_key
+
+    home = _open(folder)
+    notes, generators = rotate_key(home, retire_old=retire_old)
+    say(
+        f"Sealed {notes:,} notes and {generators} review generators under a new key.",
+        "The earlier keys are deleted." if retire_old else "The earlier keys are kept, for earlier backups.",
+        f"Back up {home.sealer.key_file} again now: its earlier copies no longer open this folder.",
+    )
+
+
+@app.command()
+def reconcile(folder: NodeDir) -> None:
+    """After a restore from an older backup, charge the private rounds that the backup lacks."""
+    from finer.learner.checkpoints import reconcile
+
+    if (rounds := reconcile(_open(folder))) is None:
+        say("This node is not behind any checkpoint that the aggregator has echoed. Nothing was changed.")
+    else:
+        say(
+            f"Lost private rounds charged: {rounds}. The node takes part again from the next round.",
+            "Repeat every `finer node forget` made since the backup: those notes are back.",
+        )
+
+
+def _ids(given: list[str] | None) -> list[str]:
+    """Ids on standard input, one a line, stay out of the shell's history and the list of processes."""
+    from finer_core.corpus.decoding import decode
+
+    ids = [value.strip() for value in given or () if value != "-"]
+    if "-" in (given or ()):
+        lines = decode(sys.stdin.buffer.read(), place="standard input").splitlines()
+        ids += filter(None, map(str.strip, lines))
+    return ids
 
 
 def _open(folder: Path) -> "NodeHome":

@@ -39,7 +39,7 @@ def add(
     from finer_core.corpus.drafts import Choices
 
     home = NodeHome(folder)
-    store, audit = home.examples(), home.audit()
+    store, audit, terms = home.examples(), home.audit(), home.privacy_terms()
     with _progress() as progress:
         imported, added = import_annotations(
             paths,
@@ -49,6 +49,7 @@ def add(
             label_map=label_map,
             patients=patients,
             choices=Choices(format, tuple(annotators or ()), tuple(layers or ()), keep_empty),
+            budget=terms.budget if terms else None,
             progress=progress,
             audit=audit.append,
         )

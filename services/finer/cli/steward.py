@@ -1,5 +1,6 @@
 """`finer steward`: the charter and the certificates."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,7 @@ from finer.runtime.failures import printable
 from finer_core.errors import FinerError
 
 if TYPE_CHECKING:
+    from finer_core.privacy.terms import Budget
     from finer_core.trust.charter import Charter
     from finer_core.trust.members import Request
     from finer_core.trust.steward import Steward
@@ -16,6 +18,18 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="Sign the charter: who is in the federation, and on what terms.")
 
 StewardDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The steward's folder.")]
+
+
+class Unit(StrEnum):
+    PATIENT = "patient"
+    DOCUMENT = "document"
+
+
+Epsilon = Annotated[
+    float | None, typer.Option(help="Require differential privacy at every site, with this total epsilon.")
+]
+Delta = Annotated[float | None, typer.Option(help="Its delta; at first 1e-6.")]
+DpUnit = Annotated[Unit | None, typer.Option(help="What it protects; at first the patient.")]
 
 
 @app.command()
@@ -33,19 +47,23 @@ def init(
         int, typer.Option(min=1, help="Sites that must annotate a type before it is learned.")
     ] = 2,
     days: Annotated[int, typer.Option(help="Days until the charter expires.")] = 365,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    unit: DpUnit = None,
 ) -> None:
     """Make the steward's keys and the first charter."""
     from finer_core.trust.charter import Encoder, PrivacyFloor
     from finer_core.trust.steward import Steward
     from finer_core.weights.checkpoint import open_checkpoint
 
+    dp = None if (epsilon, delta, unit) == (None, None, None) else _budget(None, epsilon, delta, unit)
     source = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
     steward = Steward.create(
         folder,
         name=name,
         types=types,
         encoder=Encoder(name=source, digest=open_checkpoint(source).digest()),
-        privacy=PrivacyFloor(max_colluders=max_colluders, min_sites_per_type=min_sites_per_type),
+        privacy=PrivacyFloor(max_colluders=max_colluders, min_sites_per_type=min_sites_per_type, dp=dp),
         days=days,
     )
     charter = steward.current().charter
@@ -118,6 +136,18 @@ def types_command(
 
 
 @app.command()
+def privacy(folder: StewardDir, epsilon: Epsilon = None, delta: Delta = None, unit: DpUnit = None) -> None:
+    """Require differential privacy of every site, or tighten it. It cannot be loosened again."""
+    steward = _open(folder)
+    charter = steward.require_dp(_budget(steward.current().charter.privacy.dp, epsilon, delta, unit))
+    _say(
+        f"Every site must train within {charter.privacy.dp}. Updates sent before without it are not covered.",
+        "Sites train only on notes that were added with --covers; `finer node status` counts the others.",
+        _next_install(steward, charter),
+    )
+
+
+@app.command()
 def rotate(
     folder: StewardDir,
     successor: Annotated[
@@ -146,6 +176,19 @@ def _open(folder: Path) -> "Steward":
     return Steward(folder)
 
 
+def _budget(held: "Budget | None", epsilon: float | None, delta: float | None, unit: Unit | None) -> "Budget":
+    from pydantic import ValidationError
+
+    from finer_core.privacy.terms import Budget
+    from finer_core.records import explain
+
+    given = {"epsilon": epsilon, "delta": delta, "unit": unit.value if unit else None}
+    try:
+        return Budget.model_validate(dict(held or {}) | {k: v for k, v in given.items() if v is not None})
+    except ValidationError as error:
+        raise FinerError(f"no charter was signed ({explain(error)}). Check --epsilon and --delta.") from None
+
+
 def _read(files: list[Path]) -> list["Request"]:
     from finer_core.trust.members import read_request
 
@@ -172,6 +215,7 @@ def _describe(charter: "Charter") -> None:
         f"  types                  {', '.join(charter.types)}",
         f"  privacy floor          max_colluders {privacy.max_colluders}, "
         f"min_sites_per_type {privacy.min_sites_per_type}",
+        f"  differential privacy   {privacy.dp or 'left to each site'}",
         *(f"  {m.role:<21}  {' '.join((m.name, *m.hosts))}" for m in charter.members),
         _tolerance(charter),
     )

@@ -10,14 +10,15 @@ In the clear are only keyed hashes, sides, revisions and the names of covered ty
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from finer.learner import traces
+from finer.learner.scrubbing import scrub
 from finer.runtime.database import Database
 from finer_core.corpus.merging import merge, note_identity
-from finer_core.errors import FinerError
 from finer_core.records import Record
 from finer_core.text.spans import Document, Span
 from finer_core.trust.sealing import Sealer, SealingError
@@ -48,6 +49,23 @@ _MIGRATIONS = (
         # Every text that has been in training, also after its note was deleted.
         "CREATE TABLE trained (content BLOB PRIMARY KEY) WITHOUT ROWID",
     ),
+    (
+        # The revision at which the note first came into training.
+        "ALTER TABLE notes ADD COLUMN since INTEGER",
+        "UPDATE notes SET since = 1 WHERE side != 'holdout'",
+        # Whether the operator declared its coverage, which then owes nothing to other notes.
+        "ALTER TABLE notes ADD COLUMN declared INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE state ADD COLUMN withdrawals INTEGER NOT NULL DEFAULT 0",
+        "CREATE TABLE declared (type TEXT PRIMARY KEY, revision INTEGER NOT NULL) WITHOUT ROWID",
+        """CREATE TABLE traces (
+            note INTEGER NOT NULL,
+            name BLOB NOT NULL,
+            content BLOB NOT NULL,
+            patient BLOB,
+            since INTEGER,
+            revision INTEGER NOT NULL,
+            PRIMARY KEY (note, name)) WITHOUT ROWID""",
+    ),
 )
 _STAGING = (
     "CREATE TEMP TABLE staged (number INTEGER PRIMARY KEY, content, patient, coverage, sealed)",
@@ -67,6 +85,13 @@ class _Example(Record):
     spans: tuple[tuple[int, int, str], ...]
     types: tuple[str, ...]
     patient: str | None
+
+
+class NoteKeys(NamedTuple):
+    """Keyed hashes of a note's text and patient."""
+
+    content: bytes
+    patient: bytes | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +135,7 @@ class ExampleStore:
                 )
 
     def revision(self) -> int:
-        """Rises with every import that changed something."""
+        """Rises with every import that changed something, and whenever notes are withdrawn."""
         with self._database.read() as connection:
             return int(_state(connection)["revision"])
 
@@ -124,6 +149,29 @@ class ExampleStore:
     def covered_types(self) -> frozenset[str]:
         """The types that some training document covers."""
         return frozenset(self.counts().by_type)
+
+    def declared(self) -> dict[str, int]:
+        """Each type that the operator has declared for an import, and the last such import's revision."""
+        with self._database.read() as connection:
+            return dict(connection.execute("SELECT type, revision FROM declared").fetchall())
+
+    def keys(self, document: Document) -> NoteKeys:
+        return NoteKeys(self._hash(note_identity(document.text), "content"), self._patient(document))
+
+    def training_keys(self, *, upto: int | None = None) -> dict[NoteKeys, bool]:
+        """The training notes, and for each whether its coverage was declared."""
+        with self._database.read() as connection:
+            rows = connection.execute(
+                "SELECT content, patient, declared FROM notes NOT INDEXED "
+                "WHERE side = 'training' AND revision <= coalesce(?, revision)",
+                (upto,),
+            )
+            return {NoteKeys(content, patient): bool(declared) for content, patient, declared in rows}
+
+    def withdrawals(self) -> int:
+        """Rises whenever notes are forgotten. Whatever was made from the notes before then is void."""
+        with self._database.read() as connection:
+            return int(_state(connection)["withdrawals"])
 
     def counts(self) -> Counts:
         sides: Counter[str] = Counter()
@@ -141,6 +189,7 @@ class ExampleStore:
         self,
         documents: Iterable[Document],
         *,
+        declared: frozenset[str] = frozenset(),
         on_stored: Callable[[], None] = lambda: None,
         before_commit: Callable[[Added], object] = lambda added: None,
     ) -> Added:
@@ -148,8 +197,10 @@ class ExampleStore:
 
         Two documents are one note when their texts agree but for white space and they do not name different
         patients. The later one replaces the earlier one's spans of the types that it covers.
+        `declared` is the coverage that the operator stated for the whole import, if any.
         """
         tally: Counter[str] = Counter()
+        probe = self._sealer.seal(b"", context=b"probe")
         with self._database.connect() as connection:
             for schema, kibibytes in _IMPORT_CACHE.items():
                 connection.execute(f"PRAGMA {schema}.cache_size = -{kibibytes}")
@@ -163,13 +214,18 @@ class ExampleStore:
             connection.execute("COMMIT")
 
             connection.execute("BEGIN IMMEDIATE")
+            if not self._sealer.is_current(probe):
+                raise SealingError(
+                    "the key was rotated during this import, so nothing was added. Add it again."
+                )
             revision = _state(connection)["revision"]
             for staged in connection.execute("SELECT * FROM staged ORDER BY number"):
-                self._store(connection, staged, revision + 1, tally)
+                self._store(connection, staged, revision + 1, declared, tally)
                 on_stored()
             if tally["new"] or tally["merged"]:
                 revision += 1
                 connection.execute("UPDATE state SET revision = ?", (revision,))
+            connection.executemany("REPLACE INTO declared VALUES (?, ?)", [(t, revision) for t in declared])
             names = ("new", "merged", "unchanged", "repeated", "overlaps")
             added = Added(**{name: tally[name] for name in names}, revision=revision)
             before_commit(added)
@@ -186,32 +242,45 @@ class ExampleStore:
             for side, coverage in connection.execute(
                 "SELECT DISTINCT side, coverage FROM notes WHERE side != 'holdout'"
             ).fetchall():
-                if within.issuperset(json.loads(coverage)) and (
-                    count := connection.execute(
-                        "DELETE FROM notes WHERE side = ? AND coverage = ? AND revision <= ?",
-                        (side, coverage, upto),
-                    ).rowcount
-                ):
+                if within.issuperset(json.loads(coverage)):
+                    where = "side = ? AND coverage = ? AND revision <= ?"
+                    count = traces.delete_notes(connection, where, (side, coverage, upto))
                     deleted += count if side == "training" else 0
-                    connection.execute("UPDATE state SET unscrubbed = unscrubbed + 1")
         self._scrub()
         return deleted
 
-    def _scrub(self) -> None:
-        """Rebuild the file and empty the WAL after a deletion, also one that a crash interrupted.
+    def withdraw(self, *, patients: Sequence[str], documents: Sequence[str]) -> traces.Withdrawn:
+        """Delete the notes with these ids. Until `erase`, a repeat finds them again."""
+        with self._database.write() as connection:
+            return traces.withdraw(
+                connection,
+                [self._hash(patient.encode(), "patient") for patient in patients],
+                [self._hash(document.encode(), "document") for document in documents],
+            )
 
-        `secure_delete` alone misses the stale copies that rows leave when they move between pages.
-        """
+    def erase(self, withdrawn: traces.Withdrawn) -> None:
+        with self._database.write() as connection:
+            traces.erase(connection, withdrawn.notes)
+        self._scrub()
+
+    def reseal(self) -> int:
+        """Seal every note under the newest key, and count them."""
+        with self._database.write() as connection:
+            numbers = connection.execute("SELECT number FROM notes").fetchall()
+            for (number,) in numbers:
+                row = connection.execute("SELECT * FROM notes WHERE number = ?", (number,)).fetchone()
+                _, _, sealed = self._columns(self._open(row), row["content"])
+                connection.execute("UPDATE notes SET sealed = ? WHERE number = ?", (sealed, number))
+            connection.execute("UPDATE state SET unscrubbed = unscrubbed + 1")
+        self._scrub()
+        return len(numbers)
+
+    def _scrub(self) -> None:
+        """After a deletion, also one that a crash interrupted."""
         with self._database.connect() as connection:
-            if not (deletions := _state(connection)["unscrubbed"]):
-                return
-            connection.execute("VACUUM")
-            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise FinerError(
-                    f"{self._database.path}: the documents are deleted, but another process is reading the "
-                    "store, so sealed copies remain in its log. Try again when that process ends."
-                )
-            connection.execute("UPDATE state SET unscrubbed = 0 WHERE unscrubbed = ?", (deletions,))
+            if deletions := _state(connection)["unscrubbed"]:
+                scrub(self._database)
+                connection.execute("UPDATE state SET unscrubbed = 0 WHERE unscrubbed = ?", (deletions,))
 
     def _documents(self, side: str, after: int, upto: int | None) -> list[Document]:
         with self._database.read() as connection:
@@ -235,16 +304,21 @@ class ExampleStore:
         connection.execute("INSERT OR IGNORE INTO staged_names VALUES (?, ?)", (number, name))
 
     def _store(
-        self, connection: sqlite3.Connection, staged: sqlite3.Row, revision: int, tally: Counter[str]
+        self,
+        connection: sqlite3.Connection,
+        staged: sqlite3.Row,
+        revision: int,
+        declared: frozenset[str],
+        tally: Counter[str],
     ) -> None:
         content = staged["content"]
         if (earlier := _same_note(connection, "notes", content, staged["patient"])) is None:
             tally["new"] += 1
             side = _place(connection, content, staged["patient"])
             number = connection.execute(
-                "INSERT INTO notes (side, revision, content, patient, coverage, sealed) "
-                "VALUES (?, ?, ?, ?, ?, ?)",
-                (side, revision, content, staged["patient"], staged["coverage"], staged["sealed"]),
+                "INSERT INTO notes (side, revision, content, patient, coverage, sealed, declared, since) "
+                "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, CASE ?1 WHEN 'training' THEN ?2 END)",
+                (side, revision, content, *staged[2:], bool(declared)),
             ).lastrowid
         else:
             number, stored = earlier["number"], self._open(earlier)
@@ -254,10 +328,13 @@ class ExampleStore:
                 tally["overlaps"] += overlaps
                 side = _place(connection, content, self._patient(document))
                 connection.execute(
-                    "UPDATE notes SET side = ?, revision = ?, patient = ?, coverage = ?, sealed = ? "
-                    "WHERE number = ?",
+                    "UPDATE notes SET side = ?1, revision = ?2, patient = ?3, coverage = ?4, sealed = ?5, "
+                    "since = coalesce(since, CASE ?1 WHEN 'training' THEN ?2 END) WHERE number = ?6",
                     (side, revision, *self._columns(document, content), number),
                 )
+            stated = bool(declared) and (bool(earlier["declared"]) or document.types <= declared)
+            if stated != earlier["declared"]:
+                connection.execute("UPDATE notes SET declared = ? WHERE number = ?", (stated, number))
         connection.execute(
             "INSERT OR IGNORE INTO names SELECT ?, name FROM staged_names WHERE note = ?",
             (number, staged["number"]),

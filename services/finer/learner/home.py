@@ -5,10 +5,12 @@ from pathlib import Path
 
 from finer.learner.examples import ExampleStore
 from finer.learner.journal import Journal
+from finer.learner.ledger import PrivacyLedger
 from finer.learner.settings import NodeSettings
 from finer.runtime.member import MemberHome
 from finer.runtime.settings import load_settings
 from finer.tagger.settings import TaggerSettings
+from finer_core.privacy.terms import Terms, stricter
 from finer_core.release.store import ReleaseStore
 from finer_core.trust.sealing import Sealer
 
@@ -36,6 +38,15 @@ class NodeHome(MemberHome):
 
     def catalogue(self) -> tuple[str, ...]:
         return self.identity.held_charter().charter.types
+
+    def privacy_terms(self) -> Terms | None:
+        """None without differential privacy. Read anew each time, so switching it on needs no restart."""
+        own = load_settings(NodeSettings, self.settings_file).policy.dp
+        budget = stricter(self.identity.held_charter().charter.privacy.dp, own.budget)
+        return Terms(budget, own) if budget else None
+
+    def ledger(self) -> PrivacyLedger:
+        return PrivacyLedger(self.folder / "privacy.sqlite")
 
     def examples(self) -> ExampleStore:
         return ExampleStore(self.folder / "examples.sqlite", self.sealer)

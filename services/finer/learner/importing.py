@@ -12,6 +12,7 @@ from finer_core.corpus.patients import PatientList
 from finer_core.corpus.reading import DEFAULTS, stream_corpus, survey_corpus
 from finer_core.corpus.report import Finding, Report
 from finer_core.errors import FinerError
+from finer_core.privacy.terms import Budget
 from finer_core.text.spans import Document
 
 Progress = Callable[[str, int | None], None]
@@ -47,6 +48,7 @@ def import_annotations(
     label_map: Path | None = None,
     patients: Path | None = None,
     choices: Choices = DEFAULTS,
+    budget: Budget | None = None,
     progress: Progress = lambda stage, total: None,
     audit: Callable[..., object] = lambda event, **fields: None,
 ) -> tuple[Imported, Added]:
@@ -58,6 +60,11 @@ def import_annotations(
     `audit` is called before the import commits, so none goes unrecorded, and again once it has.
     """
     covered = frozenset(catalogue_type(name, catalogue, place="--covers") for name in covers)
+    if budget and not covered:
+        raise FinerError(
+            "under differential privacy, the annotated types may not be worked out from the notes. "
+            "Name them with --covers TYPE."
+        )
     mapping = read_label_map(label_map) if label_map else {}
     patient_list = PatientList(patients) if patients else None
     plans = []
@@ -81,11 +88,17 @@ def import_annotations(
     def documents() -> Iterator[Document]:
         for plan in plans:
             for document in _read(plan, choices, patient_list, bool(covered), imported):
+                if budget and budget.unit == "patient" and not document.patient:
+                    raise FinerError(
+                        f"{plan.path}: a document names no patient, and differential privacy here is per "
+                        "patient. Nothing was added. Give each document one, in the file or by --patients."
+                    )
                 progress("Sealing", total)
                 yield document
 
     added = store.add(
         documents(),
+        declared=covered,
         on_stored=lambda: progress("Storing", total),
         before_commit=lambda added: audit("examples_adding", types=imported.types, **asdict(added)),
     )

@@ -1,16 +1,20 @@
 """What a learner must remember across restarts, beside its examples. None of it is note text in the clear."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import astuple, dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
+from finer.learner.scrubbing import scrub
 from finer.runtime.database import Database
 from finer_core.federation.gate import TypeCheck
 from finer_core.federation.published import ModelRef
 from finer_core.records import Record
 from finer_core.text.scoring import Counts
+
+GENERATOR_CONTEXT = b"review generator"
 
 _MIGRATIONS = [
     [
@@ -33,7 +37,11 @@ _MIGRATIONS = [
             support INTEGER NOT NULL
         )""",
         "CREATE TABLE generators (revision INTEGER PRIMARY KEY, sealed BLOB NOT NULL)",
-    ]
+    ],
+    [
+        "ALTER TABLE updates ADD COLUMN model INTEGER",  # the version that the update was for
+        "ALTER TABLE updates ADD COLUMN unit TEXT",  # of differential privacy, if any
+    ],
 ]
 
 
@@ -74,10 +82,13 @@ class Journal:
                 row[0] for row in rows.execute("SELECT round FROM updates WHERE parent = ?", (parent.digest,))
             }
 
-    def record_sent(self, parent: ModelRef, round: int, *, task: int, revision: int) -> None:
+    def record_sent(
+        self, parent: ModelRef, round: int, *, task: int, revision: int, unit: str | None
+    ) -> None:
         with self._database.write() as rows:
             rows.execute(
-                "INSERT INTO updates VALUES (?, ?, ?, ?, 'sent')", (parent.digest, round, task, revision)
+                "INSERT INTO updates VALUES (?, ?, ?, ?, 'sent', ?, ?)",
+                (parent.digest, round, task, revision, parent.version + 1, unit),
             )
 
     def record_summed(self, parent: ModelRef, round: int) -> None:
@@ -93,6 +104,19 @@ class Journal:
                 "SELECT max(revision) FROM updates WHERE state = 'published' AND (?1 IS NULL OR task < ?1)"
             )
             return rows.execute(query, (before_task,)).fetchone()[0] or 0
+
+    def models_since(self, revision: int) -> tuple[set[int], set[int]]:
+        """The models that updates from this revision on went into, and those that they may have gone into."""
+        with self._database.read() as rows:
+            query = "SELECT model, state = 'published' FROM updates WHERE revision >= ? AND model IS NOT NULL"
+            found = rows.execute(query, (revision,)).fetchall()
+        return {model for model, seen in found if seen}, {model for model, seen in found if not seen}
+
+    def updates_by_unit(self) -> dict[str | None, int]:
+        with self._database.read() as rows:
+            return {
+                row[0]: row[1] for row in rows.execute("SELECT unit, count(*) FROM updates GROUP BY unit")
+            }
 
     def report(self, release: str) -> GateReport | None:
         reports = self._reports("WHERE release = ?", release)
@@ -131,6 +155,30 @@ class Journal:
     def record_generator(self, revision: int, sealed: bytes) -> None:
         with self._database.write() as rows:
             rows.execute("INSERT INTO generators VALUES (?, ?)", (revision, sealed))
+
+    def drop_generators(self, revisions: Collection[tuple[int, int]]) -> int:
+        """Delete and count those made from any revision within one of these ranges."""
+        with self._database.write() as rows:
+            ends = [row[0] for row in rows.execute("SELECT revision FROM generators ORDER BY revision")]
+            affected = [
+                (end,)
+                for start, end in pairwise([0, *ends])
+                if any(first <= end and start < last for first, last in revisions)
+            ]
+            rows.executemany("DELETE FROM generators WHERE revision = ?", affected)
+        return len(affected)
+
+    def reseal_generators(self, reseal: Callable[[bytes], bytes]) -> int:
+        with self._database.write() as rows:
+            found = rows.execute("SELECT sealed, revision FROM generators").fetchall()
+            rows.executemany(
+                "UPDATE generators SET sealed = ? WHERE revision = ?", [(reseal(s), at) for s, at in found]
+            )
+        self.scrub()
+        return len(found)
+
+    def scrub(self) -> None:
+        scrub(self._database)
 
     def _advance(self, parent: ModelRef, round: int, old: str, new: str) -> None:
         with self._database.write() as rows:

@@ -3,6 +3,8 @@
 from prometheus_client import Counter, Gauge, Histogram
 
 from finer.learner.journal import GateReport
+from finer.learner.privacy import Standing
+from finer_core.privacy.terms import Budget
 
 _PREFIX = "finer_learner_"
 
@@ -25,6 +27,9 @@ _REFUSING = Gauge(f"{_PREFIX}gate_refusing", "1 if the gate refused the newest m
 _MODEL = Gauge(f"{_PREFIX}model_version", "The newest model that the gate judged.")
 _TASK = Gauge(f"{_PREFIX}task", "The task of that model.")
 _F1 = Gauge(f"{_PREFIX}holdout_f1_ratio", "That model's F1 on this site's hold-out.", ["type"])
+_SPENT = Gauge(f"{_PREFIX}dp_epsilon_spent", "The most that any one unit has spent.", ["unit"])
+_BUDGET = Gauge(f"{_PREFIX}dp_epsilon_budget", "What a unit may spend over all rounds.", ["unit"])
+_ROUNDS_LEFT = Gauge(f"{_PREFIX}dp_rounds_left", "Rounds until no stored unit has any budget.", ["unit"])
 
 for _verdict in ("accepted", "rejected"):
     VERDICTS.labels(_verdict)
@@ -38,3 +43,14 @@ def show_report(report: GateReport) -> None:
     for check in report.checks:
         if check.counts.support:
             _F1.labels(check.type).set(check.counts.f1 / 100)
+
+
+def show_privacy(private: tuple[Budget, Standing] | None) -> None:
+    """Without differential privacy these gauges have no samples."""
+    for gauge in (_SPENT, _BUDGET, _ROUNDS_LEFT):
+        gauge.clear()
+    if private:
+        budget, standing = private
+        _SPENT.labels(budget.unit).set(standing.epsilon)
+        _BUDGET.labels(budget.unit).set(budget.epsilon)
+        _ROUNDS_LEFT.labels(budget.unit).set(max(standing.rounds_left, default=0))

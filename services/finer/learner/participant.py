@@ -1,11 +1,13 @@
 """Answers the aggregator's instructions: the check-in, the plan, and the five steps of each secure sum."""
 
 from finer.learner import metrics
+from finer.learner.checkpoints import check_echo, check_not_behind, sign_checkpoint
 from finer.learner.declined import Declined
 from finer.learner.home import NodeHome
 from finer.learner.preparation import Preparation, Prepared
+from finer.learner.privacy import NO_BUDGET, Account
 from finer.runtime import logs
-from finer.runtime.wire import PROTOCOL, from_wire, to_wire
+from finer.runtime.wire import PROTOCOL, SITTING_OUT, from_wire, to_wire
 from finer.v1 import federation_pb2 as pb
 from finer_core.federation.plan import TrainPlan, binding
 from finer_core.secagg import messages
@@ -27,6 +29,8 @@ class Participant:
         self._examples = home.examples()
         self._journal = home.journal()
         self._audit = home.audit()
+        self._ledger = home.ledger()
+        self._checked_in = 0
         self._forget()
 
     def round_ended(self, round: int) -> None:
@@ -57,16 +61,22 @@ class Participant:
 
     def _take(self, step: str, instruction: pb.Instruction) -> Answer:
         if step == "check_in":
-            return self._check_in(instruction.check_in)
+            presence = self._check_in(instruction.check_in)
+            self._checked_in = instruction.round
+            return presence
         if step == "prepare":
             self._forget()
+            # A process that missed the check-in has seen no echo, and may be running on a restored ledger.
+            if self._checked_in != instruction.round and self._home.privacy_terms():
+                raise Declined("not_prepared", "this site restarted after the round's check-in.")
             self._prepared = self._preparation.prepare(instruction.prepare.plan, round=instruction.round)
             return pb.ReplyRequest(ready=pb.Ready())
         if self._prepared is None or self._prepared.plan.round != instruction.round:
             raise Declined("not_prepared", "this site holds nothing for this round; it may have restarted.")
         if step == "advertise":
             self._sum = self._open_sum(self._prepared, instruction.attempt, list(instruction.advertise.sites))
-            return pb.ReplyRequest(advertisement=to_wire(self._sum.advertise()))
+            checkpoint = self._charge(self._prepared)
+            return pb.ReplyRequest(advertisement=to_wire(self._sum.advertise()), checkpoint=checkpoint)
         if self._sum is None or self._sum.terms.attempt != instruction.attempt:
             raise Declined("unknown_attempt", "this site is not in that secure sum.")
         return self._sum_step(step, instruction, self._prepared, self._sum)
@@ -78,9 +88,32 @@ class Participant:
             raise Declined(
                 "protocol", "the aggregator speaks no protocol that this release does. Upgrade FINER."
             )
+        if request.HasField("checkpoint"):
+            check_echo(self._home, request.checkpoint)
+        check_not_behind(self._home)
         if not self._examples.counts().training:
             raise Declined("no_examples", "this site has no examples, and sits the round out.")
-        return pb.ReplyRequest(presence=pb.Presence(protocol=PROTOCOL))
+        privacy = self._home.privacy_terms()
+        if privacy and not Account(self._home, privacy).can_train():
+            raise Declined("no_budget", NO_BUDGET)
+        checkpoint = sign_checkpoint(self._home) if privacy or request.HasField("checkpoint") else None
+        return pb.ReplyRequest(presence=pb.Presence(protocol=PROTOCOL), checkpoint=checkpoint)
+
+    def _charge(self, prepared: Prepared) -> pb.Checkpoint | None:
+        """Two steps before the update leaves, so that the aggregator holds the new checkpoint by then."""
+        if (bill := prepared.bill) is None:
+            return None
+        if self._ledger.charge(bill.charge, number=bill.number, units=bill.units):
+            facts = bill.charge.model_dump(mode="json")
+            self._audit.append("privacy_charged", round=prepared.plan.round, number=bill.number, **facts)
+        return sign_checkpoint(self._home)
+
+    def _check_still_allowed(self, prepared: Prepared) -> None:
+        check_not_behind(self._home)
+        if self._home.privacy_terms() != prepared.privacy:
+            raise Declined("terms_changed", "the privacy terms changed after this vector was made.")
+        if self._examples.withdrawals() != prepared.withdrawals:
+            raise Declined("examples_changed", "notes were forgotten after this vector was made.")
 
     def _open_sum(self, prepared: Prepared, attempt: str, cohort: list[str]) -> SiteSum:
         identity, plan = self._home.identity, prepared.plan
@@ -110,6 +143,7 @@ class Participant:
                 "cohort_too_small",
                 f"this sum could end with {terms.threshold} sites; policy.min_sites is {least}.",
             )
+        self._check_still_allowed(prepared)
         return SiteSum(terms, identity.name, identity)
 
     def _sum_step(
@@ -124,9 +158,12 @@ class Participant:
             # Once it has left, the other sites can unmask a total that holds it, whatever this one does next.
             if not self._sent:
                 if isinstance(plan, TrainPlan):
+                    unit = prepared.bill.charge.unit if prepared.bill else None
                     self._journal.record_sent(
-                        plan.model, plan.round, task=plan.task.number, revision=prepared.revision
+                        plan.model, plan.round, task=plan.task.number, revision=prepared.revision, unit=unit
                     )
+                # After that record, so that `finer node forget` either stops this update or names its model.
+                self._check_still_allowed(prepared)
                 self._audit.append(
                     "masked_vector_sent", **facts, model=plan.model.version, cohort=[*running.terms.cohort]
                 )
@@ -149,8 +186,8 @@ class Participant:
         self._forget()
         reason = str(error.reason) if isinstance(error, Declined | Refusal | CharterError) else "site_error"
         metrics.DECLINED.labels(reason).inc()
-        if reason == "no_examples":
-            logs.info("sitting out", round=instruction.round)
+        if reason in SITTING_OUT:
+            logs.info("sitting out", round=instruction.round, reason=reason)
         else:
             logs.failure("step declined", error, round=instruction.round, step=step, reason=reason)
             peer = error.site if isinstance(error, Refusal) else None

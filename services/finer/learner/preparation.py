@@ -7,6 +7,8 @@ from finer.learner.declined import Declined
 from finer.learner.gatekeeper import release_name
 from finer.learner.home import NodeHome
 from finer.learner.models import Models
+from finer.learner.privacy import Bill
+from finer.learner.private_round import PrivateRound
 from finer.learner.retention import Retention
 from finer.runtime import logs
 from finer_core.federation.plan import Plan, PollPlan, TrainPlan, decode_plan
@@ -14,6 +16,7 @@ from finer_core.federation.published import ModelCard
 from finer_core.federation.quantiser import Vector
 from finer_core.federation.site import Drift, Verdict, measure_drift, poll_vector, update_vector
 from finer_core.learning.trainer import LocalTrainer
+from finer_core.privacy.terms import Terms
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,22 @@ class Prepared:
     plan: Plan
     plan_bytes: bytes
     revision: int  # of the examples that the vector comes from
+    withdrawals: int  # of notes, before those examples were read
+    privacy: Terms | None
     vector: Vector = field(repr=False)
+    bill: Bill | None = None
 
 
 class Preparation:
-    def __init__(self, home: NodeHome, models: Models, trainer: LocalTrainer, retention: Retention) -> None:
+    def __init__(
+        self,
+        home: NodeHome,
+        models: Models,
+        trainer: LocalTrainer,
+        retention: Retention,
+        private: PrivateRound,
+    ) -> None:
+        self._private = private
         self._home = home
         self._models = models
         self._trainer = trainer
@@ -43,9 +57,13 @@ class Preparation:
         ):
             raise Declined("bad_plan", "the plan is for another round, or names a type outside the charter.")
         card = self._models.card_of(plan.model)
-        revision = self._examples.revision()
-        vector = self._poll(plan, card) if isinstance(plan, PollPlan) else self._train(plan, card, revision)
-        return Prepared(plan, plan_bytes, revision, vector)
+        privacy, withdrawals = self._home.privacy_terms(), self._examples.withdrawals()
+        revision, bill = self._examples.revision(), None
+        if isinstance(plan, TrainPlan):
+            vector, bill = self._train(plan, card, revision, privacy)
+        else:
+            vector = self._private.poll(plan) if privacy else self._poll(plan, card)
+        return Prepared(plan, plan_bytes, revision, withdrawals, privacy, vector, bill)
 
     def _poll(self, plan: PollPlan, card: ModelCard) -> Vector:
         learned = self._journal.learned_revision()
@@ -61,24 +79,33 @@ class Preparation:
         covers = self._examples.covered_types()
         return poll_vector(plan, covers=covers, has_new_examples=bool(unseen), drift=drift, verdict=verdict)
 
-    def _train(self, plan: TrainPlan, card: ModelCard, revision: int) -> Vector:
+    def _train(
+        self, plan: TrainPlan, card: ModelCard, revision: int, privacy: Terms | None
+    ) -> tuple[Vector, Bill | None]:
         self._check(plan, card)
         teacher_card = self._models.card_of(plan.task.teacher) if plan.task.teacher else None
         taught = frozenset(teacher_card.trained_types if teacher_card else ())
         documents = self._retention.documents(plan.task.number, taught=taught, upto=revision)
         if not documents:
             raise Declined("no_examples", "this site has no examples for the task, and sits it out.")
+        parent = self._models.load(card)
+        teacher = self._models.load(teacher_card) if teacher_card else None
+        if privacy:
+            return self._private.update(
+                plan, privacy, documents, revision=revision, parent=parent, teacher=teacher
+            )
         logs.info("training", round=plan.round, task=plan.task.number, documents=len(documents))
         reviewing = plan.recipe.method == "fsl-review"
-        return update_vector(
+        vector = update_vector(
             plan,
             self._trainer,
             documents,
             site=self._home.identity.name,
-            parent=self._models.load(card),
-            teacher=self._models.load(teacher_card) if teacher_card else None,
+            parent=parent,
+            teacher=teacher,
             generators=self._retention.generators(plan.task.number) if reviewing else (),
         )
+        return vector, None
 
     def _check(self, plan: TrainPlan, card: ModelCard) -> None:
         goes_on = plan.task == card.task and not plan.new_types

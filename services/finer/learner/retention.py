@@ -1,10 +1,9 @@
 """Which examples a task trains on, and what becomes of them when it closes."""
 
 from finer.learner.home import NodeHome
+from finer.learner.journal import GENERATOR_CONTEXT
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.text.spans import Document
-
-_CONTEXT = b"review generator"
 
 
 class Retention:
@@ -35,23 +34,32 @@ class Retention:
             return []
         self._remember(task)
         return [
-            self._home.sealer.open(sealed, context=_CONTEXT) for sealed in self._journal.generators().values()
+            self._home.sealer.open(sealed, context=GENERATOR_CONTEXT)
+            for sealed in self._journal.generators().values()
         ]
 
     def retire(self, task: int, *, taught: frozenset[str]) -> None:
         """Call when a model of `task` has been published, which closes the tasks before it."""
         if self._policy.keep_examples == "always":
             return
-        if self._policy.review:
+        if self._policy.review and not self._home.privacy_terms():
             self._remember(task)
         learned = self._journal.learned_revision(before_task=task)
         if deleted := self._examples.drop_training(upto=learned, within=taught):
             self._home.audit().append("examples_retired", before_task=task, documents=deleted)
 
     def _remember(self, task: int) -> None:
+        withdrawals = self._examples.withdrawals()
         done = max(self._journal.generators(), default=0)
         learned = self._journal.learned_revision(before_task=task)
         if documents := self._examples.training(after=done, upto=learned):
             generator = self._trainer.make_generator(documents, seed=learned)
-            self._journal.record_generator(learned, self._home.sealer.seal(generator, context=_CONTEXT))
+            sealed = self._home.sealer.seal(generator, context=GENERATOR_CONTEXT)
+            self._journal.record_generator(learned, sealed)
+            # Checked afterwards: a command that forgets or rotates either sees this row, or is seen here.
+            if self._examples.withdrawals() != withdrawals or not self._home.sealer.is_current(sealed):
+                self._journal.drop_generators([(learned, learned)])
+                self._journal.scrub()
+                return self._remember(task)
             self._home.audit().append("generator_made", before_task=task, documents=len(documents))
+        return None

@@ -13,6 +13,8 @@ from finer.learner.link import Link, LinkDown
 from finer.learner.models import Models
 from finer.learner.participant import Participant
 from finer.learner.preparation import Preparation
+from finer.learner.privacy import Account
+from finer.learner.private_round import PrivateRound
 from finer.learner.retention import Retention
 from finer.runtime import logs
 from finer.runtime.metrics import metrics_endpoint
@@ -52,9 +54,12 @@ class Learner:
         self._models = Models(home, base, self._connect)
         self._gatekeeper = Gatekeeper(home, base)
         self._retention = Retention(home, trainer)
-        self.participant = Participant(home, Preparation(home, self._models, trainer, self._retention))
+        preparation = Preparation(home, self._models, trainer, self._retention, PrivateRound(home, base))
+        self.participant = Participant(home, preparation)
+        self._trainer, self._withdrawals = trainer, self._examples.withdrawals()
         self._heard = pb.ListenResponse()
         self._adopted: int | None = None
+        self._shown: object = None
         metrics.CHARTER_VERSION.set_function(lambda: home.identity.held_charter().charter.version)
         metrics.CHARTER_EXPIRY.set_function(lambda: home.identity.held_charter().charter.expires.timestamp())
         if report := self._journal.last_report():
@@ -66,6 +71,12 @@ class Learner:
             counts = self._examples.counts()
             metrics.EXAMPLES.labels("training").set(counts.training)
             metrics.EXAMPLES.labels("holdout").set(counts.holdout)
+            if (withdrawals := self._examples.withdrawals()) != self._withdrawals:
+                self._trainer.drop_caches()
+                self._withdrawals = withdrawals
+            if not self._heard.HasField("instruction"):
+                with _surviving("privacy"):
+                    self._show_privacy()
             news = self._connect().listen(
                 charter_digest=self._heard.charter_digest, model_version=self._heard.model_version
             )
@@ -84,6 +95,13 @@ class Learner:
     def close(self) -> None:
         if self._link:
             self._link.close()
+
+    def _show_privacy(self) -> None:
+        terms = self._home.privacy_terms()
+        state = terms and (terms, self._examples.revision(), len(self._home.ledger().charges()))
+        if state != self._shown:
+            metrics.show_privacy((terms.budget, Account(self._home, terms).standing()) if terms else None)
+            self._shown = state
 
     def _act_on(self, news: pb.ListenResponse) -> None:
         if news.charter_digest not in (self._heard.charter_digest, self._home.identity.held_charter().digest):

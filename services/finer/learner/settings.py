@@ -1,9 +1,9 @@
 """node.toml."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 from pydantic_settings import SettingsConfigDict
 
 from finer.runtime.address import Address
@@ -11,6 +11,7 @@ from finer.runtime.settings import OptionalPath, Settings
 from finer.tagger.settings import TaggerSettings
 from finer_core.federation.gate import GateRules
 from finer_core.inference.options import DeviceChoice
+from finer_core.privacy import terms
 from finer_core.records import Record
 
 
@@ -19,6 +20,30 @@ class LearnerSettings(Record):
     threads: int = Field(0, ge=0, le=1024, description="CPU threads. 0 means every core that may be used.")
     metrics_listen: Address = Field("127.0.0.1:9461", description="Where Prometheus scrapes /metrics.")
     keep_releases: int = Field(3, ge=1, description="Newest releases kept, beside each type's best.")
+
+
+class DpPolicy(terms.PrivateRecipe):
+    """The site's own budget, if it has one, and how it trains under its own or the charter's."""
+
+    epsilon: float = Field(
+        0, ge=0, le=terms.MAX_EPSILON, description="This site's own budget, over all rounds. 0 for none."
+    )
+    delta: float = Field(
+        terms.DEFAULT_DELTA, ge=terms.MIN_DELTA, le=terms.MAX_DELTA, description="Its delta."
+    )
+    unit: terms.Unit = Field("patient", description='What it protects: "patient" or "document".')
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if 0 < self.epsilon < terms.MIN_EPSILON:
+            raise ValueError(f"epsilon must be 0, for none, or at least {terms.MIN_EPSILON}")
+        if self.model_fields_set & {"delta", "unit"} and "epsilon" not in self.model_fields_set:
+            raise ValueError("delta and unit protect nothing without epsilon")
+        return self
+
+    @property
+    def budget(self) -> terms.Budget | None:
+        return terms.Budget(epsilon=self.epsilon, delta=self.delta, unit=self.unit) if self.epsilon else None
 
 
 class Policy(Record):
@@ -34,6 +59,13 @@ class Policy(Record):
     review: bool = Field(
         False, description="Keep a sealed language model of each closed task's notes, for fsl-review."
     )
+    dp: DpPolicy = DpPolicy()
+
+    @model_validator(mode="after")
+    def _reviews_only_without_dp(self) -> Self:
+        if self.review and self.dp.epsilon:
+            raise ValueError("review mixes patients' notes, so it cannot be on together with dp.epsilon")
+        return self
 
 
 class NodeSettings(Settings):

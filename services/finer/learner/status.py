@@ -1,8 +1,12 @@
 """What `finer node status` reports. It reads the folder, so it works while the node is down."""
 
+import math
+from dataclasses import asdict
 from typing import Any
 
+from finer.learner.checkpoints import BEHIND
 from finer.learner.home import NodeHome
+from finer.learner.privacy import Account
 from finer_core.files import is_locked
 
 
@@ -35,7 +39,49 @@ def status(home: NodeHome) -> dict[str, Any]:
         "examples": {"training": counts.training, "holdout": counts.holdout, "covering": counts.by_type},
         "promoted": pointer.version if pointer else None,
         "gate": gate,
+        "privacy": privacy_status(home),
     }
+
+
+def privacy_status(home: NodeHome) -> dict[str, Any]:
+    report: dict[str, Any] = {"behind_checkpoint": home.ledger().is_behind(), "dp": None}
+    if terms := home.privacy_terms():
+        standing = asdict(Account(home, terms).standing())
+        # A bound for each patient holds for none of the updates that had only one for each document.
+        covering = ("patient", terms.budget.unit)
+        report["dp"] = terms.budget.model_dump() | {
+            "epsilon_spent": standing.pop("epsilon"),
+            "units_by_rounds_left": standing["rounds_left"],
+            **standing,
+            "rounds_left": max(standing["rounds_left"], default=0),
+            "uncovered_updates": sum(
+                n for u, n in home.journal().updates_by_unit().items() if u not in covering
+            ),
+        }
+    return report
+
+
+def privacy_lines(report: dict[str, Any]) -> list[str]:
+    lines = [f"HELD BACK: {BEHIND}"] if report["behind_checkpoint"] else []
+    if not (dp := report["dp"]):
+        return [*lines, "Differential privacy: off"]
+    unit, spent = dp["unit"], math.ceil(100 * dp["epsilon_spent"]) / 100
+    groups = [f"{count:,} with {left}" for left, count in dp["units_by_rounds_left"].items()]
+    groups.append(f"{dp['spent_units']:,} with none")
+    lines += [
+        f"Differential privacy per {unit}: epsilon {spent:g} of {dp['epsilon']:g} spent, "
+        f"at delta {dp['delta']:g}",
+        f"  Rounds left: {dp['rounds_left']}. Rounds so far: {dp['rounds']}. Noise: {dp['noise']:.2f}",
+        f"  {unit.capitalize()}s by rounds left: {', '.join(groups)}",
+    ]
+    for key, text in (
+        ("without_patient", "notes are left out: they name no patient. Add them again with --patients."),
+        ("without_covers", "notes are left out. Add them again with --covers, naming all of their types."),
+        ("uncovered_updates", f"updates left WITHOUT a bound per {unit}. Epsilon does not cover them."),
+    ):
+        if dp[key]:
+            lines.append(f"  {dp[key]:,} {text}")
+    return lines
 
 
 def status_lines(report: dict[str, Any]) -> list[str]:
@@ -47,6 +93,7 @@ def status_lines(report: dict[str, Any]) -> list[str]:
         f"Examples: {examples['training']:,} for training, {examples['holdout']:,} held out",
         f"Annotates: {', '.join(examples['covering']) or 'nothing yet; use `finer node add`'}",
         f"Promoted release: {report['promoted'] or 'none yet'}",
+        *privacy_lines(report["privacy"]),
     ]
     if gate := report["gate"]:
         lines.append(

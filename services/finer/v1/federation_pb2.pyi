@@ -168,6 +168,7 @@ class ReplyRequest(_message.Message):
     DEALT_FIELD_NUMBER: _builtins.int
     CONFIRMATION_FIELD_NUMBER: _builtins.int
     REVEALED_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
     instruction_id: _builtins.str
     """The instruction's id."""
     @_builtins.property
@@ -198,6 +199,10 @@ class ReplyRequest(_message.Message):
     def revealed(self) -> Global___RevealedShares:
         """The shares that take the masks off the total."""
 
+    @_builtins.property
+    def checkpoint(self) -> Global___Checkpoint:
+        """Under differential privacy, with `presence`, and with an update's `advertisement`."""
+
     def __init__(
         self,
         *,
@@ -209,10 +214,11 @@ class ReplyRequest(_message.Message):
         dealt: Global___DealtShares | None = ...,
         confirmation: Global___Confirmation | None = ...,
         revealed: Global___RevealedShares | None = ...,
+        checkpoint: Global___Checkpoint | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["advertisement", b"advertisement", "answer", b"answer", "confirmation", b"confirmation", "dealt", b"dealt", "declined", b"declined", "presence", b"presence", "ready", b"ready", "revealed", b"revealed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["advertisement", b"advertisement", "answer", b"answer", "checkpoint", b"checkpoint", "confirmation", b"confirmation", "dealt", b"dealt", "declined", b"declined", "presence", b"presence", "ready", b"ready", "revealed", b"revealed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advertisement", b"advertisement", "answer", b"answer", "confirmation", b"confirmation", "dealt", b"dealt", "declined", b"declined", "instruction_id", b"instruction_id", "presence", b"presence", "ready", b"ready", "revealed", b"revealed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advertisement", b"advertisement", "answer", b"answer", "checkpoint", b"checkpoint", "confirmation", b"confirmation", "dealt", b"dealt", "declined", b"declined", "instruction_id", b"instruction_id", "presence", b"presence", "ready", b"ready", "revealed", b"revealed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_answer: _TypeAlias = _typing.Literal["declined", "presence", "ready", "advertisement", "dealt", "confirmation", "revealed"]  # noqa: Y015
     _WhichOneofArgType_answer: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
@@ -428,22 +434,54 @@ class CheckIn(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PROTOCOLS_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def protocols(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The versions of the round's protocol that the aggregator speaks."""
+
+    @_builtins.property
+    def checkpoint(self) -> Global___Checkpoint:
+        """The newest that this site left, if any. A site that is behind it declines."""
 
     def __init__(
         self,
         *,
         protocols: _abc.Iterable[_builtins.int] | None = ...,
+        checkpoint: Global___Checkpoint | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["protocols", b"protocols"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "protocols", b"protocols"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CheckIn: _TypeAlias = CheckIn  # noqa: Y015
+
+@_typing.final
+class Checkpoint(_message.Message):
+    """What a site has spent of its privacy budget."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    """Its private rounds' noise, its charter's version and its audit log's head, as canonical JSON."""
+    signature: _builtins.bytes
+    """Ed25519, by the site's key in the charter."""
+    def __init__(
+        self,
+        *,
+        content: _builtins.bytes = ...,
+        signature: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "signature", b"signature"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
 
 @_typing.final
 class Presence(_message.Message):

@@ -1,0 +1,1 @@
+"""Parts of the benchmark of differentially private training."""

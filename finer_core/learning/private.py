@@ -1,0 +1,102 @@
+"""Differentially private training. Abadi et al. 2016, https://arxiv.org/abs/1607.00133"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from finer_core.learning.batches import Example, make_examples
+from finer_core.learning.hardware import Hardware
+from finer_core.learning.network import Network
+from finer_core.learning.randomness import gaussian, poisson_sample
+from finer_core.learning.teacher import Teacher
+from finer_core.learning.unit_gradients import UnitGradients
+from finer_core.learning.window_loss import WindowLoss
+from finer_core.privacy.accounting import Mechanism
+from finer_core.privacy.terms import PrivateRecipe
+from finer_core.text.spans import Document
+from finer_core.text.windows import Windower
+from finer_core.weights.checkpoint import Checkpoint, Weights
+from finer_core.weights.model import LORA_DOWN, LORA_UP, Model
+from finer_core.weights.recipe import Recipe
+
+# An encoder's own weights take steps this much smaller than adapters do.
+_WHOLE_WEIGHTS_RATE = 0.1
+
+
+class PrivateTrainer:
+    """Not thread-safe. It charges nothing: the caller accounts for `mechanism` before the result leaves."""
+
+    def __init__(self, base: Checkpoint, *, device: str = "auto", network: type[Network] = Network) -> None:
+        self._base, self._build = base, network
+        # Never bfloat16, whose rounding would let a unit's gradient feel the shape of its batch.
+        self.hardware = Hardware(Hardware.choose(device, width=base.hidden_size).device)
+        self.windower = Windower(base.tokenizer_json)
+        self._student: Network | None = None
+
+    def train(
+        self,
+        units: Sequence[Sequence[Document]],
+        *,
+        model: Model,
+        teacher: Model | None,
+        recipe: Recipe,
+        private: PrivateRecipe,
+        mechanism: Mechanism,
+    ) -> Weights:
+        """`model`'s tensors after one round. Of `recipe`, only the weights of the loss terms are read."""
+        windows = [make_examples(unit, self.windower, model.labels) for unit in units]
+        gradients = self.gradients(model, teacher=teacher, recipe=recipe, private=private)
+        student = gradients.student
+        groups = [
+            {"params": [parameter], "lr": _rate(name, private)}
+            for name, parameter in (student.body | student.head).items()
+            if parameter.requires_grad
+        ]
+        optimiser = torch.optim.Adam(groups, fused=True)
+        sizes = [parameter.numel() for parameter in gradients.parameters]
+        for _ in range(mechanism.steps):
+            noisy = noisy_sum(gradients, windows, clip=private.clip, mechanism=mechanism)
+            # Adam undoes any constant divisor, so none needs the number of units.
+            for parameter, part in zip(
+                gradients.parameters, (noisy / private.clip).float().split(sizes), strict=True
+            ):
+                parameter.grad = part.view_as(parameter)
+            optimiser.step()
+        optimiser.zero_grad()
+        return student.tensors()
+
+    def gradients(
+        self, model: Model, *, teacher: Model | None, recipe: Recipe, private: PrivateRecipe
+    ) -> UnitGradients:
+        student = self.network(model)
+        for parameter in student.body.values():
+            parameter.requires_grad_(not private.head_only)
+        frozen = None
+        if teacher:
+            frozen = Teacher(self._build(self._base, teacher, self.hardware), teacher, cache_bytes=0)
+        return UnitGradients(
+            student, WindowLoss(student, frozen, recipe, mention_weight=private.mention_weight)
+        )
+
+    def network(self, model: Model) -> Network:
+        if self._student is not None and self._student.fits(model):
+            self._student.load(model)
+        else:
+            self._student = self._build(self._base, model, self.hardware)
+        return self._student
+
+
+def noisy_sum(
+    gradients: UnitGradients, units: Sequence[Sequence[Example]], *, clip: float, mechanism: Mechanism
+) -> Tensor:
+    """One step's release, and all that training sees of the notes. An empty sample gets the same noise."""
+    sample = [units[n] for n in poisson_sample(len(units), rate=mechanism.sampling_rate)]
+    total = gradients.clipped_sum(sample, clip=clip)
+    return total.add_(gaussian(len(total), deviation=mechanism.noise * clip, device=total.device))
+
+
+def _rate(name: str, private: PrivateRecipe) -> float:
+    if name.startswith("classifier."):
+        return private.head_learning_rate
+    return private.learning_rate * (1 if name.endswith((LORA_DOWN, LORA_UP)) else _WHOLE_WEIGHTS_RATE)

@@ -1,0 +1,101 @@
+"""Each protected unit's gradient on its own, clipped, and summed.
+
+Opacus gives a layer's gradient for each window from the layer's input and its output's gradient. A unit's
+gradient is the sum over its windows, which may take several passes, and is clipped only once it is whole.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+from opacus.grad_sample import GradSampleModule
+from torch import Tensor, nn
+
+from finer_core.learning.batches import Example
+from finer_core.learning.network import Adapted, Network
+from finer_core.learning.window_loss import WindowLoss
+from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT
+from finer_core.weights.model import LORA_SCALE
+
+# What one pass may hold, by device: numbers in its windows' gradients, and word pieces.
+_NUMBERS = {"cpu": 1 << 26, "cuda": 1 << 28}
+_PIECES = {"cpu": 1024, "cuda": 16_384}
+
+
+class UnitGradients:
+    """Gradients are flat, over `parameters` in order: those of `student` that require one."""
+
+    def __init__(self, student: Network, loss: WindowLoss) -> None:
+        self.student, self.loss = student.eval(), loss
+        self.parameters = [p for p in (student.body | student.head).values() if p.requires_grad]
+        self.size = sum(p.numel() for p in self.parameters)
+        self._layers = [
+            layer
+            for layer in student.encoder.modules()
+            if any(p.requires_grad for p in layer.parameters(recurse=False))
+        ]
+
+    def clipped_sum(self, units: Sequence[Sequence[Example]], *, clip: float) -> Tensor:
+        """No unit moves this by more than `clip`. One whose gradient is not finite counts as zero."""
+        device = self.student.hardware.device
+        total = torch.zeros(self.size, dtype=torch.float64, device=device)
+        ordered = sorted(filter(None, units), key=lambda unit: max(len(e.input_ids) for e in unit))
+        windows = [(number, example) for number, unit in enumerate(ordered) for example in unit]
+        unfinished, done = None, 0
+        for part in self._passes(windows):
+            done += len(part)
+            owners = np.array([number for number, _ in part]) - part[0][0]
+            gradients = self._by_window([example for _, example in part])
+            if owners[-1] + 1 < len(part):
+                empty = gradients.new_zeros(int(owners[-1]) + 1, self.size)
+                gradients = empty.index_add_(0, self.student.hardware.put(owners), gradients)
+            if unfinished is not None:
+                gradients[0] += unfinished
+                unfinished = None
+            if done < len(windows) and windows[done][0] == part[-1][0]:
+                gradients, unfinished = gradients[:-1], gradients[-1].clone()
+            norms = torch.linalg.vector_norm(gradients, dim=1, dtype=torch.float64)
+            factors = torch.where(norms.isfinite(), clip / norms.clamp(min=clip), 0.0).float()
+            total += gradients.nan_to_num_(0.0, 0.0, 0.0).mul_(factors[:, None]).sum(0)
+        return total
+
+    def _passes(self, windows: Sequence[tuple[int, Example]]) -> Iterator[Sequence[tuple[int, Example]]]:
+        kind = self.student.hardware.device.type
+        start, width = 0, 0
+        for end, (_, example) in enumerate(windows):
+            count, width = end - start + 1, max(width, len(example.input_ids))
+            if count > 1 and (count * self.size > _NUMBERS[kind] or count * width > _PIECES[kind]):
+                yield windows[start:end]
+                start, width = end, len(example.input_ids)
+        if windows:
+            yield windows[start:]
+
+    def _by_window(self, examples: Sequence[Example]) -> Tensor:
+        student, batch = self.student, self.student.collate(examples)
+        calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+        with ExitStack() as hooks:
+            for layer in self._layers:
+                hooks.enter_context(layer.register_forward_hook(lambda m, x, y: calls.append((m, x[0], y))))
+            output = student.forward(batch)
+        *backprops, at_logits = torch.autograd.grad(
+            self.loss(batch, output.logits), [*(result for _, _, result in calls), output.logits]
+        )
+
+        def by_piece(tokens: Tensor) -> Tensor:
+            grid = tokens.new_zeros(batch.input_ids.numel(), tokens.shape[1])
+            return grid.index_copy_(0, batch.positions, tokens).unflatten(0, batch.input_ids.shape)
+
+        with torch.no_grad():
+            at_head = by_piece(at_logits)
+            found: dict[Tensor, Tensor] = {
+                student.head[HEAD_WEIGHT]: at_head.mT @ by_piece(output.features),
+                student.head[HEAD_BIAS]: at_head.sum(1),
+            }
+            for (layer, inputs, _), backprop in zip(calls, backprops, strict=True):
+                if isinstance(layer, Adapted):
+                    found[layer.lora_up] = backprop.mT @ (LORA_SCALE * (inputs @ layer.lora_down.T))
+                    found[layer.lora_down] = (LORA_SCALE * (backprop @ layer.lora_up)).mT @ inputs
+                else:
+                    found |= GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], backprop)
+            return torch.cat([found[parameter].flatten(1) for parameter in self.parameters], dim=1)

@@ -1,0 +1,54 @@
+"""FSL with coverage for private training: each window's loss depends on that window alone.
+
+So there are no weights from counts of labels, no means over a batch, and no prototypes from other notes:
+PAP's weights are 1, and PRD compares means within one window.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from finer_core.learning.batches import Batch
+from finer_core.learning.network import NEVER, Network, merge_into_outside
+from finer_core.learning.objective import cross_entropy, divergence
+from finer_core.learning.teacher import Teacher
+from finer_core.text.labels import OUTSIDE
+from finer_core.weights.recipe import Recipe
+
+
+class WindowLoss:
+    def __init__(
+        self, student: Network, teacher: Teacher | None, recipe: Recipe, *, mention_weight: float
+    ) -> None:
+        self._teacher, self._recipe, self._mention_weight = teacher, recipe, mention_weight
+        taught = teacher.types if teacher else frozenset()
+        self._untaught = student.rows(student.labels, frozenset(student.labels.types) - taught)
+
+    def __call__(self, batch: Batch, logits: Tensor) -> Tensor:
+        """The sum over all tokens. Clipping, not a divisor, then evens out long and short units."""
+        recipe, marked = self._recipe, batch.annotated
+        log_probs = merge_into_outside(logits.log_softmax(1), self._untaught & ~batch.covered)
+        annotation = cross_entropy(log_probs, batch.labels) * torch.where(marked, self._mention_weight, 1.0)
+        if self._teacher is None:
+            return annotation.sum()
+
+        taught = self._teacher.padded_logits(batch, self._teacher.features(batch.examples))
+        beliefs = taught.masked_fill(batch.covered, NEVER).softmax(1)
+        labels = torch.where(marked, batch.labels, beliefs.argmax(1))
+        unmarked = recipe.kd_weight * divergence(beliefs, log_probs)
+        unmarked = unmarked + recipe.pseudo_label_weight * cross_entropy(log_probs, labels)
+        targets = torch.where(marked[:, None], functional.one_hot(labels, logits.shape[1]), beliefs)
+        prototypes = _prototype_distillation(batch, targets, log_probs, labels)
+        return torch.where(marked, annotation, unmarked).sum() + recipe.prd_weight * prototypes
+
+
+def _prototype_distillation(batch: Batch, targets: Tensor, log_probs: Tensor, labels: Tensor) -> Tensor:
+    """KL(mean target || mean p) for each entity label of each window, weighted by its tokens."""
+    width = log_probs.shape[1]
+    cells = batch.sentence * width + labels
+
+    def sums(values: Tensor) -> Tensor:
+        empty = values.new_zeros(len(batch.examples) * width, width)
+        return empty.index_add(0, cells, values * (labels != OUTSIDE)[:, None])
+
+    return divergence(sums(targets), sums(log_probs.exp()).clamp(min=1e-12).log()).sum()

@@ -1,0 +1,144 @@
+"""`finer node report`: one page for the privacy officer, from the node's charter, settings and records."""
+
+from datetime import UTC, datetime
+from textwrap import fill
+
+from finer.learner.home import NodeHome
+from finer.learner.status import privacy_lines, privacy_status
+from finer_core.privacy.terms import Budget
+from finer_core.trust.audit import read_verified
+
+
+def report(home: NodeHome) -> str:
+    """In Markdown, which also reads as plain text. It holds no note text and no ids."""
+    charter, terms = home.identity.held_charter().charter, home.privacy_terms()
+    budget = terms.budget if terms else None
+    sections = {
+        "What leaves this site": _leaving(home, budget),
+        "Policy in force": _policy(home),
+        "Privacy spent": _spent(home),
+        "What is kept": _kept(home, budget),
+        "Remaining risks": _risks(home, budget),
+    }
+    lines = [
+        f"# Privacy report: {home.identity.name} in {charter.name}",
+        "",
+        f"Made on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC from {home.settings_file} and version "
+        f"{charter.version} of the charter, which expires on {charter.expires:%Y-%m-%d}.",
+    ]
+    for title, points in sections.items():
+        lines += ["", f"## {title}", "", *(f"- {point}" for point in points)]
+    return "\n".join(
+        fill(
+            line,
+            100,
+            subsequent_indent="  " * line.startswith("- "),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for line in lines
+    )
+
+
+def _leaving(home: NodeHome, budget: Budget | None) -> list[str]:
+    settings, floor = home.settings, home.identity.held_charter().charter.privacy
+    route = ", through the configured proxy" if settings.proxy else ""
+    fewest = max(floor.max_colluders + 2, settings.policy.min_sites)
+    masked = (
+        "a model update with noise added; the types declared with --covers; whether anything was imported "
+        "since the last model. The vote on a change of text, the gate's verdict and hold-out counts are "
+        "withheld"
+        if budget
+        else "a model update; the number of words trained on; the types annotated; whether there are new "
+        "examples; a vote on a change of text; the gate's verdict and hold-out counts"
+    )
+    points = [
+        "No note text, and no patient or document id.",
+        f"The learner dials {settings.aggregator} over mutual TLS{route}.",
+        f"Masked, and readable only in a total over at least {fewest} sites: {masked}.",
+        "Unmasked: this site's name, when it answers, and a fixed code when it declines a step"
+        + (
+            "; the noise of each private round, the charter's version and the audit log's head."
+            if budget
+            else "."
+        ),
+    ]
+    if not settings.base_model:
+        points.append("base_model names no folder, so the base model may be fetched from a model hub.")
+    return points
+
+
+def _policy(home: NodeHome) -> list[str]:
+    charter, settings, terms = home.identity.held_charter().charter, home.settings, home.privacy_terms()
+    floor, policy, tagger = charter.privacy, settings.policy, settings.tagger
+    if tagger.insecure:
+        access = "in PLAIN TEXT, from anyone who can reach that address"
+    elif not tagger.tls_cert:
+        access = "once it is given TLS files; until then it does not start"
+    else:
+        access = "over TLS, " + ("from clients with a certificate" if tagger.client_ca else "from ANY client")
+    return [
+        f"Differential privacy: {terms.budget if terms else 'OFF'}. The charter asks for "
+        f"{floor.dp or 'none'}; this site for {policy.dp.budget or 'none'}.",
+        f"The charter lists {len(charter.sites)} sites. A sum hides this site from the aggregator and up to "
+        f"{floor.max_colluders} other site(s) together. A type is learned once {floor.min_sites_per_type} "
+        "site(s) annotate it.",
+        f"At most {policy.max_updates_per_model} updates leave for one model.",
+        f"The tagger takes notes on {tagger.listen} {access}. It stores none of them.",
+    ]
+
+
+def _spent(home: NodeHome) -> list[str]:
+    sent = sum(home.journal().updates_by_unit().values())
+    return [
+        f"Updates that have left this site: {sent}.",
+        *map(str.strip, privacy_lines(privacy_status(home))),
+    ]
+
+
+def _kept(home: NodeHome, budget: Budget | None) -> list[str]:
+    counts, policy = home.examples().counts(), home.settings.policy
+    entries = [entry.event for entry, _ in read_verified(home.audit().path, home.identity.public_key)]
+    retention = (
+        "until `finer node forget` removes them"
+        if policy.keep_examples == "always"
+        else "until the task that learned them closes; the hold-out stays"
+    )
+    return [
+        f"{counts.training:,} notes for training and {counts.holdout + counts.set_aside:,} held out or "
+        f"set aside, sealed with AES-256-GCM under {home.sealer.key_file}.",
+        f"Training notes are kept {retention}.",
+        f"Review is {'on' if policy.review and not budget else 'off'}. "
+        f"Sealed language models of earlier notes: {len(home.journal().generators())}.",
+        f"The audit log's chain is intact. Entries: {len(entries):,}; requests to forget: "
+        f"{entries.count('notes_forgotten')}; key rotations: {entries.count('key_rotated')}.",
+    ]
+
+
+def _risks(home: NodeHome, budget: Budget | None) -> list[str]:
+    floor = home.identity.held_charter().charter.privacy
+    if budget:
+        risks = [
+            f"Epsilon bounds what updates show of one {budget.unit} at this site. A patient at several sites "
+            "adds up their epsilons"
+            + ("." if budget.unit == "patient" else ", and so does a patient with several documents."),
+            "Epsilon does not cover how long training takes, or whether anything is left to train on.",
+        ]
+    else:
+        risks = [
+            "Without differential privacy, a published model can memorise details of notes, and every "
+            "site and the aggregator get that model.",
+            "An aggregator that compares sums with and without this site learns its poll answers and "
+            "roughly its update. One that sends all sites a crafted model may recover text from the total.",
+        ]
+    if floor.min_sites_per_type == 1:
+        risks.append("A type that this site alone annotates shows through the model's rows for that type.")
+    return [
+        *risks,
+        f"The aggregator with more than {floor.max_colluders} other site(s), or with the steward, can "
+        "unmask this site's update.",
+        "Models and releases on this host are not sealed. Whoever can read its memory, or both its folder "
+        "and its key file, can read the notes.",
+        "Forgetting a note does not remove it from published models or from backups.",
+        "No outside party has audited the protocol or its code.",
+    ]

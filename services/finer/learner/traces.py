@@ -1,0 +1,82 @@
+"""What the example store keeps of a deleted note, so that `finer node forget` can still say where it went.
+
+A trace holds keyed hashes and revisions, never text. Each function works within the caller's transaction.
+"""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawn:
+    notes: tuple[int, ...]
+    training: int
+    holdout: int
+    retired: int
+    revisions: frozenset[tuple[int, int]]
+    """For each note that has been in training, the revisions at which it got there and last changed."""
+    not_found: tuple[int, ...]
+
+
+def delete_notes(connection: sqlite3.Connection, where: str, parameters: Sequence[object]) -> int:
+    connection.execute(
+        "INSERT INTO traces SELECT number, name, content, patient, since, revision "
+        f"FROM notes JOIN names ON note = number WHERE {where}",
+        parameters,
+    )
+    if count := connection.execute(f"DELETE FROM notes WHERE {where}", parameters).rowcount:
+        connection.execute("UPDATE state SET unscrubbed = unscrubbed + 1")
+    return count
+
+
+def withdraw(connection: sqlite3.Connection, patients: Sequence[bytes], names: Sequence[bytes]) -> Withdrawn:
+    """Delete the notes of these patients, and those imported under these names, leaving their traces."""
+    queries = (
+        "SELECT number FROM notes WHERE patient = ?1 UNION SELECT note FROM traces WHERE patient = ?1",
+        "SELECT note FROM names WHERE name = ?1 UNION SELECT note FROM traces WHERE name = ?1",
+    )
+    matches = [
+        [row[0] for row in connection.execute(query, (key,))]
+        for query, keys in zip(queries, (patients, names), strict=True)
+        for key in keys
+    ]
+    notes = sorted({note for match in matches for note in match})
+    sides: Counter[str] = Counter()
+    revisions = set()
+    for note in notes:
+        stored = connection.execute("SELECT side FROM notes WHERE number = ?", (note,)).fetchone()
+        sides[stored["side"] if stored else "retired"] += 1
+        delete_notes(connection, "number = ?", (note,))
+        since, last = connection.execute(
+            "SELECT since, revision FROM traces WHERE note = ?", (note,)
+        ).fetchone()
+        if since is not None:
+            revisions.add((since, last))
+    if notes:
+        connection.execute("UPDATE state SET revision = revision + 1, withdrawals = withdrawals + 1")
+    return Withdrawn(
+        notes=tuple(notes),
+        training=sides["training"],
+        holdout=sides["holdout"] + sides["aside"],
+        retired=sides["retired"],
+        revisions=frozenset(revisions),
+        not_found=tuple(position for position, match in enumerate(matches, start=1) if not match),
+    )
+
+
+def erase(connection: sqlite3.Connection, notes: Sequence[int]) -> None:
+    """Delete these notes' traces, and the hashes of their texts unless another note has the same."""
+    for note in notes:
+        for (content,) in set(
+            connection.execute("DELETE FROM traces WHERE note = ? RETURNING content", (note,))
+        ):
+            connection.execute(
+                "DELETE FROM trained WHERE content = ?1 "
+                "AND NOT EXISTS (SELECT 1 FROM notes WHERE content = ?1) "
+                "AND NOT EXISTS (SELECT 1 FROM traces WHERE content = ?1)",
+                (content,),
+            )
+    if notes:
+        connection.execute("UPDATE state SET unscrubbed = unscrubbed + 1")
