@@ -21,7 +21,7 @@ def sha256_hex(data: bytes) -> str:
 def explain(error: ValidationError) -> str:
     """Say which fields are wrong and why. Pydantic's own message would quote their values."""
     return "; ".join(
-        f"{'.'.join(map(str, problem['loc'])) or 'content'}: {problem['msg']}"
+        f"{'.'.join(map(str, problem['loc'])) or 'content'}: {problem['msg'].removeprefix('Value error, ')}"
         for problem in error.errors(include_input=False, include_url=False)[:5]
     )
 

@@ -64,10 +64,12 @@ def test_a_held_lock_shows_and_turns_a_second_holder_away(tmp_path):
     assert not is_locked(tmp_path / "lock")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_settings_are_read_however_they_were_saved(tmp_path, encoding):
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_settings_are_read_however_they_were_saved(tmp_path, encoding, newline):
     text = render_settings(AggregatorSettings, {}, ["schedule.cron=0 2 * * *", "recipe.epochs=3"]).decode()
-    (tmp_path / "a.toml").write_text(text, encoding=encoding, newline="\r\n")
+    (tmp_path / "a.toml").write_text(text.replace(" =", "\xa0="), encoding=encoding, newline=newline)
 
     settings = load_settings(AggregatorSettings, tmp_path / "a.toml")
 
@@ -99,6 +101,7 @@ def test_the_environment_overrides_one_key_of_a_table(tmp_path, monkeypatch):
         ('[schedule]\ntimezone = "Mars/Olympus"', "schedule.timezone"),
         ("[tasks]\nmin_rounds = 50", "above max_rounds"),
         ("\nlisten = h:1", "line 2"),
+        ("", "is empty"),
     ],
 )
 def test_a_wrong_setting_is_named(tmp_path, text, named):

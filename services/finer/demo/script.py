@@ -50,7 +50,7 @@ def corpus_script(train: Path, test: Path) -> Script:
     words = accumulate(len(sentence.text.split()) for sentence in pool)
     taken = [sentence for sentence, total in zip(pool, words, strict=True) if total <= MOST_WORDS]
     sampled = f" (a random {len(taken):,} of its {len(pool):,} sentences)" if len(taken) < len(pool) else ""
-    return Script(f"{train}{sampled}", _deal(taken, types), scored.documents, rounds=5, epochs=2)
+    return Script(f"{train}{sampled}", _deal(taken, types), scored.documents, rounds=4, epochs=2)
 
 
 def _deal(documents: Sequence[Document], types: Sequence[str]) -> list[Stage]:

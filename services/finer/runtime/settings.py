@@ -1,5 +1,6 @@
 """Settings files: TOML, checked against a pydantic model, and overridden by the environment."""
 
+import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,8 +43,12 @@ S = TypeVar("S", bound=Settings)
 
 
 def load_settings(kind: type[S], path: Path) -> S:
+    # Editors leave lone CRs, and web pages no-break spaces; TOML takes neither.
+    text = re.sub(r"\r+\n?", "\n", read_text(path)).replace("\xa0", " ")
+    if not text.strip():
+        raise FinerError(f"{path}: is empty, as a failed copy leaves a file. Restore it.")
     try:
-        values = tomllib.loads(read_text(path))
+        values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise FinerError(f"{path}: not valid TOML: {error}. Correct that line.") from None
     return _checked(kind, values, path)
