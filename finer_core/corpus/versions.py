@@ -47,7 +47,7 @@ class Versions:
         number, self._asked = self._asked, self._asked + 1
         rows = self._index.execute(
             "SELECT rank, annotator, number, spans FROM versions WHERE note = ? ORDER BY rank, number",
-            (self._hash(draft.text),),
+            (self._note(draft),),
         ).fetchall()
         if not rows:
             raise FinerError(f"{draft.place}: changed while it was being read. Try again once it is whole.")
@@ -68,12 +68,16 @@ class Versions:
         standing = 2 if draft.untouched else 0 if draft.curated else 1
         spans = sorted({(mention.pieces, mention.label) for mention in draft.mentions})
         return (
-            self._hash(draft.text),
+            self._note(draft),
             standing * (others + 1) + preference,
             self._names.setdefault(name, len(self._names)),
             number,
             self._hash(repr(spans)),
         )
+
+    def _note(self, draft: Draft) -> bytes:
+        """Two patients' notes may read alike."""
+        return self._hash(f"{draft.patient!r}{draft.text}")
 
     def _hash(self, text: str) -> bytes:
         return hashlib.blake2b(text.encode(errors="surrogatepass"), key=self._key, digest_size=16).digest()

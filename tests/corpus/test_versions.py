@@ -92,3 +92,8 @@ def test_an_inception_project_gives_its_curated_and_annotated_notes_and_nothing_
     corpus = read({"project.zip": zipped(project)})
     assert [d.id for d in corpus.documents] == ["n3", "n1"]
     assert [text for text, _ in mentions(corpus)] == ["Zoë Quorn.", "Vask"]
+
+
+def test_two_patients_notes_that_read_alike_are_not_versions_of_one(read):
+    export = prodigy(TEXT, WHOLE, patient="p") + prodigy(TEXT, WHOLE, patient="q")
+    assert [d.patient for d in read({"a": export}).documents] == ["p", "q"]

@@ -7,7 +7,7 @@ from finer_core.corpus.drafts import Draft, Format, Mention, Reading
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
-_PIECE = r"[0-9]{1,12} +[0-9]{1,12}"
+_PIECE = r"[0-9]{1,12}[ \xa0]+[0-9]{1,12}"
 _TEXT_BOUND = re.compile(rf"[Tt]\S*\s+(\S+)\s+({_PIECE}(?: *; *{_PIECE})*)(?:\s(.*))?", re.DOTALL)
 # Relations, events, attributes, normalisations, equivalences and notes mark no text of their own.
 _OTHER = re.compile(r"(?:[REAMN][0-9]\S*|[*#]\S*)(?:\s|$)", re.IGNORECASE)

@@ -52,9 +52,9 @@ class Cursor:
             try:
                 value, end = _DECODER.raw_decode(self._buffer, self._at)
             except json.JSONDecodeError as error:
-                line = self._line + _line_ends(self._buffer, self._at, error.pos)
                 if not self._read_on(place):
-                    raise _invalid(place, f"at or before line {line}") from None
+                    line = self._line + _line_ends(self._buffer, self._at, error.pos)
+                    raise _invalid(place, f"({error.msg.removesuffix(' at')} on line {line})") from None
             except (RecursionError, ValueError):
                 raise FinerError(
                     f"{place}: nested too deeply, or holds a number too long to read. Export it again."

@@ -17,7 +17,8 @@ _VERDICTS_AGAINST = ("deleted", "killed", "irrelevant")
 
 
 def _recognises(source: Source) -> bool:
-    return "projects" in outline(source)
+    record = outline(source)
+    return "projects" in record and "text" not in record
 
 
 def _read(source: Source, reading: Reading) -> Iterator[Draft]:
@@ -48,7 +49,7 @@ def _draft(document: fields.Fields, place: str, project: str, report: Report) ->
         raise FinerError(f"{place}: has no text. Download the project with its text.")
     if isinstance(keyed := document.get("annotations"), dict):
         document = document | {"annotations": list(keyed.values())}
-    mentions, unjudged = [], False
+    mentions, unjudged = [], "annotations" not in document
     for span in fields.objects(document, "annotations", place):
         if any(fields.flag(span, verdict, place) for verdict in _VERDICTS_AGAINST):
             report.note(Finding.REJECTED_SPAN, place)

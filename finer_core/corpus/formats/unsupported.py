@@ -24,7 +24,7 @@ _JSON = (
 _TEXT = (
     (r"(?m)^#text=.*\s+1-1\t(?![0-9]+-[0-9]+\t)", "WebAnno TSV 1 or 2", _FROM_INCEPTION),
     (r'\Ac=".*" [0-9]+:[0-9]+ [0-9]+:[0-9]+\|\|t=', "an i2b2 2010 concept list", _CONVERT),
-    (r"\A.*\bannotation_id\b.*\blead_time\b", "Label Studio's CSV", "Export the project as JSON."),
+    (r"\A(?=.*\bannotation_id\b).*\blead_time\b", "Label Studio's CSV", "Export the project as JSON."),
 )
 
 
