@@ -83,7 +83,8 @@ def decode_weights(card: ModelCard, data: bytes, *, place: object) -> Model:
         "altered. The aggregator's operator should restore that model's folder from a backup."
     )
     try:
-        model = Model(Labels(card.types), load(data), frozenset(card.folded))
+        # safetensors gives its tensors in a random order, which would reach the rounding of gradient norms.
+        model = Model(Labels(card.types), dict(sorted(load(data).items())), frozenset(card.folded))
     except (SafetensorError, KeyError, TypeError):
         raise damaged from None
     if model_digest(model) != card.ref.digest:
