@@ -2,17 +2,24 @@
 
 Opacus gives a layer's gradient for each window from the layer's input and its output's gradient. A unit's
 gradient is the sum over its windows, which may take several passes, and is clipped only once it is whole.
+
+A crafted model can attend to padding. So a window's padded width follows from its own unit, and never from
+the others in its pass, or one long note could change all their gradients.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import groupby, islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from opacus.grad_sample import GradSampleModule
 from torch import Tensor, nn
+from torch.nn import functional
 
-from finer_core.learning.batches import Example
+from finer_core.learning.batches import Batch, Example
 from finer_core.learning.network import Adapted, Network
 from finer_core.learning.window_loss import WindowLoss
 from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT
@@ -21,6 +28,13 @@ from finer_core.weights.model import LORA_SCALE
 # What one pass may hold, by device: numbers in its windows' gradients, and word pieces.
 _NUMBERS = {"cpu": 1 << 26, "cuda": 1 << 28}
 _PIECES = {"cpu": 1024, "cuda": 16_384}
+_WIDTH_STEP = 4
+
+
+class _Window(NamedTuple):
+    unit: int
+    width: int
+    example: Example
 
 
 class UnitGradients:
@@ -40,39 +54,38 @@ class UnitGradients:
         """No unit moves this by more than `clip`. One whose gradient is not finite counts as zero."""
         device = self.student.hardware.device
         total = torch.zeros(self.size, dtype=torch.float64, device=device)
-        ordered = sorted(filter(None, units), key=lambda unit: max(len(e.input_ids) for e in unit))
-        windows = [(number, example) for number, unit in enumerate(ordered) for example in unit]
+        windows: list[_Window] = []
+        for number, unit in enumerate(sorted(filter(None, units), key=_width)):
+            width = _width(unit)
+            windows += [_Window(number, width, example) for example in unit]
         unfinished, done = None, 0
         for part in self._passes(windows):
             done += len(part)
-            owners = np.array([number for number, _ in part]) - part[0][0]
-            gradients = self._by_window([example for _, example in part])
+            owners = np.array([window.unit for window in part]) - part[0].unit
+            gradients = self._by_window(part)
             if owners[-1] + 1 < len(part):
                 empty = gradients.new_zeros(int(owners[-1]) + 1, self.size)
                 gradients = empty.index_add_(0, self.student.hardware.put(owners), gradients)
             if unfinished is not None:
                 gradients[0] += unfinished
                 unfinished = None
-            if done < len(windows) and windows[done][0] == part[-1][0]:
+            if done < len(windows) and windows[done].unit == part[-1].unit:
                 gradients, unfinished = gradients[:-1], gradients[-1].clone()
             norms = torch.linalg.vector_norm(gradients, dim=1, dtype=torch.float64)
             factors = torch.where(norms.isfinite(), clip / norms.clamp(min=clip), 0.0).float()
             total += gradients.nan_to_num_(0.0, 0.0, 0.0).mul_(factors[:, None]).sum(0)
         return total
 
-    def _passes(self, windows: Sequence[tuple[int, Example]]) -> Iterator[Sequence[tuple[int, Example]]]:
+    def _passes(self, windows: Sequence[_Window]) -> Iterator[list[_Window]]:
         kind = self.student.hardware.device.type
-        start, width = 0, 0
-        for end, (_, example) in enumerate(windows):
-            count, width = end - start + 1, max(width, len(example.input_ids))
-            if count > 1 and (count * self.size > _NUMBERS[kind] or count * width > _PIECES[kind]):
-                yield windows[start:end]
-                start, width = end, len(example.input_ids)
-        if windows:
-            yield windows[start:]
+        for width, group in groupby(windows, key=lambda window: window.width):
+            size = max(1, min(_NUMBERS[kind] // self.size, _PIECES[kind] // width))
+            while part := list(islice(group, size)):
+                yield part
 
-    def _by_window(self, examples: Sequence[Example]) -> Tensor:
-        student, batch = self.student, self.student.collate(examples)
+    def _by_window(self, windows: Sequence[_Window]) -> Tensor:
+        student = self.student
+        batch = _padded(student.collate([w.example for w in windows]), windows[0].width, student.pad_id)
         calls: list[tuple[nn.Module, Tensor, Tensor]] = []
         with ExitStack() as hooks:
             for layer in self._layers:
@@ -99,3 +112,17 @@ class UnitGradients:
                 else:
                     found |= GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], backprop)
             return torch.cat([found[parameter].flatten(1) for parameter in self.parameters], dim=1)
+
+
+def _width(unit: Sequence[Example]) -> int:
+    return -(-max(len(example.input_ids) for example in unit) // _WIDTH_STEP) * _WIDTH_STEP
+
+
+def _padded(batch: Batch, width: int, pad_id: int) -> Batch:
+    extra = width - batch.input_ids.shape[1]
+    return replace(
+        batch,
+        input_ids=functional.pad(batch.input_ids, (0, extra), value=pad_id),
+        present=functional.pad(batch.present, (0, extra)),
+        positions=batch.positions + extra * batch.sentence,
+    )

@@ -32,7 +32,8 @@ class WindowLoss:
         if self._teacher is None:
             return annotation.sum()
 
-        taught = self._teacher.padded_logits(batch, self._teacher.features(batch.examples))
+        with torch.no_grad():  # on this very batch: the teacher's own batches are padded by other notes
+            taught = self._teacher.padded_logits(batch, self._teacher.network.forward(batch).features)
         beliefs = taught.masked_fill(batch.covered, NEVER).softmax(1)
         labels = torch.where(marked, batch.labels, beliefs.argmax(1))
         unmarked = recipe.kd_weight * divergence(beliefs, log_probs)

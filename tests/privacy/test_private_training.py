@@ -53,6 +53,17 @@ def test_removing_one_unit_moves_the_sum_by_its_own_gradient_and_at_most_the_cli
         assert (moved - gradients.clipped_sum([unit], clip=0.5)).norm() < 1e-3
 
 
+def test_a_model_crafted_to_attend_to_padding_cannot_make_a_long_note_move_the_others(base):
+    gradients, units = lesson(base, "whole")
+    for name, parameter in gradients.student.body.items():
+        if name.endswith(("query.weight", "key.weight")):
+            parameter.data *= 1000
+    short = [[example] for unit in units for example in unit]
+    long = [replace(short[0][0], input_ids=np.tile(short[0][0].input_ids, 4))]
+    moved = gradients.clipped_sum([*short, long], clip=1) - gradients.clipped_sum(short, clip=1)
+    assert moved.norm() <= 1.001
+
+
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_units_gradient_is_what_autograd_gives_for_that_unit(tmp_path, shape, family):
