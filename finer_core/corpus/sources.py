@@ -21,7 +21,7 @@ from finer_core.errors import FinerError
 
 _ZIP, _GZIP = (b"PK\x03\x04", b"PK\x05\x06"), b"\x1f\x8b"
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz")
-_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
 
 _HEAD_CHARACTERS = 4096
 _SPOOL_IN_MEMORY = 1 << 20
@@ -150,7 +150,10 @@ def _walk(folder: Path) -> Iterator[Path]:
 def _undamaged(place: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE:
+    except (*_DAMAGE, OSError) as error:
+        # gzip and bz2 report bad data as an OSError without a number.
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
         raise FinerError(f"{place}: the archive is damaged or cut short. Make or copy it again.") from None
     except NotImplementedError:
         raise FinerError(f"{place}: packed by a method that FINER cannot read. Unpack it first.") from None
@@ -206,6 +209,13 @@ def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
     return archive
 
 
+def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    try:
+        return archive.open(member)
+    except (ValueError, OverflowError):
+        raise zipfile.BadZipFile from None
+
+
 def _zip_members(place: str, archive: zipfile.ZipFile, allowed: int) -> list[Source]:
     members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
     if any(member.filename in ("[Content_Types].xml", "mimetype") for member in members):
@@ -216,7 +226,7 @@ def _zip_members(place: str, archive: zipfile.ZipFile, allowed: int) -> list[Sou
     if any(member.flag_bits & 1 for member in members):
         raise FinerError(f"{place}: protected by a password. Unpack it and give the folder.")
     named = ((_member_place(place, member.filename), member) for member in members)
-    return [Source(inner, partial(archive.open, member)) for inner, member in named if inner]
+    return [Source(inner, partial(_open_member, archive, member)) for inner, member in named if inner]
 
 
 class _Bounded:

@@ -61,6 +61,8 @@ def test_either_half_of_a_brat_pair_stands_for_both(read, tmp_path, name):
         ({"a.zip": zipped({"b.zip": ""})}, "inside an archive"),
         ({"a.xlsx": zipped({"[Content_Types].xml": ""})}, "office document"),
         ({"a.zip": zipped(EXPORT)[:-30]}, "damaged"),
+        ({"a.zip": zipped({"é.jsonl": JSONL}).replace("é".encode(), b"\xb0\xb0", 1)}, "damaged"),
+        ({"a.zip": zipped({"a.jsonl": JSONL}).replace(b"\x14\0\0\0\x08", b"\x14\0\0\0\x0c")}, "damaged"),
         ({"a.tgz": tarred(EXPORT)[:-4]}, "damaged"),
     ],
 )
