@@ -5,7 +5,6 @@ from typing import Protocol
 
 from finer_core.federation.averaging import apply_update, update_length
 from finer_core.federation.detector import Decision, TaskRules, decide, is_accepted
-from finer_core.federation.momentum import with_momentum
 from finer_core.federation.plan import Plan, PollPlan, TrainPlan
 from finer_core.federation.poll import Tally, decode_tally, poll_length
 from finer_core.federation.published import ModelCard, ModelRef, Task, model_digest
@@ -119,9 +118,6 @@ def publish_sum(plan: TrainPlan, total: Total, history: History) -> ModelCard:
         raise ValueError("a sum can only be applied to the model that it was trained from")
     start = grow(history.load(parent.ref), plan.new_types)
     model = apply_update(start, total.vector, contributors=len(total.sites), quantiser=plan.quantiser)
-    if plan.recipe.server_momentum and parent.parent and plan.task == parent.task and len(total.sites) > 1:
-        before = history.load(parent.parent)
-        model = with_momentum(model, start, before, share=plan.recipe.server_momentum)
     card = ModelCard(
         federation=parent.federation,
         base=parent.base,

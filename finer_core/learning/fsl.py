@@ -1,20 +1,15 @@
 """FSL with coverage: an unmarked token is only known to be none of the types that were looked for."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from finer_core.learning.batches import Batch, Example
+from finer_core.learning.batches import Batch
 from finer_core.learning.network import NEVER, merge_into_outside
 from finer_core.learning.objective import Lesson, Objective, cross_entropy, divergence, mean_over
 from finer_core.learning.prototypes import Prototypes, prototype_distillation
-from finer_core.text.labels import Labels
-
-_MOST_BOOST = 8.0
+from finer_core.text.labels import OUTSIDE
+from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT
 
 
 class Fsl(Objective):
@@ -25,9 +20,12 @@ class Fsl(Objective):
         student, teacher, recipe = self._student, self._teacher, self._recipe
         taught = teacher.types if teacher else frozenset()
         self._untaught = student.rows(student.labels, frozenset(student.labels.types) - taught)
-        weights = label_weights(lesson.examples, student.labels, recipe.rare_type_boost)
-        weights[1:] *= recipe.x_entity_weight * (recipe.x_new_weight if teacher else 1)
-        self._weights = student.hardware.put(weights)
+        if recipe.freeze_uncovered:
+            # These rows get only a faint gradient, which Adam would blow up into steps of full size.
+            trained = student.rows(student.labels, taught.union(*(e.coverage for e in lesson.examples)))
+            trained[OUTSIDE] = True
+            student.head[HEAD_WEIGHT].register_hook(lambda gradient: gradient * trained[:, None])
+            student.head[HEAD_BIAS].register_hook(lambda gradient: gradient * trained)
         self._prototypes = None
         if teacher and (recipe.pseudo_label_weight or recipe.prd_weight):
             self._prototypes = Prototypes.from_teacher(teacher, lesson.examples)
@@ -36,13 +34,13 @@ class Fsl(Objective):
         recipe, marked = self._recipe, batch.annotated
         logits = self._student.forward(batch).logits
         log_probs = merge_into_outside(logits.log_softmax(1), self._untaught & ~batch.covered)
-        annotation = cross_entropy(log_probs, batch.labels) * self._weights[batch.labels]
+        annotation = cross_entropy(log_probs, batch.labels)
         if self._teacher is None:
             return annotation.mean()
 
         features = self._teacher.features(batch.examples)
         teacher_logits = self._teacher.padded_logits(batch, features).masked_fill(batch.covered, NEVER)
-        beliefs = (teacher_logits / recipe.x_teacher_temperature).softmax(1)
+        beliefs = teacher_logits.softmax(1)
         loss = (annotation * marked).mean()
         loss = loss + recipe.kd_weight * mean_over(divergence(beliefs, log_probs), ~marked)
         if self._prototypes is not None:
@@ -53,11 +51,3 @@ class Fsl(Objective):
             loss = loss + recipe.pseudo_label_weight * (cross_entropy(log_probs, labels) * ~marked).mean()
             loss = loss + recipe.prd_weight * prototype_distillation(targets, log_probs, labels)
         return loss
-
-
-def label_weights(examples: Sequence[Example], labels: Labels, boost: float) -> NDArray[np.float32]:
-    """1 for O and the site's commonest type; (its tokens / the type's tokens) ** `boost` for the others."""
-    counts = np.bincount(np.concatenate([example.labels for example in examples]), minlength=len(labels))
-    by_type = np.maximum(counts[1:].reshape(-1, 2).sum(1), 1)
-    weights = np.minimum((by_type.max(initial=1) / by_type) ** boost, _MOST_BOOST)
-    return np.concatenate([[1], weights.repeat(2)]).astype(np.float32)

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, PreTrainedModel
 from transformers.initialization import no_init_weights
 
 from finer_core.errors import FinerError
@@ -83,7 +83,7 @@ class Network(nn.Module):
         self.labels, self.folded = model.labels, self.rows(model.labels, model.folded)
         self.head = {
             name: nn.Parameter(torch.empty(tensor.shape, device=self.hardware.device))
-            for name, tensor in model.tensors.items()
+            for name, tensor in sorted(model.tensors.items())
             if name.startswith("classifier.")
         }
         parameters = self.body | self.head
@@ -123,7 +123,7 @@ class Network(nn.Module):
         implementation = "eager" if attentions else "sdpa"
         if self.encoder.config._attn_implementation != implementation:
             self.encoder.set_attn_implementation(implementation)
-        # transformers takes a mask of four dimensions as it is; it would wait for the GPU to inspect one of two.
+        # transformers takes a 4-D mask as it is, and would wait for the GPU to inspect a 2-D one.
         mask = torch.where(batch.present[:, None, None, :], 0.0, NEVER)
         with self.hardware.autocast():
             encoded = self.encoder(
@@ -158,7 +158,7 @@ class Network(nn.Module):
         return [found[example].numpy() for example in examples]
 
 
-def _encoder(base: Checkpoint) -> nn.Module:
+def _encoder(base: Checkpoint) -> PreTrainedModel:
     config = AutoConfig.for_model(**base.config)
     config.use_cache = False
     with no_init_weights():

@@ -27,7 +27,7 @@ class Lesson:
 
 
 class Objective(ABC):
-    """Made at the start of a lesson, when it may look over all the examples, and then asked batch by batch."""
+    """Made at the start of a lesson, when it may look over all the examples; then asked batch by batch."""
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor:

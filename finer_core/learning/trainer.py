@@ -7,7 +7,6 @@ from itertools import islice
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
 
 from finer_core.errors import FinerError
 from finer_core.federation.site import Drift
@@ -50,8 +49,6 @@ class LocalTrainer:
         self.windower = Windower(base.tokenizer_json)
         self._build = partial(network, base, hardware=self.hardware)
         self._objective, self._cache_bytes = objective, cache_bytes
-        tokenizer = Tokenizer.from_str(base.tokenizer_json)
-        self._mask_id: int | None = tokenizer.token_to_id("[MASK]") or tokenizer.token_to_id("<mask>")
         self._student: Network | None = None
         self._teacher: Teacher | None = None
 
@@ -79,18 +76,11 @@ class LocalTrainer:
         with self._seeded(seed) as random:
             batches = partial(shuffled_batches, size=recipe.batch_size, epochs=recipe.epochs, random=random)
             objective = self._objective(lesson)
-            fit(
-                student,
-                objective,
-                batches([examples]),
-                recipe=recipe,
-                mask_id=self._mask_id,
-                old=len(teacher.labels) if teacher else 0,
-            )
+            fit(student, objective, batches([examples]), recipe)
             if recipe.method == "fsl-review" and lesson.teacher and generators:
                 generated = self._generate(generators, recipe.review_sentences, model)
                 review = Review(objective, student, lesson.teacher, generated)
-                fit(student, review, batches([examples, generated]), recipe=recipe, mask_id=self._mask_id)
+                fit(student, review, batches([examples, generated]), recipe)
         return student.tensors()
 
     def make_generator(self, documents: Sequence[Document], *, seed: int) -> bytes:

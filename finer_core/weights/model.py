@@ -40,8 +40,8 @@ def initial_model(base: Checkpoint, recipe: Recipe) -> Model:
     tensors = {name: stored[name] for name, layer in depth.items() if layer >= recipe.frozen_layers}
     if not tensors:
         raise FinerError(
-            f"{base.folder}: has {len(set(depth.values()))} layers, so frozen_layers = {recipe.frozen_layers} "
-            "leaves none to train. Lower it."
+            f"{base.folder}: has {len(set(depth.values()))} layers, so frozen_layers = "
+            f"{recipe.frozen_layers} leaves none to train. Lower it."
         )
     if recipe.lora_rank:
         tensors = _adapters(tensors, recipe.lora_rank)

@@ -16,14 +16,12 @@ class Recipe(Record):
     learning_rate: float = Field(3e-4, gt=0, le=1, description="AdamW's peak rate for the encoder.")
     head_learning_rate: float = Field(1e-2, gt=0, le=1, description="AdamW's peak rate for the head.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout on hidden states.")
-    word_masking: float = Field(0.0, ge=0, lt=1, description="Share of word pieces hidden from the student.")
-    server_momentum: float = Field(0.0, ge=0, lt=1, description="Share of a task's last change to repeat.")
 
     pseudo_label_weight: float = Field(0.0, ge=0, description="Weight of PAP's labels on unmarked tokens.")
     prd_weight: float = Field(0.1, ge=0, description="Weight of prototype-level distillation.")
     kd_weight: float = Field(1.0, ge=0, description="Weight of token-level distillation.")
-    rare_type_boost: float = Field(
-        0.0, ge=0, le=1, description="Exponent of the extra weight on the tokens of rare types; 0 for none."
+    freeze_uncovered: bool = Field(
+        False, description="A site leaves alone the head rows of new types that it does not annotate."
     )
     review_sentences: int = Field(3000, ge=1, le=100_000, description="Sentences drawn from each generator.")
 
@@ -31,14 +29,3 @@ class Recipe(Record):
     frozen_layers: int = Field(0, ge=0, description="Lowest encoder layers that are not trained.")
     lora_rank: int = Field(0, ge=0, le=MAX_LORA_RANK, description="Rank of LoRA adapters; 0 for none.")
     keep_head: bool = Field(False, description="Start from the types and head of a token classifier.")
-
-    x_floor: float = 0.0
-    x_head_warmup: float = 0.0
-    x_proximal: float = 0.0
-    x_freeze_old: bool = False
-    x_freeze_uncovered: bool = False
-    x_teacher_temperature: float = 1.0
-    x_entity_weight: float = 1.0
-    x_new_weight: float = 1.0
-    x_later_rate: float = 1.0
-    x_epsilon: float = 1e-8

@@ -60,6 +60,14 @@ def test_documents_that_cover_different_types_do_not_cancel_each_other(base, tra
     assert scores(trainer, learn(trainer, start, OLD, claimed)).per_type["AGE"].f1 < 50
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_freeze_uncovered_holds_only_the_rows_of_new_types_that_the_site_lacks(trainer, first, frozen):
+    recipe = RECIPE.model_copy(update={"freeze_uncovered": frozen})
+    learned = learn(trainer, first, NEW, notes(24, types=("DRUG",)), recipe=recipe)
+    before, after = (model.tensors["classifier.weight"] for model in (grow(first, NEW), learned))
+    assert (np.abs(after - before).max(1) > 0.01).tolist() == [True] * 7 + [not frozen] * 2
+
+
 def test_a_seed_fixes_the_result_whatever_the_trainer_did_before(base, trainer, first):
     def train(trainer, seed):
         recipe = RECIPE.model_copy(update={"dropout": 0.1, "epochs": 1})

@@ -19,7 +19,7 @@ from finer_core.weights.recipe import Recipe
 from tests.learning.tiny import NAMES, notes, save_encoder
 
 # Everything that would couple notes in ordinary training is turned up.
-COUPLING = Recipe(pseudo_label_weight=1, prd_weight=2, kd_weight=1, rare_type_boost=1, dropout=0.5)
+COUPLING = Recipe(pseudo_label_weight=1, prd_weight=2, kd_weight=1, dropout=0.5)
 SHAPES = {"whole": (0, False), "lora": (2, False), "head": (0, True)}
 
 

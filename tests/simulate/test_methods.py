@@ -28,7 +28,7 @@ from finer_core.weights.recipe import Recipe
 FEATURES = [[1, 0, 0], [1, 1, 0], [1, 0, 8]]
 P = [[0.2, 0.1, 0.1, 0.5, 0.1], [0.6, 0.1, 0.1, 0.1, 0.1], [0.3, 0.4, 0.1, 0.1, 0.1]]
 Q = [[0.8, 0.1, 0.1], [0.4, 0.5, 0.1], [0.2, 0.7, 0.1]]
-WEIGHTS = {"pseudo_label_weight": 0.3, "prd_weight": 0.5, "kd_weight": 2, "rare_type_boost": 0}
+WEIGHTS = {"pseudo_label_weight": 0.3, "prd_weight": 0.5, "kd_weight": 2}
 
 
 def kl(targets, probabilities):
@@ -171,11 +171,6 @@ def test_fsl_reads_a_teachers_folded_type_as_o():
     assert loss("fsl", given) == -log(0.5) / 3 - 2 * (log(0.6 + 0.2) + log(0.3 + 0.5)) / 2
 
 
-def test_fsl_boosts_the_tokens_of_a_rarer_type():
-    given = lesson(first=True, labels=(3, 1, 2), covers=("OLD", "NEW"), rare_type_boost=0.5)
-    assert loss("fsl", given) == -(sqrt(2) * log(0.5) + log(0.1) + log(0.1)) / 3
-
-
 def test_a_prototype_is_the_mean_of_the_features_nearest_to_its_labels_mean():
     features, labels = torch.tensor([[0.0], [4.0], [5.0], [11.0], [7.0]]), torch.tensor([0, 0, 0, 0, 2])
     prototypes = Prototypes.of(features, labels, 3, nearest=2)
@@ -197,7 +192,8 @@ TURNED = sqrt(3 / 2) * (0.4 + 0) / 2  # token 1's features have a cosine of 0.6 
 
 def test_lucir_which_leaves_old_rows_alone():
     new = -log(exp(2) / (3 + exp(2) + exp(-2)))
-    assert loss("lucir", given := cosine_lesson()) == new + 50 * TURNED + (0 + 2.5) / 2
+    given = cosine_lesson()
+    assert loss("lucir", given) == new + 50 * TURNED + (0 + 2.5) / 2
     METHODS["lucir"].objective(given, 1).loss(given.student.collate(given.examples)).backward()
     assert given.student.head[ROWS].grad.any(1).tolist()[:3] == [False] * 3
 

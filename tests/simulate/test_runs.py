@@ -65,8 +65,7 @@ def test_a_first_task_is_shared_only_where_it_is_identical(base, tmp_path):
 
     assert rounds(experiment("finetune", rounds=1)) == 2
     assert rounds(experiment("extendner", rounds=1)) == 1
-    assert rounds(experiment("fsl", {"kd_weight": 3, "rare_type_boost": 0.0}, rounds=1)) in (1, 2)
-    assert rounds(experiment("fsl", {"kd_weight": 4, "rare_type_boost": 0.0}, rounds=1)) == 1
+    assert rounds(experiment("fsl", {"kd_weight": 3, "freeze_uncovered": True}, rounds=1)) == 1
     assert rounds(experiment("finetune", {"epochs": 1}, rounds=1)) == 2
     assert rounds(experiment("finetune", rounds=1, seed=1)) == 2
     assert rounds(experiment("finetune", rounds=1, partial_first=True)) == 2
@@ -77,7 +76,7 @@ def test_a_damaged_checkpoint_is_named_with_the_remedy(base, tmp_path):
     workspace = Workspace(tmp_path, base, TRAIN[:40], TEST, "cpu")
     workspace.run(experiment("finetune", rounds=1))
     next(tmp_path.glob("first-tasks/*/task-1/weights.safetensors")).write_bytes(b"cut")
-    with pytest.raises(FinerError, match="task-1: damaged.*Delete this folder"):
+    with pytest.raises(FinerError, match=r"task-1: damaged.*Delete this folder"):
         workspace.run(experiment("extendner", rounds=1))
 
 

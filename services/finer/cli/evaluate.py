@@ -97,7 +97,7 @@ def _evaluate(
 
 
 def _table(evaluations: Sequence[_Evaluation]) -> list[str]:
-    """A type that a model lacks shows as a dash, and its spans count as missed in the totals over all types."""
+    """A type that a model lacks shows as a dash, and its spans count as missed in the overall totals."""
     per_type = evaluations[0].scores.per_type
     shared = frozenset(per_type).intersection(*(e.types for e in evaluations))
     rows: list[tuple[str, object, list[tuple[float | None, ...]]]] = []

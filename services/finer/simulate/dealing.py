@@ -48,8 +48,8 @@ def deal(documents: Sequence[Document], tasks: Sequence[tuple[str, ...]], scenar
         holdings = _share_out(part, types, number, scenario, rng)
         if missing := set(types).difference(*(d.types for held in holdings.values() for d in held)):
             raise FinerError(
-                f"task {number + 1} gets no sentence that covers {min(missing)!r}: the training corpus is too "
-                "small for this many tasks. Raise --first or --step, or leave the type out with --order."
+                f"task {number + 1} gets no sentence that covers {min(missing)!r}: the training corpus is "
+                "too small for this many tasks. Raise --first or --step, or leave the type out with --order."
             )
         stages.append(Stage(types, holdings))
     return stages

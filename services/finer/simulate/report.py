@@ -87,7 +87,8 @@ def _settings(result: Result) -> dict[str, object]:
 
 def _named(results: Sequence[Result]) -> dict[str, Result]:
     """Each run under its method and the settings in which it differs from the first."""
-    first, named = _settings(results[0]), {}
+    first = _settings(results[0])
+    named: dict[str, Result] = {}
     for result in results:
         changed = ", ".join(
             f"{key} {value}" for key, value in _settings(result).items() if value != first[key]

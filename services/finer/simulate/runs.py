@@ -118,20 +118,16 @@ class Workspace:
         if experiment.recipe.keep_head:  # the classifier is then the first task's teacher
             return self._key(experiment.model_dump(mode="json"))
         method, scenario = method_named(experiment.method), experiment.scenario
-        recipe = experiment.recipe.model_dump(mode="json", exclude=_NEED_A_TEACHER | _X)
-        # With full coverage and no boost, FSL's first task is everybody's plain cross-entropy.
+        recipe = experiment.recipe.model_dump(mode="json", exclude=_NEED_A_TEACHER)
+        # With full coverage, FSL's first task is everybody's plain cross-entropy.
         uneven = scenario.partial_first or len({document.types for document in self.train}) > 1
-        special = method.coverage and bool(
-            uneven or experiment.recipe.rare_type_boost or experiment.recipe.x_entity_weight != 1
-        )
+        if not (special := method.coverage and uneven):
+            del recipe["freeze_uncovered"]
         kind = [special, method.cosine, method.pooled, method.alone]
         return self._key([kind, scenario.model_dump(mode="json"), recipe])
 
     def _key(self, settings: object) -> str:
         return sha256_hex(canonical([self.sources.model_dump(), settings]))[:12]
-
-
-_X = {"x_head_warmup", "x_freeze_old", "x_teacher_temperature", "x_new_weight", "x_later_rate"}
 
 
 def write_result(folder: Path, result: Result) -> None:
