@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from finer_core.errors import FinerError
 
-# In a narrower encoder, the casts to bfloat16 take longer than the matrix products that they speed up.
+# A narrower encoder's step is bound by kernel launches, and the casts to bfloat16 would add more of them.
 _BFLOAT16_WIDTH = 768
 
 
