@@ -2,8 +2,9 @@
 
     python -m benchmarks.private_training --out runs.jsonl epsilon=8,lora_rank=8 epsilon=0
 
-Each argument is one run: `epsilon` (0 for none), `public` (epochs of a first task on NCBI Disease), and any
-field of the recipe; under DP, the private recipe's fields come first. Runs already in --out are skipped.
+Each argument is one run: `epsilon` (0 for none), `public` (epochs of a first task on NCBI Disease),
+`head_only`, and any field of the recipe; under DP, the private recipe's fields come first. Runs already in
+--out are skipped.
 """
 
 import argparse
@@ -14,7 +15,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from benchmarks.dpbench.frozen import with_frozen_layers
@@ -43,6 +43,7 @@ TUNING_SENTENCES = 1000
 def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, Any]:
     fields = {name: json.loads(value) for name, value in (pair.split("=") for pair in spec.split(","))}
     epsilon, public = fields.pop("epsilon"), fields.pop("public", 0)
+    head_only = fields.pop("head_only", False)
     private = PrivateRecipe(
         **{n: fields.pop(n) for n in PrivateRecipe.model_fields if n in fields and (epsilon or n == "rounds")}
     )
@@ -58,7 +59,7 @@ def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, A
     if options.cache and not public:
         plain = LocalTrainer(base, device=options.device)
         examples = make_examples([*train, *devel, *test], plain.windower, model.labels)
-        level = base.config["num_hidden_layers"] if private.head_only else recipe.frozen_layers
+        level = base.config["num_hidden_layers"] if head_only else recipe.frozen_layers
         network = with_frozen_layers(
             plain.network(model), examples, level=level, folder=options.cache, encoder=base.digest()
         )
@@ -80,7 +81,7 @@ def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, A
         noise = calibrate(budget=Budget(epsilon=epsilon, delta=DELTA, unit="document"), recipe=private)
         mechanism = Mechanism(noise, private.sampling_rate, private.steps)
         result |= {"noise": noise, "spent": epsilon_spent([mechanism] * private.rounds, delta=DELTA)}
-        noisy = PrivateTrainer(base, device=options.device, network=network)
+        noisy = PrivateTrainer(base, device=options.device, network=network, head_only=head_only)
 
     def train_site(share: Sequence[Sequence[Document]], seed: int) -> Any:
         if epsilon:

@@ -27,8 +27,16 @@ _WHOLE_WEIGHTS_RATE = 0.1
 class PrivateTrainer:
     """Not thread-safe. It charges nothing: the caller accounts for `mechanism` before the result leaves."""
 
-    def __init__(self, base: Checkpoint, *, device: str = "auto", network: type[Network] = Network) -> None:
-        self._base, self._build = base, network
+    def __init__(
+        self,
+        base: Checkpoint,
+        *,
+        device: str = "auto",
+        network: type[Network] = Network,
+        head_only: bool = False,
+    ) -> None:
+        """`head_only` is for comparisons. In a sum, an untouched encoder would hide no other site's."""
+        self._base, self._build, self._head_only = base, network, head_only
         # Never bfloat16, whose rounding would let a unit's gradient feel the shape of its batch.
         self.hardware = Hardware(Hardware.choose(device, width=base.hidden_size).device)
         self.windower = Windower(base.tokenizer_json)
@@ -71,7 +79,7 @@ class PrivateTrainer:
     ) -> UnitGradients:
         student = self.network(model)
         for parameter in student.body.values():
-            parameter.requires_grad_(not private.head_only)
+            parameter.requires_grad_(not self._head_only)
         frozen = None
         if teacher:
             frozen = Teacher(self._build(self._base, teacher, self.hardware), teacher, cache_bytes=0)

@@ -47,9 +47,6 @@ class PrivateRecipe(Record):
     mention_weight: float = Field(
         default=3.0, gt=0, le=100, description="A marked word's weight in the loss."
     )
-    head_only: bool = Field(
-        default=False, description="Train the head alone, and leave the encoder as it is."
-    )
     weight: int = Field(
         default=50_000, ge=1, le=MAX_COUNT, description="This site's weight in the average, in words."
     )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -26,6 +27,7 @@ class AuditEntry(Record):
     time: str
     event: str
     fields: dict[str, Any]
+    nonce: str = ""  # random, or whoever is given a head could guess the entry from its hash
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,12 @@ class AuditLog:
         # Through JSON first, so that what is signed is what a reader gets back (keys become strings).
         plain = json.loads(canonical(fields))
         entry = AuditEntry(
-            number=head.entries + 1, previous=head.digest, time=time, event=event, fields=plain
+            number=head.entries + 1,
+            previous=head.digest,
+            time=time,
+            event=event,
+            fields=plain,
+            nonce=secrets.token_hex(16),
         )
         body = entry.encode()
         line = b'{"entry":%s,"signature":"%s"}\n' % (body, self._key.sign(_DOMAIN, body).hex().encode())

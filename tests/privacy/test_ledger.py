@@ -73,6 +73,15 @@ def test_a_note_that_paid_as_one_kind_of_unit_never_trains_as_the_other(site):
     assert spend(home) == []
 
 
+def test_a_site_that_has_trained_per_patient_cannot_go_back_to_documents(site):
+    home = site.node("a")
+    add(site, "a", patients(10, seed=1))
+    spend(home)
+    set_policy(home, unit="document")
+    with pytest.raises(FinerError, match="names no patient"):
+        add(site, "a", [replace(note, patient=None) for note in patients(10, seed=1)])
+
+
 def test_a_bill_is_charged_once_and_a_stale_one_never(site):
     home = site.node("a")
     add(site, "a", patients(10, seed=1))

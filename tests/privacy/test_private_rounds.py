@@ -48,7 +48,8 @@ def test_a_charter_with_dp_trains_until_the_budget_is_spent_and_new_patients_go_
     assert [federation.round().state for _ in range(2)] == ["published"] * 2
     status = federation.status("a")["privacy"]["dp"]
     assert (7.9 < status["epsilon_spent"] <= 8, status["rounds_left"]) == (True, 0)
-    assert set(federation.round().dropped.values()) == {"check_in: no_budget"}
+    rest = federation.round()
+    assert (rest.state, set(rest.dropped.values())) == ("idle", {"check_in: no_budget"})
     spent = wait_for(lambda: REGISTRY.get_sample_value("finer_learner_dp_epsilon_spent", {"unit": "patient"}))
     assert spent <= 8
 

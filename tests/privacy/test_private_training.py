@@ -34,9 +34,9 @@ def lesson(base, shape="lora", *, later=True):
     rank, head_only = SHAPES[shape]
     teacher = shaken(grow(initial_model(base, Recipe(lora_rank=rank)), ["AGE", "CITY"]), 1)
     model = shaken(grow(teacher, ["DRUG", "SIGN"]), 2)
-    trainer = PrivateTrainer(base, device="cpu")
+    trainer = PrivateTrainer(base, device="cpu", head_only=head_only)
     gradients = trainer.gradients(
-        model, teacher=teacher if later else None, recipe=COUPLING, private=PrivateRecipe(head_only=head_only)
+        model, teacher=teacher if later else None, recipe=COUPLING, private=PrivateRecipe()
     )
     patients = [notes(1 + n % 5, seed=n, types=random.Random(n).sample(sorted(NAMES), 2)) for n in range(9)]
     return gradients, [make_examples(patient, trainer.windower, model.labels) for patient in patients]

@@ -43,6 +43,10 @@ _MESSAGES: dict[str, type[messages.SiteMessage]] = {
 }
 
 
+class TooFewToTrain(FinerError):
+    """Nothing is wrong, but too many sites have no notes, or no privacy budget, left to train on."""
+
+
 @dataclass(frozen=True)
 class _Cohort:
     sites: tuple[str, ...]
@@ -183,6 +187,10 @@ class RemoteConsortium:
         cohort = tuple(sorted(set(sites) & set(charter.sites)))
         if len(cohort) < (needed := charter.privacy.max_colluders + 2):
             gone = "; ".join(f"{site} at {why}" for site, why in sorted(self.dropped.items()))
+            reasons = {why.rpartition(" ")[2] for why in self.dropped.values()}
+            used_up = self._purpose == "update" or "no_budget" in reasons
+            if used_up and reasons and reasons <= set(SITTING_OUT):
+                raise TooFewToTrain(f"too few sites have anything left to train on ({gone})")
             raise FinerError(
                 f"{len(cohort)} sites {what}, and a secure sum takes {needed}. "
                 + (f"Out: {gone}. Their learners' logs say more." if gone else "The steward must admit more.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from finer.aggregator import metrics
-from finer.aggregator.consortium import RemoteConsortium
+from finer.aggregator.consortium import RemoteConsortium, TooFewToTrain
 from finer.aggregator.home import AggregatorHome
 from finer.aggregator.ledger import Ending, Round
 from finer.aggregator.schedule import Scheduler
@@ -65,6 +65,8 @@ class RoundRunner:
             )
         except Closed:
             raise
+        except TooFewToTrain as error:
+            result = _Result("idle", str(error))
         except Exception as error:
             result = _Result("failed", describe(error))
         self._show_latest()

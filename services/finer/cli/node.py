@@ -168,11 +168,19 @@ def rotate_key(
 
 
 @app.command()
-def reconcile(folder: NodeDir) -> None:
+def reconcile(
+    folder: NodeDir,
+    unsigned: Annotated[
+        bool | None,
+        typer.Option(
+            "--accept-unsigned/--dismiss-unsigned", help="For a checkpoint that this key did not sign."
+        ),
+    ] = None,
+) -> None:
     """After a restore from an older backup, charge the private rounds that the backup lacks."""
     from finer.learner.checkpoints import reconcile
 
-    if (rounds := reconcile(_open(folder))) is None:
+    if (rounds := reconcile(_open(folder), unsigned=unsigned)) is None:
         say("This node is not behind any checkpoint that the aggregator has echoed. Nothing was changed.")
     else:
         say(

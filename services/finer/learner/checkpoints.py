@@ -3,12 +3,22 @@
 from finer.learner.declined import Declined
 from finer.learner.home import NodeHome
 from finer.v1 import federation_pb2 as pb
+from finer_core.errors import FinerError
 from finer_core.privacy.checkpoint import CHECKPOINT_DOMAIN, SiteCheckpoint, lost_charges
 from finer_core.trust.signatures import verify
 
-BEHIND = (
+_BEHIND = (
     "this node is behind the checkpoint that it left with the aggregator, as after a restore from an older "
     "backup. Add again the notes that were added since the backup, then run `finer node reconcile`."
+)
+_UNSIGNED = (
+    "the aggregator echoed a checkpoint that this site's key did NOT sign. If the site lost its folder and "
+    "was given a new key, run `finer node reconcile --accept-unsigned`. Otherwise it is forged: run "
+    "`finer node reconcile --dismiss-unsigned`, and tell the steward."
+)
+_LAPSED = (
+    "this site has trained under differential privacy, and has no budget now, as after a restore of older "
+    "settings. Set policy.dp.epsilon again, or set policy.dp.abandon = true to give up that protection."
 )
 
 
@@ -26,34 +36,53 @@ def sign_checkpoint(home: NodeHome) -> pb.Checkpoint:
 
 
 def check_echo(home: NodeHome, echoed: pb.Checkpoint) -> None:
-    """An echo that this site's present key did not sign counts too: the site may have lost its folder."""
+    """An echo that this site's present key did not sign holds it back too: it may have lost its folder."""
     echo = SiteCheckpoint.decode(echoed.content, place="the checkpoint that the aggregator echoed")
-    ledger, audit = home.ledger(), home.audit()
+    ledger, audit, charter = home.ledger(), home.audit(), home.identity.held_charter().charter
+    if (echo.federation, echo.site) != (charter.federation, home.identity.name):
+        return
+    signed = verify(home.identity.public_key, CHECKPOINT_DOMAIN, echoed.content, echoed.signature)
     lost = lost_charges(ledger.charges(), echo.charges)
-    if (lost or echo.audit_entries > audit.head().entries) and ledger.note_ahead(echo):
+    if (lost or echo.audit_entries > audit.head().entries) and ledger.note_ahead(echo, signed=signed):
         audit.append(
             "checkpoint_ahead",
             lost_rounds=len(lost),
             audit_entries=echo.audit_entries,
             audit_digest=echo.audit_digest,
-            charter_version=echo.charter_version,
-            signed_here=verify(home.identity.public_key, CHECKPOINT_DOMAIN, echoed.content, echoed.signature),
+            signed_here=signed,
+        )
+    if signed and echo.charter_version > charter.version:
+        raise Declined(
+            "older_charter",
+            f"this node once held version {echo.charter_version} of the charter, and holds version "
+            f"{charter.version} now. Give the steward's newest to `finer node join`.",
         )
 
 
-def check_not_behind(home: NodeHome) -> None:
-    if home.ledger().is_behind():
-        raise Declined("behind_checkpoint", BEHIND)
+def held_back(home: NodeHome) -> tuple[str, str] | None:
+    """Why nothing may leave this site until its operator acts, as a code and in words."""
+    if (ledger := home.ledger()).is_behind():
+        return "behind_checkpoint", _UNSIGNED if ledger.has_unsigned_echo() else _BEHIND
+    return ("dp_lapsed", _LAPSED) if home.dp_lapsed() else None
 
 
-def reconcile(home: NodeHome) -> int | None:
+def check_not_held_back(home: NodeHome) -> None:
+    if why := held_back(home):
+        raise Declined(*why)
+
+
+def reconcile(home: NodeHome, *, unsigned: bool | None) -> int | None:
     """Charge the rounds that the ledger lost, and count them. None if the site was not behind."""
     ledger = home.ledger()
     if not ledger.is_behind():
         return None
+    if unsigned is None and ledger.has_unsigned_echo():
+        raise FinerError(_UNSIGNED)
     notes = home.examples().training_keys()
     rounds = ledger.reconcile(
-        patients=[keys.patient for keys in notes if keys.patient], documents=[keys.content for keys in notes]
+        patients=[keys.patient for keys in notes if keys.patient],
+        documents=[keys.content for keys in notes],
+        unsigned=bool(unsigned),
     )
-    home.audit().append("ledger_reconciled", rounds=rounds)
+    home.audit().append("ledger_reconciled", rounds=rounds, accepted_unsigned=unsigned)
     return rounds

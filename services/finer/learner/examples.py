@@ -10,7 +10,7 @@ In the clear are only keyed hashes, sides, revisions and the names of covered ty
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -232,18 +232,19 @@ class ExampleStore:
             connection.execute("COMMIT")
         return added
 
-    def drop_training(self, *, upto: int, within: frozenset[str]) -> int:
+    def drop_training(self, *, upto: int, within: frozenset[str], sparing: Collection[NoteKeys] = ()) -> int:
         """Delete the training documents up to a revision that cover only types `within`, and count them.
 
         Such documents that were set aside go as well. The hold-out stays.
         """
         deleted = 0
         with self._database.write() as connection:
+            connection.create_function("spared", 2, lambda *keys: NoteKeys(*keys) in sparing)
             for side, coverage in connection.execute(
                 "SELECT DISTINCT side, coverage FROM notes WHERE side != 'holdout'"
             ).fetchall():
                 if within.issuperset(json.loads(coverage)):
-                    where = "side = ? AND coverage = ? AND revision <= ?"
+                    where = "side = ? AND coverage = ? AND revision <= ? AND NOT spared(content, patient)"
                     count = traces.delete_notes(connection, where, (side, coverage, upto))
                     deleted += count if side == "training" else 0
         self._scrub()

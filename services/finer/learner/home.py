@@ -6,7 +6,7 @@ from pathlib import Path
 from finer.learner.examples import ExampleStore
 from finer.learner.journal import Journal
 from finer.learner.ledger import PrivacyLedger
-from finer.learner.settings import NodeSettings
+from finer.learner.settings import DpPolicy, NodeSettings
 from finer.runtime.member import MemberHome
 from finer.runtime.settings import load_settings
 from finer.tagger.settings import TaggerSettings
@@ -41,9 +41,21 @@ class NodeHome(MemberHome):
 
     def privacy_terms(self) -> Terms | None:
         """None without differential privacy. Read anew each time, so switching it on needs no restart."""
-        own = load_settings(NodeSettings, self.settings_file).policy.dp
+        own = self._dp_policy()
         budget = stricter(self.identity.held_charter().charter.privacy.dp, own.budget)
-        return Terms(budget, own) if budget else None
+        if budget is None:
+            return None
+        # A patient's notes could otherwise be forgotten, and added again as documents with a whole budget.
+        if any(charge.unit == "patient" for charge in self.ledger().charges()):
+            budget = budget.model_copy(update={"unit": "patient"})
+        return Terms(budget, own)
+
+    def dp_lapsed(self) -> bool:
+        """Whether this site has had a budget and has none now, without its operator having said so."""
+        return bool(self.ledger().charges()) and not self.privacy_terms() and not self._dp_policy().abandon
+
+    def _dp_policy(self) -> DpPolicy:
+        return load_settings(NodeSettings, self.settings_file).policy.dp
 
     def ledger(self) -> PrivacyLedger:
         return PrivacyLedger(self.folder / "privacy.sqlite")

@@ -1,5 +1,6 @@
 """What a learner must remember across restarts, beside its examples. None of it is note text in the clear."""
 
+import json
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import astuple, dataclass
@@ -42,6 +43,7 @@ _MIGRATIONS = [
         "ALTER TABLE updates ADD COLUMN model INTEGER",  # the version that the update was for
         "ALTER TABLE updates ADD COLUMN unit TEXT",  # of differential privacy, if any
     ],
+    ["ALTER TABLE updates ADD COLUMN types TEXT"],
 ]
 
 
@@ -82,13 +84,24 @@ class Journal:
                 row[0] for row in rows.execute("SELECT round FROM updates WHERE parent = ?", (parent.digest,))
             }
 
+    def has_sent(self, round: int) -> bool:
+        with self._database.read() as rows:
+            return rows.execute("SELECT 1 FROM updates WHERE round = ?", (round,)).fetchone() is not None
+
     def record_sent(
-        self, parent: ModelRef, round: int, *, task: int, revision: int, unit: str | None
+        self,
+        parent: ModelRef,
+        round: int,
+        *,
+        task: int,
+        revision: int,
+        unit: str | None,
+        types: Collection[str] = (),
     ) -> None:
         with self._database.write() as rows:
             rows.execute(
-                "INSERT INTO updates VALUES (?, ?, ?, ?, 'sent', ?, ?)",
-                (parent.digest, round, task, revision, parent.version + 1, unit),
+                "INSERT INTO updates VALUES (?, ?, ?, ?, 'sent', ?, ?, ?)",
+                (parent.digest, round, task, revision, parent.version + 1, unit, json.dumps(sorted(types))),
             )
 
     def record_summed(self, parent: ModelRef, round: int) -> None:
@@ -104,6 +117,19 @@ class Journal:
                 "SELECT max(revision) FROM updates WHERE state = 'published' AND (?1 IS NULL OR task < ?1)"
             )
             return rows.execute(query, (before_task,)).fetchone()[0] or 0
+
+    def learned_types(self, *, before_task: int) -> frozenset[str]:
+        """The types of the model that this site last trained, with success, before a task."""
+        with self._database.read() as rows:
+            query = "SELECT types FROM updates WHERE state = 'published' AND task < ? ORDER BY rowid DESC"
+            row = rows.execute(query, (before_task,)).fetchone()
+        return frozenset(json.loads(row[0]) if row and row[0] else ())
+
+    def learned_without_dp(self) -> int:
+        """The newest revision whose every training note went into a published model."""
+        with self._database.read() as rows:
+            query = "SELECT max(revision) FROM updates WHERE state = 'published' AND unit IS NULL"
+            return rows.execute(query).fetchone()[0] or 0
 
     def models_since(self, revision: int) -> tuple[set[int], set[int]]:
         """The models that updates from this revision on went into, and those that they may have gone into."""

@@ -17,7 +17,8 @@ _MIGRATIONS = [
         "CREATE TABLE units (key BLOB PRIMARY KEY, first INTEGER NOT NULL REFERENCES charges) WITHOUT ROWID",
         # Checkpoints that the aggregator echoed and that were ahead of this site.
         "CREATE TABLE echoes (checkpoint BLOB NOT NULL UNIQUE, reconciled INTEGER NOT NULL DEFAULT 0)",
-    ]
+    ],
+    ["ALTER TABLE echoes ADD COLUMN signed INTEGER NOT NULL DEFAULT 0"],
 ]
 
 
@@ -45,21 +46,28 @@ class PrivacyLedger:
             _append(rows, [charge], units, first=number)
         return True
 
-    def note_ahead(self, checkpoint: SiteCheckpoint) -> bool:
+    def note_ahead(self, checkpoint: SiteCheckpoint, *, signed: bool) -> bool:
         """Hold the site back until `reconcile`. False if this checkpoint was noted before."""
         with self._database.write() as rows:
-            query = "INSERT OR IGNORE INTO echoes (checkpoint) VALUES (?)"
-            return rows.execute(query, (checkpoint.encode(),)).rowcount == 1
+            query = "INSERT OR IGNORE INTO echoes (checkpoint, signed) VALUES (?, ?)"
+            return rows.execute(query, (checkpoint.encode(), signed)).rowcount == 1
 
     def is_behind(self) -> bool:
         with self._database.read() as rows:
             return rows.execute("SELECT 1 FROM echoes WHERE NOT reconciled").fetchone() is not None
 
-    def reconcile(self, *, patients: Sequence[bytes], documents: Sequence[bytes]) -> int:
+    def has_unsigned_echo(self) -> bool:
+        with self._database.read() as rows:
+            return (
+                rows.execute("SELECT 1 FROM echoes WHERE NOT (reconciled OR signed)").fetchone() is not None
+            )
+
+    def reconcile(self, *, patients: Sequence[bytes], documents: Sequence[bytes], unsigned: bool) -> int:
         """Add the lost rounds, and count them. Units that the ledger does not know pay for them all."""
         with self._database.write() as rows:
             before = len(self._charges(rows))
-            for (data,) in rows.execute("SELECT checkpoint FROM echoes WHERE NOT reconciled").fetchall():
+            query = "SELECT checkpoint FROM echoes WHERE NOT reconciled AND (signed OR ?)"
+            for (data,) in rows.execute(query, (unsigned,)).fetchall():
                 own, echo = self._charges(rows), SiteCheckpoint.decode(data, place=self._database.path)
                 if lost := lost_charges(own, echo.charges):
                     keys = {"patient": patients, "document": documents}

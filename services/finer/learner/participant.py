@@ -1,7 +1,7 @@
 """Answers the aggregator's instructions: the check-in, the plan, and the five steps of each secure sum."""
 
 from finer.learner import metrics
-from finer.learner.checkpoints import check_echo, check_not_behind, sign_checkpoint
+from finer.learner.checkpoints import check_echo, check_not_held_back, sign_checkpoint
 from finer.learner.declined import Declined
 from finer.learner.home import NodeHome
 from finer.learner.preparation import Preparation, Prepared
@@ -90,12 +90,14 @@ class Participant:
             )
         if request.HasField("checkpoint"):
             check_echo(self._home, request.checkpoint)
-        check_not_behind(self._home)
+        check_not_held_back(self._home)
         if not self._examples.counts().training:
             raise Declined("no_examples", "this site has no examples, and sits the round out.")
         privacy = self._home.privacy_terms()
         if privacy and not Account(self._home, privacy).can_train():
             raise Declined("no_budget", NO_BUDGET)
+        if not privacy and self._ledger.charges():
+            self._audit.append("checked_in_with_dp_abandoned")
         checkpoint = sign_checkpoint(self._home) if privacy or request.HasField("checkpoint") else None
         return pb.ReplyRequest(presence=pb.Presence(protocol=PROTOCOL), checkpoint=checkpoint)
 
@@ -109,7 +111,7 @@ class Participant:
         return sign_checkpoint(self._home)
 
     def _check_still_allowed(self, prepared: Prepared) -> None:
-        check_not_behind(self._home)
+        check_not_held_back(self._home)
         if self._home.privacy_terms() != prepared.privacy:
             raise Declined("terms_changed", "the privacy terms changed after this vector was made.")
         if self._examples.withdrawals() != prepared.withdrawals:
@@ -160,7 +162,12 @@ class Participant:
                 if isinstance(plan, TrainPlan):
                     unit = prepared.bill.charge.unit if prepared.bill else None
                     self._journal.record_sent(
-                        plan.model, plan.round, task=plan.task.number, revision=prepared.revision, unit=unit
+                        plan.model,
+                        plan.round,
+                        task=plan.task.number,
+                        revision=prepared.revision,
+                        unit=unit,
+                        types=prepared.types,
                     )
                 # After that record, so that `finer node forget` either stops this update or names its model.
                 self._check_still_allowed(prepared)

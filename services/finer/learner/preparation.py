@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from finer.learner import metrics
 from finer.learner.declined import Declined
 from finer.learner.gatekeeper import release_name
@@ -13,10 +15,13 @@ from finer.learner.retention import Retention
 from finer.runtime import logs
 from finer_core.federation.plan import Plan, PollPlan, TrainPlan, decode_plan
 from finer_core.federation.published import ModelCard
-from finer_core.federation.quantiser import Vector
+from finer_core.federation.quantiser import Quantiser, Vector
 from finer_core.federation.site import Drift, Verdict, measure_drift, poll_vector, update_vector
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.privacy.terms import Terms
+
+# An update with fewer non-zero values than this leaves the other sites' updates bare in the total.
+_LEAST_NON_ZERO = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Prepared:
     privacy: Terms | None
     vector: Vector = field(repr=False)
     bill: Bill | None = None
+    types: tuple[str, ...] = ()  # of the model that an update trained
 
 
 class Preparation:
@@ -58,12 +64,19 @@ class Preparation:
             raise Declined("bad_plan", "the plan is for another round, or names a type outside the charter.")
         card = self._models.card_of(plan.model)
         privacy, withdrawals = self._home.privacy_terms(), self._examples.withdrawals()
-        revision, bill = self._examples.revision(), None
+        revision, bill, types = self._examples.revision(), None, card.types
         if isinstance(plan, TrainPlan):
             vector, bill = self._train(plan, card, revision, privacy)
+            types += plan.new_types
+            if np.count_nonzero(vector) < _LEAST_NON_ZERO * len(vector):
+                raise Declined(
+                    "empty_update",
+                    "this site's update is almost all zeros at the plan's precision, and would hide nobody. "
+                    "Add more notes, or ask the aggregator's operator to lower max_weight.",
+                )
         else:
             vector = self._private.poll(plan) if privacy else self._poll(plan, card)
-        return Prepared(plan, plan_bytes, revision, withdrawals, privacy, vector, bill)
+        return Prepared(plan, plan_bytes, revision, withdrawals, privacy, vector, bill, types)
 
     def _poll(self, plan: PollPlan, card: ModelCard) -> Vector:
         learned = self._journal.learned_revision()
@@ -76,6 +89,8 @@ class Preparation:
         verdict = None
         if report := self._journal.report(release_name(card.ref)):
             verdict = Verdict(report.accepted, {check.type: check.counts for check in report.checks})
+        if self._home.settings.policy.withhold_scores:
+            drift, verdict = Drift(0.0, vote=False), None
         covers = self._examples.covered_types()
         return poll_vector(plan, covers=covers, has_new_examples=bool(unseen), drift=drift, verdict=verdict)
 
@@ -112,9 +127,12 @@ class Preparation:
         opens = plan.task.number == card.task.number + 1 and not set(plan.new_types) & set(card.types)
         if not (goes_on or opens):
             raise Declined("bad_plan", "the plan neither continues its model's task nor opens the next.")
-        # Training is seeded by the round, so a repeated round would put one update into two sums.
+        quantiser, listed = plan.quantiser, len(self._home.identity.held_charter().charter.sites)
+        if quantiser != Quantiser(sites=min(quantiser.sites, listed), max_weight=quantiser.max_weight):
+            raise Declined("bad_plan", "the plan's precision is coarser than this federation needs.")
+        # Training is seeded by the round, and a parent's digest changes with a single sign of a zero.
         sent = self._journal.rounds_sent(plan.model)
-        if plan.round in sent:
+        if self._journal.has_sent(plan.round):
             raise Declined("replayed_round", f"this site has already sent its update for round {plan.round}.")
         if len(sent) >= self._home.settings.policy.max_updates_per_model:
             raise Declined(

@@ -44,19 +44,20 @@ def _leaving(home: NodeHome, budget: Budget | None) -> list[str]:
     settings, floor = home.settings, home.identity.held_charter().charter.privacy
     route = ", through the configured proxy" if settings.proxy else ""
     fewest = max(floor.max_colluders + 2, settings.policy.min_sites)
+    scores = "; a vote on a change of text; the gate's verdict and hold-out counts"
     masked = (
         "a model update with noise added; the types declared with --covers; whether anything was imported "
         "since the last model. The vote on a change of text, the gate's verdict and hold-out counts are "
         "withheld"
         if budget
         else "a model update; the number of words trained on; the types annotated; whether there are new "
-        "examples; a vote on a change of text; the gate's verdict and hold-out counts"
+        f"examples{'' if settings.policy.withhold_scores else scores}"
     )
     points = [
         "No note text, and no patient or document id.",
         f"The learner dials {settings.aggregator} over mutual TLS{route}.",
-        f"Masked, and readable only in a total over at least {fewest} sites: {masked}.",
-        "Unmasked: this site's name, when it answers, and a fixed code when it declines a step"
+        f"Masked, and unmasked only as a total over at least {fewest} sites: {masked}.",
+        "In the clear: this site's name, when it answers, and a fixed code when it declines a step"
         + (
             "; the noise of each private round, the charter's version and the audit log's head."
             if budget
@@ -122,15 +123,21 @@ def _risks(home: NodeHome, budget: Budget | None) -> list[str]:
             f"Epsilon bounds what updates show of one {budget.unit} at this site. A patient at several sites "
             "adds up their epsilons"
             + ("." if budget.unit == "patient" else ", and so does a patient with several documents."),
-            "Epsilon does not cover how long training takes, or whether anything is left to train on.",
+            "Epsilon does not cover how long training takes, whether anything is left to train on, or that "
+            "notes were added or forgotten.",
         ]
     else:
         risks = [
             "Without differential privacy, a published model can memorise details of notes, and every "
             "site and the aggregator get that model.",
-            "An aggregator that compares sums with and without this site learns its poll answers and "
-            "roughly its update. One that sends all sites a crafted model may recover text from the total.",
+            "An aggregator that lies can learn this site's poll answers and its exact update, by comparing "
+            "sums with and without it, or by crafting a model or a plan. From an update it may recover text.",
         ]
+        if not home.settings.policy.withhold_scores:
+            risks.append(
+                "Sites under differential privacy withhold their scores. If all the others do, the poll's "
+                "total is this site's own; policy.withhold_scores prevents that."
+            )
     if floor.min_sites_per_type == 1:
         risks.append("A type that this site alone annotates shows through the model's rows for that type.")
     return [

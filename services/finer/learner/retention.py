@@ -1,5 +1,6 @@
 """Which examples a task trains on, and what becomes of them when it closes."""
 
+from finer.learner.examples import NoteKeys
 from finer.learner.home import NodeHome
 from finer.learner.journal import GENERATOR_CONTEXT
 from finer_core.learning.trainer import LocalTrainer
@@ -7,8 +8,8 @@ from finer_core.text.spans import Document
 
 
 class Retention:
-    """An example is retired in `task` if an earlier task published a model from it, and the teacher has every
-    type that it covers. The hold-out is never retired, so the gate goes on checking old types.
+    """An example is retired in `task` if an earlier task published a model from it, and both that model and
+    the teacher have every type that it covers. The hold-out stays, so the gate goes on checking old types.
     """
 
     def __init__(self, home: NodeHome, trainer: LocalTrainer) -> None:
@@ -23,8 +24,11 @@ class Retention:
         if self._policy.keep_examples == "always":
             return self._examples.training(upto=upto)
         learned = self._journal.learned_revision(before_task=task)
+        taught, spared = taught & self._journal.learned_types(before_task=task), self._never_trained()
         kept = [
-            document for document in self._examples.training(upto=learned) if not document.types <= taught
+            document
+            for document in self._examples.training(upto=learned)
+            if not document.types <= taught or (spared and self._examples.keys(document) in spared)
         ]
         return kept + self._examples.training(after=learned, upto=upto)
 
@@ -45,8 +49,22 @@ class Retention:
         if self._policy.review and not self._home.privacy_terms():
             self._remember(task)
         learned = self._journal.learned_revision(before_task=task)
-        if deleted := self._examples.drop_training(upto=learned, within=taught):
+        taught &= self._journal.learned_types(before_task=task)
+        if deleted := self._examples.drop_training(
+            upto=learned, within=taught, sparing=self._never_trained()
+        ):
             self._home.audit().append("examples_retired", before_task=task, documents=deleted)
+
+    def _never_trained(self) -> set[NoteKeys]:
+        """The notes that private rounds left out."""
+        if not (paid := self._home.ledger().groups()):
+            return set()
+        earlier = self._examples.training_keys(upto=self._journal.learned_without_dp())
+        return {
+            keys
+            for keys, declared in self._examples.training_keys().items()
+            if keys not in earlier and not (declared and any(key in paid for key in keys))
+        }
 
     def _remember(self, task: int) -> None:
         withdrawals = self._examples.withdrawals()

@@ -32,6 +32,7 @@ class DpPolicy(terms.PrivateRecipe):
         terms.DEFAULT_DELTA, ge=terms.MIN_DELTA, le=terms.MAX_DELTA, description="Its delta."
     )
     unit: terms.Unit = Field("patient", description='What it protects: "patient" or "document".')
+    abandon: bool = Field(False, description="Train without a budget, although this site has had one.")
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -58,6 +59,9 @@ class Policy(Record):
     )
     review: bool = Field(
         False, description="Keep a sealed language model of each closed task's notes, for fsl-review."
+    )
+    withhold_scores: bool = Field(
+        False, description="Keep the entropy vote, the gate's verdict and hold-out counts out of the poll."
     )
     dp: DpPolicy = DpPolicy()
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from finer.learner.checkpoints import BEHIND
+from finer.learner.checkpoints import held_back
 from finer.learner.home import NodeHome
 from finer.learner.privacy import Account
 from finer_core.files import is_locked
@@ -44,7 +44,8 @@ def status(home: NodeHome) -> dict[str, Any]:
 
 
 def privacy_status(home: NodeHome) -> dict[str, Any]:
-    report: dict[str, Any] = {"behind_checkpoint": home.ledger().is_behind(), "dp": None}
+    why, rounds = held_back(home), len(home.ledger().charges())
+    report: dict[str, Any] = {"held_back": why and why[1], "private_rounds": rounds, "dp": None}
     if terms := home.privacy_terms():
         standing = asdict(Account(home, terms).standing())
         # A bound for each patient holds for none of the updates that had only one for each document.
@@ -62,9 +63,10 @@ def privacy_status(home: NodeHome) -> dict[str, Any]:
 
 
 def privacy_lines(report: dict[str, Any]) -> list[str]:
-    lines = [f"HELD BACK: {BEHIND}"] if report["behind_checkpoint"] else []
+    lines = [f"HELD BACK: {report['held_back']}"] if report["held_back"] else []
     if not (dp := report["dp"]):
-        return [*lines, "Differential privacy: off"]
+        earlier = f", after {report['private_rounds']} private rounds" if report["private_rounds"] else ""
+        return [*lines, f"Differential privacy: off{earlier}"]
     unit, spent = dp["unit"], math.ceil(100 * dp["epsilon_spent"]) / 100
     groups = [f"{count:,} with {left}" for left, count in dp["units_by_rounds_left"].items()]
     groups.append(f"{dp['spent_units']:,} with none")
