@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks.sumbench.sites import CHANGE, TYPE, Updates, found, take_part
 from finer.aggregator.home import AggregatorHome
-from finer.runtime.children import start_child, stop_children
+from finer.runtime.children import Child, start_child, stop_children
 from finer_core.federation.averaging import update_length
 from finer_core.weights.model import grow
 
@@ -46,7 +46,7 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, object]:
         for n, site in enumerate(sites):
             arguments = (site, updates, stop, n < options.dropping)
             threading.Thread(target=take_part, args=arguments, daemon=True).start()
-        seconds = _run_round(home)
+        seconds = _run_round(home, child)
         busy = sum(process.cpu_times()[:2]) - busy
         status = Path(f"/proc/{child.pid}/status").read_text()
         peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
@@ -70,9 +70,11 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, object]:
     }
 
 
-def _run_round(home: AggregatorHome) -> float:
+def _run_round(home: AggregatorHome, child: Child) -> float:
     number, started = home.ledger.request("operator"), time.monotonic()
     while (round := home.ledger.get(number)) is None or not round.ended_at:
+        if child.poll() is not None:
+            raise SystemExit(f"The aggregator ended with status {child.returncode}.")
         if time.monotonic() > started + _LONGEST_SECONDS:
             raise SystemExit("The round did not end.")
         time.sleep(0.2)
