@@ -53,7 +53,7 @@ def openvino(folder: Path, threads: int, examples: list[Feed]) -> Iterator[tuple
     import openvino as ov
 
     if not (folder / "int8.xml").exists():
-        import nncf  # type: ignore[import-not-found]
+        import nncf
 
         full = ov.convert_model(folder / "model.onnx")
         ov.save_model(full, folder / "fp32.xml", compress_to_fp16=False)

@@ -97,7 +97,7 @@ class UnitGradients:
 
         def by_piece(tokens: Tensor) -> Tensor:
             grid = tokens.new_zeros(batch.input_ids.numel(), tokens.shape[1])
-            return grid.index_copy_(0, batch.positions, tokens).unflatten(0, batch.input_ids.shape)
+            return grid.index_copy_(0, batch.positions, tokens).view(*batch.input_ids.shape, -1)
 
         with torch.no_grad():
             at_head = by_piece(at_logits)
