@@ -18,7 +18,7 @@ def render(figures: Mapping[str, Any]) -> str:
         for name, run in sorted(runs.items(), key=lambda item: -fmean(item[1]["macro"])):
             micro, macro, first = run["micro"], run["macro"], run["first_task_micro"]
             cells = (fmean(micro), fmean(macro), micro[-1], macro[-1], first[0] - first[-1])
-            lines.append(f"| {name} | {' | '.join(f'{cell:.1f}' for cell in cells)} |")
+            lines.append(f"| {name} | {' | '.join(f'{cell:z.1f}' for cell in cells)} |")
     lines += ["", "| review | Step 1 | Step 2 | Step 3 | Step 4 |", "|---|--:|--:|--:|--:|"]
     for method in ("extendner", "learn-review", "fsl", "fsl-review"):
         orders = [run["macro"] for name, run in figures.items() if name.startswith(f"review {method} ")]

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoConfig, AutoModel, PreTrainedModel
-from transformers.initialization import no_init_weights
 
 from finer_core.errors import FinerError
 from finer_core.learning.batches import Batch, Example, collate, sorted_batches
@@ -161,8 +160,7 @@ class Network(nn.Module):
 def _encoder(base: Checkpoint) -> PreTrainedModel:
     config = AutoConfig.for_model(**base.config)
     config.use_cache = False
-    with no_init_weights():
-        encoder = AutoModel.from_config(config, dtype=torch.float32, attn_implementation="sdpa")
+    encoder = AutoModel.from_config(config, dtype=torch.float32, attn_implementation="sdpa")
     encoder.pooler = None
     stored = {n: torch.tensor(t) for n, t in base.tensors().items() if not n.startswith("classifier.")}
     try:

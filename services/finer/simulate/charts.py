@@ -61,7 +61,7 @@ def heat_map(result: Result) -> str:
         scores = [step.per_type.get(name) for step in result.steps]
         cells = "".join("<td></td>" if f1 is None else _shaded(f"{f1:.0f}", f1 / 100) for f1 in scores)
         lost = result.forgetting(name)
-        last = "<td></td>" if lost is None else _shaded(f"{lost:.1f}", max(lost, 0) / 50, warm=True)
+        last = "<td></td>" if lost is None else _shaded(f"{lost:z.1f}", max(lost, 0) / 50, warm=True)
         rows.append(f'<tr><th scope="row">{escape(name)}</th>{cells}{last}</tr>')
     return _table(f"<th>Type</th>{head}<th>Forgetting</th>", rows, "heat")
 

@@ -104,7 +104,7 @@ def _comparison(runs: Mapping[str, Result]) -> str:
     for number, (name, run) in enumerate(runs.items()):
         last = run.steps[-1]
         figures = (run.mean_micro_f1, run.mean_macro_f1, last.micro_f1, last.macro_f1, run.first_task_loss)
-        cells = "".join(f"<td>{figure:.1f}</td>" for figure in figures)
+        cells = "".join(f"<td>{figure:z.1f}</td>" for figure in figures)
         rows.append(f'<th scope="row">{swatch(number)}{escape(name)}</th>{cells}')
     return f'<div class="wide"><table class="runs">{"".join(f"<tr>{row}</tr>" for row in rows)}</table></div>'
 
