@@ -81,13 +81,19 @@ async def _announce_charters(identity: Identity, switchboard: Switchboard) -> No
 
 def _credentials(identity: Identity) -> grpc.ServerCredentials:
     """Read again at each handshake, so that a renewed certificate or steward's key needs no restart."""
+    in_use = identity.tls()
 
     def configuration() -> grpc.ServerCertificateConfiguration:
-        tls = identity.tls()
         return grpc.ssl_server_certificate_configuration(
-            [(tls.private_key, tls.certificate)], tls.root_certificates
+            [(in_use.private_key, in_use.certificate)], in_use.root_certificates
         )
 
-    return grpc.dynamic_ssl_server_credentials(
-        configuration(), configuration, require_client_authentication=True
-    )
+    def changed() -> grpc.ServerCertificateConfiguration | None:
+        # None keeps gRPC's TLS context. Replacing it at every handshake crashes when many sites dial at once.
+        nonlocal in_use
+        if (tls := identity.tls()) == in_use:
+            return None
+        in_use = tls
+        return configuration()
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), changed, require_client_authentication=True)
