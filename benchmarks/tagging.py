@@ -22,7 +22,6 @@ STEPS: dict[str, Callable[[Setting], Figures]] = {
     "workload": throughput.workload,
     "pipeline-sizes": throughput.pipeline_sizes,
     "throughput": throughput.throughput,
-    "throughput-again": throughput.throughput,
     "accuracy": accuracy.accuracy,
     "agreement": accuracy.agreement,
     "overhead": service.overhead,

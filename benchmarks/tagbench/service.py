@@ -39,11 +39,16 @@ def overhead(setting: Setting) -> Figures:
     run = partial(engine.session.run, engine.windower.split(_SHORT_NOTE))
     served, bare = [], []
     with setting.tagger(setting.lower) as tagger, Client(tagger.address, insecure=True) as client:
-        for _ in range(10):
-            served += [timed(partial(client.tag, _SHORT_NOTE)) for _ in range(32)][2:]
-            bare += [timed(run) for _ in range(32)][2:]
-    extra = round(1000 * (np.median(served) - np.median(bare)), 2)
-    return {"grpc": percentiles(served), "bare": percentiles(bare), "extra_ms": extra}
+        for _ in range(50):
+            served += [timed(partial(client.tag, _SHORT_NOTE)) for _ in range(8)]
+            bare += [timed(run) for _ in range(8)]
+        in_model = tagger.metric("batch_duration_seconds_sum")
+    return {
+        "grpc": percentiles(served),
+        "bare": percentiles(bare),
+        # From the same calls, so the model's own noise cancels out.
+        "mean_outside_model_ms": round(1000 * (sum(served) - in_model) / len(served), 2),
+    }
 
 
 def swaps(setting: Setting) -> Figures:

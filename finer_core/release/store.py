@@ -28,7 +28,9 @@ def is_store(folder: Path) -> bool:
     """Whether `folder` is a release store. An empty folder is one that nothing was written to yet."""
     if not folder.is_dir():
         return False
-    return (folder / POINTER).exists() or (folder / _LOCK).exists() or not any(folder.iterdir())
+    if (folder / POINTER).exists() or (folder / _LOCK).exists():
+        return True
+    return all(path.name == "lost+found" or path.name.startswith(".") for path in folder.iterdir())
 
 
 @dataclass(frozen=True)

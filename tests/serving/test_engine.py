@@ -4,9 +4,11 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 from finer_core.errors import FinerError
+from finer_core.inference.batches import fill, pack
 from finer_core.inference.host import missing_gpu, usable_cores
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
@@ -96,6 +98,17 @@ def test_the_fp16_graph_agrees_with_fp32(release):
     windows = engine.windower.split("Oriel Vask took torvexin. Stable.")
     half = Session(release, "cpu", "fp16", EngineOptions()).run(windows)
     assert np.concatenate(half) == pytest.approx(np.concatenate(engine.logits(windows)), abs=0.02)
+
+
+def test_the_fixed_shape_that_a_gpu_gets_changes_no_logit(release):
+    engine = load_engine(release, EngineOptions(device="cpu", precision="fp32"))
+    windows = engine.windower.split("Oriel Vask took torvexin. Stable.")
+    expected = np.concatenate(engine.session.run(windows))
+    feed = fill(pack(windows, width=128), 2048)
+    (logits,) = ort.InferenceSession(release.folder / "fp32.onnx").run(None, feed)
+    assert feed["lengths"].min() > 0  # a row of nothing but padding gives NaN in fp16
+    assert logits.shape == (2048, 5)
+    assert logits[: len(expected)] == pytest.approx(expected, abs=1e-5)
 
 
 @no_gpu

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from finer.runtime import logs
 from finer.tagger import metrics
@@ -100,6 +101,8 @@ class TaggingServicer(tagging_pb2_grpc.TaggingServiceServicer):
                 reply = asyncio.create_task(self._streamed(message, stream, placed, context))
                 stream.replies.put_nowait(reply)
                 await placed.wait()
+        except DecodeError:
+            raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, "not a TagRequest with text in UTF-8.") from None
         finally:
             stream.replies.put_nowait(None)
 
