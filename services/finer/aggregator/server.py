@@ -96,4 +96,8 @@ def _credentials(identity: Identity) -> grpc.ServerCredentials:
         in_use = tls
         return configuration()
 
-    return grpc.dynamic_ssl_server_credentials(configuration(), changed, require_client_authentication=True)
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(),
+        changed,  # type: ignore[arg-type]  # the stubs leave out None, which gRPC documents
+        require_client_authentication=True,
+    )
