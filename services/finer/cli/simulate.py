@@ -38,7 +38,8 @@ def simulate(
     first: Annotated[int, _scenario("first")],
     step: Annotated[int, _scenario("step")],
     methods: Annotated[
-        list[str] | None, typer.Option("--method", help="May be repeated, or be 'all'.", show_default="fsl")
+        list[str] | None,
+        typer.Option("--method", metavar="NAME", help="May be repeated, or be 'all'.", show_default="fsl"),
     ] = None,
     encoder: Annotated[str, typer.Option(help="A hub name or a folder.")] = "google-bert/bert-base-cased",
     settings: Annotated[
