@@ -8,9 +8,10 @@ import shutil
 import signal
 import subprocess
 import sys
-import urllib.request
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import quote
 
 import psutil
 import pytest
@@ -21,7 +22,7 @@ from finer.demo.script import corpus_script, synthetic_script
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.errors import FinerError
 from tests.learning.tiny import notes as toy_notes
-from tests.services.rig import finer, wait_for
+from tests.services.rig import finer, free_address, wait_for
 
 ROOT = Path(__file__).parents[2]
 FIRST, SECOND = notes.TASKS
@@ -125,18 +126,25 @@ def test_all_three_services_show_the_work_in_their_metrics(demo):
     assert any(name.startswith("finer_tagger_requests_total") and count for name, count in tagger.items())
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
-def test_prometheus_accepts_the_metrics_of_all_three_services(demo):
-    at, direct = addresses(demo), urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for address in (
-        at["aggregator"]["metrics"],
-        at["site-1"]["learner_metrics"],
-        at["site-1"]["tagger_metrics"],
-    ):
-        with direct.open(f"http://{address}/metrics") as page:
-            check = subprocess.run(["promtool", "check", "metrics"], input=page.read(), capture_output=True)
+@pytest.mark.skipif(not shutil.which("prometheus"), reason="Prometheus is not installed")
+def test_prometheus_scrapes_all_three_services(demo, tmp_path):
+    at, listen = addresses(demo), free_address()
+    targets = [at["aggregator"]["metrics"], at["site-1"]["learner_metrics"], at["site-1"]["tagger_metrics"]]
+    job = {"job_name": "finer", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}
+    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+    query = quote('{__name__=~"finer_aggregator_task|finer_learner_task|finer_tagger_model_info"}')
 
-        assert check.returncode == 0, check.stderr
+    def scraped():
+        with suppress(OSError, ValueError), closing(HTTPConnection(listen)) as connection:
+            connection.request("GET", f"/api/v1/query?query={query}")
+            found = json.load(connection.getresponse())["data"]["result"]
+            return len(found) == 3 and {row["metric"]["instance"]: row["value"][1] for row in found}
+
+    with subprocess.Popen(["prometheus", f"--web.listen-address={listen}"], cwd=tmp_path) as prometheus:
+        try:
+            assert wait_for(scraped) == dict(zip(targets, ["2", "2", "1"], strict=True))
+        finally:
+            prometheus.terminate()
 
 
 def test_ctrl_c_while_starting_stops_every_process(tmp_path, tiny_base):

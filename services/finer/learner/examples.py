@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from finer.learner import traces
+from finer.learner.example_tables import MIGRATIONS, STAGING
 from finer.learner.scrubbing import scrub
 from finer.runtime.database import Database
 from finer_core.corpus.merging import merge, note_identity
@@ -23,55 +24,6 @@ from finer_core.records import Record
 from finer_core.text.spans import Document, Span
 from finer_core.trust.sealing import Sealer, SealingError
 
-_MIGRATIONS = (
-    (
-        """CREATE TABLE state (
-            only INTEGER PRIMARY KEY CHECK (only = 1),
-            key_check BLOB NOT NULL,
-            revision INTEGER NOT NULL DEFAULT 0,
-            unscrubbed INTEGER NOT NULL DEFAULT 0)""",
-        """CREATE TABLE notes (
-            number INTEGER PRIMARY KEY AUTOINCREMENT,
-            content BLOB NOT NULL,
-            patient BLOB,
-            side TEXT NOT NULL CHECK (side IN ('training', 'holdout', 'aside')),
-            revision INTEGER NOT NULL,
-            coverage TEXT NOT NULL,
-            sealed BLOB NOT NULL)""",
-        "CREATE INDEX notes_by_content ON notes (content, patient)",
-        "CREATE INDEX notes_by_patient ON notes (patient)",
-        "CREATE INDEX notes_by_side ON notes (side, coverage)",
-        # Every id under which a note was imported, so that it can be found by any of them.
-        """CREATE TABLE names (
-            note INTEGER NOT NULL REFERENCES notes ON DELETE CASCADE,
-            name BLOB NOT NULL,
-            PRIMARY KEY (note, name)) WITHOUT ROWID""",
-        # Every text that has been in training, also after its note was deleted.
-        "CREATE TABLE trained (content BLOB PRIMARY KEY) WITHOUT ROWID",
-    ),
-    (
-        # The revision at which the note first came into training.
-        "ALTER TABLE notes ADD COLUMN since INTEGER",
-        "UPDATE notes SET since = 1 WHERE side != 'holdout'",
-        # Whether the operator declared its coverage, which then owes nothing to other notes.
-        "ALTER TABLE notes ADD COLUMN declared INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE state ADD COLUMN withdrawals INTEGER NOT NULL DEFAULT 0",
-        "CREATE TABLE declared (type TEXT PRIMARY KEY, revision INTEGER NOT NULL) WITHOUT ROWID",
-        """CREATE TABLE traces (
-            note INTEGER NOT NULL,
-            name BLOB NOT NULL,
-            content BLOB NOT NULL,
-            patient BLOB,
-            since INTEGER,
-            revision INTEGER NOT NULL,
-            PRIMARY KEY (note, name)) WITHOUT ROWID""",
-    ),
-)
-_STAGING = (
-    "CREATE TEMP TABLE staged (number INTEGER PRIMARY KEY, content, patient, coverage, sealed)",
-    "CREATE INDEX temp.staged_by_content ON staged (content, patient)",
-    "CREATE TEMP TABLE staged_names (note, name, PRIMARY KEY (note, name)) WITHOUT ROWID",
-)
 # Indexes of hashes are written at random, so an import slows as they outgrow SQLite's default of 2,000 KiB.
 _IMPORT_CACHE = {"main": 12_000, "temp": 6_000}
 # Stored sides depend on this: it never changes.
@@ -120,7 +72,7 @@ class ExampleStore:
     """Any thread or process may use a store while another imports: it sees all of an import or none."""
 
     def __init__(self, path: Path, sealer: Sealer) -> None:
-        self._database = Database(path, _MIGRATIONS)
+        self._database = Database(path, MIGRATIONS)
         self._sealer = sealer
         key_check = self._hash(b"", "key")
         with self._database.connect() as connection:
@@ -207,7 +159,7 @@ class ExampleStore:
             # Staging, in sealed form, keeps the store unlocked while files are read. It also settles repeats
             # within the import first, so that adding it again finds nothing to change.
             connection.execute("BEGIN")
-            for statement in _STAGING:
+            for statement in STAGING:
                 connection.execute(statement)
             for document in documents:
                 self._stage(connection, document, tally)

@@ -1,0 +1,51 @@
+"""The example store's tables, and the temporary ones in which an import is staged."""
+
+MIGRATIONS = (
+    (
+        """CREATE TABLE state (
+            only INTEGER PRIMARY KEY CHECK (only = 1),
+            key_check BLOB NOT NULL,
+            revision INTEGER NOT NULL DEFAULT 0,
+            unscrubbed INTEGER NOT NULL DEFAULT 0)""",
+        """CREATE TABLE notes (
+            number INTEGER PRIMARY KEY AUTOINCREMENT,
+            content BLOB NOT NULL,
+            patient BLOB,
+            side TEXT NOT NULL CHECK (side IN ('training', 'holdout', 'aside')),
+            revision INTEGER NOT NULL,
+            coverage TEXT NOT NULL,
+            sealed BLOB NOT NULL)""",
+        "CREATE INDEX notes_by_content ON notes (content, patient)",
+        "CREATE INDEX notes_by_patient ON notes (patient)",
+        "CREATE INDEX notes_by_side ON notes (side, coverage)",
+        # Every id under which a note was imported, so that it can be found by any of them.
+        """CREATE TABLE names (
+            note INTEGER NOT NULL REFERENCES notes ON DELETE CASCADE,
+            name BLOB NOT NULL,
+            PRIMARY KEY (note, name)) WITHOUT ROWID""",
+        # Every text that has been in training, also after its note was deleted.
+        "CREATE TABLE trained (content BLOB PRIMARY KEY) WITHOUT ROWID",
+    ),
+    (
+        # The revision at which the note first came into training.
+        "ALTER TABLE notes ADD COLUMN since INTEGER",
+        "UPDATE notes SET since = 1 WHERE side != 'holdout'",
+        # Whether the operator declared its coverage, which then owes nothing to other notes.
+        "ALTER TABLE notes ADD COLUMN declared INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE state ADD COLUMN withdrawals INTEGER NOT NULL DEFAULT 0",
+        "CREATE TABLE declared (type TEXT PRIMARY KEY, revision INTEGER NOT NULL) WITHOUT ROWID",
+        """CREATE TABLE traces (
+            note INTEGER NOT NULL,
+            name BLOB NOT NULL,
+            content BLOB NOT NULL,
+            patient BLOB,
+            since INTEGER,
+            revision INTEGER NOT NULL,
+            PRIMARY KEY (note, name)) WITHOUT ROWID""",
+    ),
+)
+STAGING = (
+    "CREATE TEMP TABLE staged (number INTEGER PRIMARY KEY, content, patient, coverage, sealed)",
+    "CREATE INDEX temp.staged_by_content ON staged (content, patient)",
+    "CREATE TEMP TABLE staged_names (note, name, PRIMARY KEY (note, name)) WITHOUT ROWID",
+)
