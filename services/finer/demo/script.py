@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+from typing import Literal
 
 from finer.demo import notes
 from finer.simulate.dealing import Stage, deal, sentences, task_types
@@ -28,7 +29,9 @@ class Script:
 
 def synthetic_script() -> Script:
     first, second = notes.TASKS
-    stages = _deal(notes.generate(600, seed=1, split="train"), first + second)
+    # Dealing by type would leave the second task's templated sentences with almost no name or date, unlike a
+    # hospital's later notes, and distillation keeps only the old types that the new text holds.
+    stages = _deal(notes.generate(600, seed=1, split="train"), first + second, slicing="random")
     test = notes.generate(200, seed=2, split="test")
     source = "synthetic notes, whose test names and drugs never occur in training"
     return Script(source, stages, test, rounds=3, epochs=1)
@@ -50,16 +53,21 @@ def corpus_script(train: Path, test: Path) -> Script:
     words = accumulate(len(sentence.text.split()) for sentence in pool)
     taken = [sentence for sentence, total in zip(pool, words, strict=True) if total <= MOST_WORDS]
     sampled = f" (a random {len(taken):,} of its {len(pool):,} sentences)" if len(taken) < len(pool) else ""
-    return Script(f"{train}{sampled}", _deal(taken, types), scored.documents, rounds=4, epochs=2)
+    return Script(
+        f"{train}{sampled}", _deal(taken, types, slicing="rarest"), scored.documents, rounds=4, epochs=2
+    )
 
 
-def _deal(documents: Sequence[Document], types: Sequence[str]) -> list[Stage]:
+def _deal(
+    documents: Sequence[Document], types: Sequence[str], *, slicing: Literal["rarest", "random"]
+) -> list[Stage]:
     """No sentence is in two tasks or at two hospitals. Each hospital annotates about three types in four."""
     first = (len(types) + 1) // 2
     scenario = Scenario(
         first=first,
         step=len(types) - first,
         order=tuple(types),
+        slicing=slicing,
         sites=4,
         joining=1,
         holding="disjoint",
