@@ -5,6 +5,7 @@
 """
 
 import asyncio
+import hashlib
 import json
 import socket
 import subprocess
@@ -26,9 +27,10 @@ from finer.runtime.children import stop_children
 from finer.simulate.consortium import InProcessConsortium, MemoryHistory, Site
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.federation.coordinator import Rules, run_round
-from finer_core.files import locked
+from finer_core.files import locked, write_atomic
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.trust.audit import read_verified
+from finer_core.trust.sealing import SealingKeys
 from tests.learning.tiny import NAMES, RECIPE, notes
 
 AGGREGATOR = "aggregator"
@@ -97,6 +99,10 @@ class Federation(ExitStack):
         quiet = {"learner.threads": 1, "learner.device": "cpu", "learner.metrics_listen": "127.0.0.1:0"}
         quiet |= {"tagger.threads": 1, "tagger.insecure": True, "tagger.metrics_listen": ""}
         for site in sites:
+            # The key decides the hold-out, so a fixed one makes every score repeatable.
+            key = hashlib.sha256(site.encode()).digest()
+            keys = SealingKeys(fingerprint_key=key, keys=(key[::-1],))
+            write_atomic(self.folder / f"{site}.key", keys.encode(), private=True)
             values = quiet | {"tagger.listen": free_address()} | (settings or {})
             self.command(site, "init", "--name", site, "--aggregator", self.address, *assignments(values))
         self._admit(sites)
