@@ -1,6 +1,7 @@
-"""Crash-safe writes and locks between processes."""
+"""Crash-safe writes, hashes of files, and locks between processes."""
 
 import fcntl
+import hashlib
 import os
 import secrets
 import shutil
@@ -39,6 +40,11 @@ def write_atomic(target: Path, data: bytes, *, private: bool = False) -> None:
         descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o644)
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def remove_partials(folder: Path) -> None:

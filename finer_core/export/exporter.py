@@ -8,6 +8,7 @@ from finer_core.errors import FinerError
 from finer_core.export.encoder import Affine, read_encoder
 from finer_core.export.graph import build_graph
 from finer_core.export.tensors import TensorFile
+from finer_core.files import file_hash
 from finer_core.release.manifest import (
     FILES,
     MANIFEST,
@@ -16,7 +17,6 @@ from finer_core.release.manifest import (
     TOKENIZER,
     Manifest,
     Release,
-    file_hash,
     graph_file,
 )
 from finer_core.release.store import ReleaseStore

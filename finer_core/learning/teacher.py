@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from finer_core.federation.published import model_digest
 from finer_core.learning.batches import Batch, Example, sorted_batches
 from finer_core.learning.network import NEVER, Network, merge_into_outside
 from finer_core.text.labels import Labels
@@ -23,7 +24,7 @@ class Teacher:
         self._capacity = cache_bytes
         self._features: dict[bytes, Tensor] = {}
         self.cached_bytes = 0
-        self._model, self._digest = model, _digest(model)
+        self._model, self._digest = model, model_digest(model)
 
     @property
     def labels(self) -> Labels:
@@ -35,7 +36,7 @@ class Teacher:
         return frozenset(self.labels.types) - self._model.folded
 
     def become(self, model: Model) -> None:
-        if model is not self._model and (digest := _digest(model)) != self._digest:
+        if model is not self._model and (digest := model_digest(model)) != self._digest:
             self.network.load(model)
             self._features, self.cached_bytes, self._digest = {}, 0, digest
         self._model = model
@@ -79,10 +80,3 @@ class Teacher:
 
 def _key(example: Example) -> bytes:
     return hashlib.sha256(example.input_ids.tobytes() + b"|" + example.positions.tobytes()).digest()
-
-
-def _digest(model: Model) -> bytes:
-    digest = hashlib.sha256(repr((model.labels.types, sorted(model.folded))).encode())
-    for name in sorted(model.tensors):
-        digest.update(model.tensors[name].tobytes())
-    return digest.digest()

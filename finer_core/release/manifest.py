@@ -1,6 +1,5 @@
 """A release: a folder that never changes and holds all that tagging needs."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,6 +7,7 @@ from typing import Literal
 from pydantic import AwareDatetime, Field
 
 from finer_core.errors import FinerError
+from finer_core.files import file_hash
 from finer_core.records import Record
 from finer_core.text.labels import Labels
 
@@ -75,8 +75,3 @@ def open_release(folder: Path) -> Release:
     except (FileNotFoundError, NotADirectoryError):
         raise FinerError(f"{folder}: not a release, as it has no {MANIFEST}. Check the name.") from None
     return Release(folder, Manifest.decode(data, place=folder / MANIFEST))
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -166,9 +166,7 @@ def _request(keys: Keys, name: str, role: Role, hosts: Sequence[str]) -> Request
             name=name, role=role, hosts=tuple(hosts), signing_key=keys.signing.public, tls_key=keys.tls_public
         )
     except ValidationError as error:
-        raise FinerError(
-            f"cannot make this identity ({explain(error).replace('Value error, ', '')})."
-        ) from None
+        raise FinerError(f"cannot make this identity ({explain(error)}).") from None
 
 
 def _save(folder: Path, keys: Keys, request: Request) -> None:

@@ -1,6 +1,5 @@
 """A pretrained BERT-family model in Hugging Face's folder layout, read without torch."""
 
-import hashlib
 import json
 import re
 import sys
@@ -18,6 +17,7 @@ from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
 from tokenizers.processors import RobertaProcessing
 
 from finer_core.errors import FinerError
+from finer_core.files import file_hash
 from finer_core.records import canonical, sha256_hex
 
 Weights = dict[str, NDArray[np.float32]]
@@ -99,11 +99,7 @@ class Checkpoint:
 
     def digest(self) -> str:
         """What a charter pins: a hash of every file that FINER reads from the folder."""
-        hashes = {}
-        for name in _FILES:
-            if (self.folder / name).exists():
-                with (self.folder / name).open("rb") as file:
-                    hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+        hashes = {name: file_hash(self.folder / name) for name in _FILES if (self.folder / name).exists()}
         return sha256_hex(canonical(hashes))
 
 

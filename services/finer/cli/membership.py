@@ -1,4 +1,4 @@
-"""What `finer node` and `finer aggregator` say and do alike."""
+"""What the commands of a node, the aggregator and the steward say and do alike."""
 
 import json
 from collections.abc import Callable

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from finer.runtime.failures import printable
+from finer.cli.membership import say
 from finer_core.errors import FinerError
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def init(
     )
     charter = steward.current().charter
     _describe(charter)
-    _say(
+    say(
         _successor_advice(steward, charter),
         "Next: the coordinator runs `finer aggregator init` and each hospital `finer node init`. Give the "
         "request files that they send you to `finer steward admit`.",
@@ -86,7 +86,7 @@ def admit(
     steward, requests = _open(folder), _read(files)
     charter = steward.admit(requests)
     _welcome(steward, charter, requests)
-    _say(_tolerance(charter), _next_install(steward, charter))
+    say(_tolerance(charter), _next_install(steward, charter))
 
 
 @app.command()
@@ -108,7 +108,7 @@ def renew(
     charter = steward.renew(requests, days=days, new_signing_key=new_signing_key)
     if requests:
         _welcome(steward, charter, requests)
-    _say(f"The charter expires on {charter.expires:%Y-%m-%d}.", _next_install(steward, charter))
+    say(f"The charter expires on {charter.expires:%Y-%m-%d}.", _next_install(steward, charter))
 
 
 @app.command()
@@ -119,7 +119,7 @@ def revoke(
     """Remove members. The aggregator turns them away as soon as it has the new charter."""
     steward = _open(folder)
     charter = steward.revoke(names)
-    _say(f"Revoked {', '.join(names)}.", _tolerance(charter), _next_install(steward, charter))
+    say(f"Revoked {', '.join(names)}.", _tolerance(charter), _next_install(steward, charter))
 
 
 @app.command("types")
@@ -130,9 +130,9 @@ def types_command(
     """List the catalogue of entity types, or add to it. A type cannot be removed."""
     steward = _open(folder)
     charter = steward.add_types(names) if names else steward.current().charter
-    _say(*charter.types)
+    say(*charter.types)
     if names:
-        _say(_next_install(steward, charter))
+        say(_next_install(steward, charter))
 
 
 @app.command()
@@ -140,7 +140,7 @@ def privacy(folder: StewardDir, epsilon: Epsilon = None, delta: Delta = None, un
     """Require differential privacy of every site, or tighten it. It cannot be loosened again."""
     steward = _open(folder)
     charter = steward.require_dp(_budget(steward.current().charter.privacy.dp, epsilon, delta, unit))
-    _say(
+    say(
         f"Every site must train within {charter.privacy.dp}. Updates sent before without it are not covered.",
         "Sites train only on notes that were added with --covers; `finer node status` counts the others.",
         _next_install(steward, charter),
@@ -157,7 +157,7 @@ def rotate(
     """Retire the steward's key, even a lost or stolen one, in favour of its successor."""
     steward = _open(folder)
     charter = steward.rotate(successor)
-    _say(
+    say(
         f"Key {charter.generation} now signs. The steward's fingerprint is {charter.fingerprint}.",
         _successor_advice(steward, charter),
         _next_install(steward, charter),
@@ -202,13 +202,9 @@ def _read(files: list[Path]) -> list["Request"]:
     return list(requests.values())
 
 
-def _say(*lines: str) -> None:
-    print(printable("\n".join(lines)))
-
-
 def _describe(charter: "Charter") -> None:
     privacy = charter.privacy
-    _say(
+    say(
         f"{charter.name}: charter version {charter.version}, expires {charter.expires:%Y-%m-%d}",
         f"  steward's fingerprint  {charter.fingerprint}",
         f"  base model             {charter.encoder.name} ({charter.encoder.digest[:12]})",
@@ -224,12 +220,12 @@ def _describe(charter: "Charter") -> None:
 def _welcome(steward: "Steward", charter: "Charter", requests: list["Request"]) -> None:
     for request in requests:
         hosts = f" at {', '.join(request.hosts)}" if request.hosts else ""
-        _say(
+        say(
             f"{request.name} ({request.role}{hosts})",
             f"  request's fingerprint  {request.fingerprint}",
             f"  welcome file           {steward.welcome(request.name)}",
         )
-    _say(
+    say(
         "Before the charter goes to anyone, ask each sender by telephone for its request's fingerprint, and "
         f"read out yours: {charter.fingerprint}. Then send each its welcome file, for `finer node join` or "
         "`finer aggregator join`."
