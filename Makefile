@@ -3,13 +3,16 @@ EXTRA ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
 BIN := .venv/bin
 INSTALLED := .venv/.installed-$(EXTRA)
 
-.PHONY: demo test lint install stubs constraints
+.PHONY: demo test test-slow lint install stubs constraints
 
 demo: install
 	$(BIN)/finer demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .
