@@ -54,6 +54,7 @@ class Rules:
     recipe: Recipe
     max_weight: int = DEFAULT_MAX_WEIGHT
     seed: int = 0
+    tasks_paused: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,15 +80,30 @@ def first_card(model: Model, *, federation: str, base: str) -> ModelCard:
     )
 
 
+def rollback_card(target: ModelCard, latest: ModelCard) -> ModelCard:
+    """The card that follows `latest` with the weights, labels, task and teacher of `target`."""
+    return target.model_copy(
+        update={
+            "ref": ModelRef(version=latest.ref.version + 1, digest=target.ref.digest),
+            "parent": latest.ref,
+            "round": latest.round,
+            "restores": target.ref,
+            "withdrawn": (*target.withdrawn, (target.ref.version + 1, latest.ref.version)),
+        }
+    )
+
+
 def run_round(round: int, consortium: Consortium, history: History, rules: Rules) -> Outcome:
-    latest = history.latest()
     sites = consortium.check_in(round)
+    latest = history.latest()
     poll = PollPlan(round=round, model=latest.ref, catalogue=rules.catalogue)
     answers = consortium.sum(poll, sites, length=poll_length(rules.catalogue))
     tally = decode_tally(answers.vector, rules.catalogue)
     if is_accepted(tally):
         history.accept(latest.ref)
     decision = decide(tally, latest, rules.tasks, min_sites_per_type=rules.min_sites_per_type)
+    if decision.cause and rules.tasks_paused:
+        decision = Decision(train=latest.task.number > 0 and latest.task_rounds < rules.tasks.max_rounds)
     if not decision.train:
         return Outcome(tally, decision, None)
 
@@ -129,6 +145,7 @@ def publish_sum(plan: TrainPlan, total: Total, history: History) -> ModelCard:
         types=model.labels.types,
         folded=tuple(sorted(model.folded)),
         contributors=len(total.sites),
+        withdrawn=parent.withdrawn,
     )
     history.publish(card, model)
     return card

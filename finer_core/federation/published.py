@@ -34,7 +34,12 @@ class Task(Record):
 
 
 class ModelCard(Record):
-    """What the aggregator signs. A task, its head and its snapshot exist only through their first card."""
+    """What the aggregator signs. A task, its head and its snapshot exist only through their first card.
+
+    A rollback's card `restores` an earlier model's weights, labels and task under a new version. `withdrawn`
+    holds the first and last version of each stretch that rollbacks cut out of this model's descent. Later
+    cards inherit it, so a site that missed the rollback's own card still learns of it.
+    """
 
     format: Literal[1] = 1
     federation: str
@@ -47,6 +52,11 @@ class ModelCard(Record):
     types: tuple[str, ...]
     folded: tuple[str, ...]
     contributors: int = Field(ge=0)
+    restores: ModelRef | None = None
+    withdrawn: tuple[tuple[int, int], ...] = ()
+
+    def withdraws(self, version: int) -> bool:
+        return any(first <= version <= last for first, last in self.withdrawn)
 
     @property
     def trained_types(self) -> tuple[str, ...]:

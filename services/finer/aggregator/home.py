@@ -11,6 +11,7 @@ from finer.aggregator.pending import PendingUpdate
 from finer.aggregator.settings import AggregatorSettings
 from finer.runtime.member import MemberHome
 from finer.runtime.settings import load_settings
+from finer_core.weights.checkpoint import Checkpoint
 
 
 class AggregatorHome(MemberHome):
@@ -27,3 +28,7 @@ class AggregatorHome(MemberHome):
     @cached_property
     def settings(self) -> AggregatorSettings:
         return load_settings(AggregatorSettings, self.settings_file)
+
+    def base_model(self) -> Checkpoint:
+        """Checked against the charter at each call, so a file that was damaged is never passed on."""
+        return self.open_base_model(self.identity.held_charter().charter, self.settings.base_model)

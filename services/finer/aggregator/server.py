@@ -34,7 +34,7 @@ def prepare(home: AggregatorHome) -> None:
     """Publish model 0 on the first start, and clear what a crash left."""
     charter = home.identity.charter().charter
     if home.history.is_empty():
-        model = initial_model(home.open_base_model(charter, home.settings.base_model), home.settings.recipe)
+        model = initial_model(home.base_model(), home.settings.recipe)
         card = first_card(model, federation=charter.federation, base=charter.encoder.digest)
         home.history.publish(card, model)
     shutil.rmtree(home.uploads, ignore_errors=True)

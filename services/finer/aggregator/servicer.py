@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -16,6 +17,7 @@ from finer.v1 import federation_pb2 as pb
 from finer.v1.federation_pb2_grpc import FederationServiceServicer
 from finer_core.federation.published import CARD_DOMAIN
 from finer_core.trust.charter import CharterError
+from finer_core.weights.checkpoint import _FILES as MODEL_FILES
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -56,7 +58,7 @@ class FederationServicer(FederationServiceServicer):
     ) -> pb.UploadResponse:
         site = await self._caller(context)
         instruction = self._switchboard.instruction_for(site)
-        if instruction is None or not instruction.HasField("mask"):
+        if instruction is None or instruction.WhichOneof("step") not in ("mask", "hand_back"):
             return pb.UploadResponse(taken=False)
         # On disk until it is whole, so that memory does not grow with the number of sites.
         path, taken = self._home.uploads / secrets.token_hex(8), False
@@ -66,11 +68,11 @@ class FederationServicer(FederationServiceServicer):
                     if file.tell() == 0 and request.instruction_id != instruction.id:
                         return pb.UploadResponse(taken=False)
                     if file.tell() + len(request.chunk) > instruction.upload_bytes:
-                        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the vector is too long")
+                        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the upload is too long")
                     await asyncio.to_thread(file.write, request.chunk)
                     metrics.UPLOADED.inc(len(request.chunk))
                 if file.tell() < instruction.upload_bytes:
-                    await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the vector was cut short")
+                    await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the upload was cut short")
             taken = self._switchboard.answer(site, instruction.id, path)
         finally:
             if not taken:
@@ -97,9 +99,18 @@ class FederationServicer(FederationServiceServicer):
         path = self._home.history.weights_path(request.version)
         if not path.exists():
             await context.abort(grpc.StatusCode.NOT_FOUND, f"model {request.version}'s weights are not kept")
-        with path.open("rb") as file:
-            while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
-                yield pb.DownloadModelResponse(chunk=chunk)
+        async for chunk in _chunks(path):
+            yield pb.DownloadModelResponse(chunk=chunk)
+
+    async def DownloadBaseModel(
+        self, request: pb.DownloadBaseModelRequest, context: _Context
+    ) -> AsyncIterator[pb.DownloadBaseModelResponse]:
+        await self._caller(context)
+        base = await asyncio.to_thread(self._home.base_model)
+        for name in MODEL_FILES:
+            if (base.folder / name).exists():
+                async for chunk in _chunks(base.folder / name):
+                    yield pb.DownloadBaseModelResponse(name=name, chunk=chunk)
 
     async def _caller(self, context: _Context) -> str:
         """Checked on every call, since a connection can outlive its site's place in the charter."""
@@ -112,3 +123,11 @@ class FederationServicer(FederationServiceServicer):
         if member.role != "site":
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "only a site may call the aggregator")
         return member.name
+
+
+async def _chunks(path: Path) -> AsyncIterator[bytes]:
+    """At least one, even of an empty file."""
+    with path.open("rb") as file:
+        yield await asyncio.to_thread(file.read, CHUNK_BYTES)
+        while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+            yield chunk

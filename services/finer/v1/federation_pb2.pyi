@@ -92,6 +92,7 @@ class Instruction(_message.Message):
     MASK_FIELD_NUMBER: _builtins.int
     CONFIRM_FIELD_NUMBER: _builtins.int
     UNMASK_FIELD_NUMBER: _builtins.int
+    HAND_BACK_FIELD_NUMBER: _builtins.int
     UPLOAD_BYTES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Random, and named in the answer."""
@@ -100,7 +101,7 @@ class Instruction(_message.Message):
     attempt: _builtins.str
     """The secure sum that this step belongs to: random, never reused, and empty before `advertise`."""
     upload_bytes: _builtins.int
-    """In a secure sum, the size of the masked vector. An upload of any other size is refused."""
+    """The size of the masked vector, or of the model to hand back. An upload of any other size is refused."""
     @_builtins.property
     def check_in(self) -> Global___CheckIn:
         """Say whether the site takes part. Answered with `presence`."""
@@ -129,6 +130,10 @@ class Instruction(_message.Message):
     def unmask(self) -> Global___UnmaskRequest:
         """Secure sum, step 5. Answered with `revealed`."""
 
+    @_builtins.property
+    def hand_back(self) -> Global___HandBack:
+        """Send back a published model that the aggregator has lost. Answered through Upload."""
+
     def __init__(
         self,
         *,
@@ -142,13 +147,14 @@ class Instruction(_message.Message):
         mask: Global___ShareDelivery | None = ...,
         confirm: Global___SurvivorSet | None = ...,
         unmask: Global___UnmaskRequest | None = ...,
+        hand_back: Global___HandBack | None = ...,
         upload_bytes: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["advertise", b"advertise", "check_in", b"check_in", "confirm", b"confirm", "deal", b"deal", "mask", b"mask", "prepare", b"prepare", "step", b"step", "unmask", b"unmask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["advertise", b"advertise", "check_in", b"check_in", "confirm", b"confirm", "deal", b"deal", "hand_back", b"hand_back", "mask", b"mask", "prepare", b"prepare", "step", b"step", "unmask", b"unmask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advertise", b"advertise", "attempt", b"attempt", "check_in", b"check_in", "confirm", b"confirm", "deal", b"deal", "id", b"id", "mask", b"mask", "prepare", b"prepare", "round", b"round", "step", b"step", "unmask", b"unmask", "upload_bytes", b"upload_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advertise", b"advertise", "attempt", b"attempt", "check_in", b"check_in", "confirm", b"confirm", "deal", b"deal", "hand_back", b"hand_back", "id", b"id", "mask", b"mask", "prepare", b"prepare", "round", b"round", "step", b"step", "unmask", b"unmask", "upload_bytes", b"upload_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["check_in", "prepare", "advertise", "deal", "mask", "confirm", "unmask"]  # noqa: Y015
+    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["check_in", "prepare", "advertise", "deal", "mask", "confirm", "unmask", "hand_back"]  # noqa: Y015
     _WhichOneofArgType_step: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_step) -> _WhichOneofReturnType_step | None: ...
 
@@ -169,6 +175,7 @@ class ReplyRequest(_message.Message):
     CONFIRMATION_FIELD_NUMBER: _builtins.int
     REVEALED_FIELD_NUMBER: _builtins.int
     CHECKPOINT_FIELD_NUMBER: _builtins.int
+    KEEPSAKES_FIELD_NUMBER: _builtins.int
     instruction_id: _builtins.str
     """The instruction's id."""
     @_builtins.property
@@ -203,6 +210,10 @@ class ReplyRequest(_message.Message):
     def checkpoint(self) -> Global___Checkpoint:
         """Under differential privacy, with `presence`, and with an update's `advertisement`."""
 
+    @_builtins.property
+    def keepsakes(self) -> Global___Keepsakes:
+        """With any answer to `check_in`."""
+
     def __init__(
         self,
         *,
@@ -215,10 +226,11 @@ class ReplyRequest(_message.Message):
         confirmation: Global___Confirmation | None = ...,
         revealed: Global___RevealedShares | None = ...,
         checkpoint: Global___Checkpoint | None = ...,
+        keepsakes: Global___Keepsakes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["advertisement", b"advertisement", "answer", b"answer", "checkpoint", b"checkpoint", "confirmation", b"confirmation", "dealt", b"dealt", "declined", b"declined", "presence", b"presence", "ready", b"ready", "revealed", b"revealed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["advertisement", b"advertisement", "answer", b"answer", "checkpoint", b"checkpoint", "confirmation", b"confirmation", "dealt", b"dealt", "declined", b"declined", "keepsakes", b"keepsakes", "presence", b"presence", "ready", b"ready", "revealed", b"revealed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advertisement", b"advertisement", "answer", b"answer", "checkpoint", b"checkpoint", "confirmation", b"confirmation", "dealt", b"dealt", "declined", b"declined", "instruction_id", b"instruction_id", "presence", b"presence", "ready", b"ready", "revealed", b"revealed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advertisement", b"advertisement", "answer", b"answer", "checkpoint", b"checkpoint", "confirmation", b"confirmation", "dealt", b"dealt", "declined", b"declined", "instruction_id", b"instruction_id", "keepsakes", b"keepsakes", "presence", b"presence", "ready", b"ready", "revealed", b"revealed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_answer: _TypeAlias = _typing.Literal["declined", "presence", "ready", "advertisement", "dealt", "confirmation", "revealed"]  # noqa: Y015
     _WhichOneofArgType_answer: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
@@ -250,14 +262,14 @@ Global___ReplyResponse: _TypeAlias = ReplyResponse  # noqa: Y015
 
 @_typing.final
 class UploadRequest(_message.Message):
-    """A piece of a masked vector of little-endian uint32."""
+    """A piece of a masked vector of little-endian uint32, or of a model that is handed back."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     INSTRUCTION_ID_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
     instruction_id: _builtins.str
-    """The `mask` instruction's id. Only the first piece needs it."""
+    """The instruction's id. Only the first piece needs it."""
     chunk: _builtins.bytes
     """At most 1 MiB."""
     def __init__(
@@ -276,7 +288,7 @@ Global___UploadRequest: _TypeAlias = UploadRequest  # noqa: Y015
 
 @_typing.final
 class UploadResponse(_message.Message):
-    """The receipt of a masked vector."""
+    """The receipt of an upload."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -428,6 +440,49 @@ class DownloadModelResponse(_message.Message):
 Global___DownloadModelResponse: _TypeAlias = DownloadModelResponse  # noqa: Y015
 
 @_typing.final
+class DownloadBaseModelRequest(_message.Message):
+    """Asks for the base model."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DownloadBaseModelRequest: _TypeAlias = DownloadBaseModelRequest  # noqa: Y015
+
+@_typing.final
+class DownloadBaseModelResponse(_message.Message):
+    """A piece of one of the base model's files. The site checks them together against the charter's digest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The file's name, such as `config.json`, with no folder. A file's pieces come in order and together."""
+    chunk: _builtins.bytes
+    """At most 1 MiB. An empty file is one empty piece."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        chunk: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DownloadBaseModelResponse: _TypeAlias = DownloadBaseModelResponse  # noqa: Y015
+
+@_typing.final
 class CheckIn(_message.Message):
     """Opens a round."""
 
@@ -435,6 +490,12 @@ class CheckIn(_message.Message):
 
     PROTOCOLS_FIELD_NUMBER: _builtins.int
     CHECKPOINT_FIELD_NUMBER: _builtins.int
+    TICKET_FIELD_NUMBER: _builtins.int
+    CHARTER_DIGEST_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.bytes
+    """The round's number under the aggregator's signature. The site keeps it without reading it."""
+    charter_digest: _builtins.str
+    """As in ListenResponse."""
     @_builtins.property
     def protocols(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The versions of the round's protocol that the aggregator speaks."""
@@ -448,14 +509,102 @@ class CheckIn(_message.Message):
         *,
         protocols: _abc.Iterable[_builtins.int] | None = ...,
         checkpoint: Global___Checkpoint | None = ...,
+        ticket: _builtins.bytes = ...,
+        charter_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "protocols", b"protocols"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["charter_digest", b"charter_digest", "checkpoint", b"checkpoint", "protocols", b"protocols", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CheckIn: _TypeAlias = CheckIn  # noqa: Y015
+
+@_typing.final
+class Keepsakes(_message.Message):
+    """What the site holds that an aggregator restored from a backup may lack. All of it is signed by others, and
+    none of it depends on the site's notes.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    SIGNED_CHARTER_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.bytes
+    """The first ticket that the site was given for its highest-numbered round."""
+    signed_charter: _builtins.bytes
+    """The site's charter, if it is not the one that the check-in names."""
+    @_builtins.property
+    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldModel]:
+        """The newest model that the site has heard of, and those whose weights it holds."""
+
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.bytes = ...,
+        signed_charter: _builtins.bytes = ...,
+        models: _abc.Iterable[Global___HeldModel] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models", "signed_charter", b"signed_charter", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Keepsakes: _TypeAlias = Keepsakes  # noqa: Y015
+
+@_typing.final
+class HeldModel(_message.Message):
+    """A published model, as a site holds it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CARD_FIELD_NUMBER: _builtins.int
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    WEIGHTS_BYTES_FIELD_NUMBER: _builtins.int
+    card: _builtins.bytes
+    """As in GetModelCardResponse."""
+    signature: _builtins.bytes
+    """As in GetModelCardResponse."""
+    weights_bytes: _builtins.int
+    """The size of its safetensors file, or 0 if the site holds only the card."""
+    def __init__(
+        self,
+        *,
+        card: _builtins.bytes = ...,
+        signature: _builtins.bytes = ...,
+        weights_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "signature", b"signature", "weights_bytes", b"weights_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HeldModel: _TypeAlias = HeldModel  # noqa: Y015
+
+@_typing.final
+class HandBack(_message.Message):
+    """Asks for the weights of a model that the site listed in its keepsakes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    """The model's version."""
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HandBack: _TypeAlias = HandBack  # noqa: Y015
 
 @_typing.final
 class Checkpoint(_message.Message):

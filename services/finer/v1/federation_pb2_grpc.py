@@ -69,6 +69,11 @@ class FederationServiceStub:
                 request_serializer=finer_dot_v1_dot_federation__pb2.DownloadModelRequest.SerializeToString,
                 response_deserializer=finer_dot_v1_dot_federation__pb2.DownloadModelResponse.FromString,
                 _registered_method=True)
+        self.DownloadBaseModel = channel.unary_stream(
+                '/finer.v1.FederationService/DownloadBaseModel',
+                request_serializer=finer_dot_v1_dot_federation__pb2.DownloadBaseModelRequest.SerializeToString,
+                response_deserializer=finer_dot_v1_dot_federation__pb2.DownloadBaseModelResponse.FromString,
+                _registered_method=True)
 
 
 class FederationServiceServicer:
@@ -94,7 +99,7 @@ class FederationServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Upload(self, request_iterator, context):
-        """Answers a `mask` instruction. The vector counts only if it arrives whole. Safe to repeat.
+        """Answers a `mask` or `hand_back` instruction. It counts only if it arrives whole. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -116,6 +121,13 @@ class FederationServiceServicer:
 
     def DownloadModel(self, request, context):
         """A published model's trainable tensors, as a safetensors file in chunks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DownloadBaseModel(self, request, context):
+        """The files of the charter's base model, one after another in chunks, for a site that cannot reach a hub.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -153,6 +165,11 @@ def add_FederationServiceServicer_to_server(servicer, server):
                     servicer.DownloadModel,
                     request_deserializer=finer_dot_v1_dot_federation__pb2.DownloadModelRequest.FromString,
                     response_serializer=finer_dot_v1_dot_federation__pb2.DownloadModelResponse.SerializeToString,
+            ),
+            'DownloadBaseModel': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadBaseModel,
+                    request_deserializer=finer_dot_v1_dot_federation__pb2.DownloadBaseModelRequest.FromString,
+                    response_serializer=finer_dot_v1_dot_federation__pb2.DownloadBaseModelResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -322,6 +339,33 @@ class FederationService:
             '/finer.v1.FederationService/DownloadModel',
             finer_dot_v1_dot_federation__pb2.DownloadModelRequest.SerializeToString,
             finer_dot_v1_dot_federation__pb2.DownloadModelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadBaseModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/finer.v1.FederationService/DownloadBaseModel',
+            finer_dot_v1_dot_federation__pb2.DownloadBaseModelRequest.SerializeToString,
+            finer_dot_v1_dot_federation__pb2.DownloadBaseModelResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,13 +43,15 @@ class FederationServiceStub:
     Reply: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReplyRequest, _federation_pb2.ReplyResponse]
     """Answers an instruction. Safe to repeat."""
     Upload: _grpc.StreamUnaryMultiCallable[_federation_pb2.UploadRequest, _federation_pb2.UploadResponse]
-    """Answers a `mask` instruction. The vector counts only if it arrives whole. Safe to repeat."""
+    """Answers a `mask` or `hand_back` instruction. It counts only if it arrives whole. Safe to repeat."""
     GetCharter: _grpc.UnaryUnaryMultiCallable[_federation_pb2.GetCharterRequest, _federation_pb2.GetCharterResponse]
     """The charter that the aggregator holds."""
     GetModelCard: _grpc.UnaryUnaryMultiCallable[_federation_pb2.GetModelCardRequest, _federation_pb2.GetModelCardResponse]
     """The signed description of a published model."""
     DownloadModel: _grpc.UnaryStreamMultiCallable[_federation_pb2.DownloadModelRequest, _federation_pb2.DownloadModelResponse]
     """A published model's trainable tensors, as a safetensors file in chunks."""
+    DownloadBaseModel: _grpc.UnaryStreamMultiCallable[_federation_pb2.DownloadBaseModelRequest, _federation_pb2.DownloadBaseModelResponse]
+    """The files of the charter's base model, one after another in chunks, for a site that cannot reach a hub."""
 
 @_typing.type_check_only
 class FederationServiceAsyncStub(FederationServiceStub):
@@ -66,13 +68,15 @@ class FederationServiceAsyncStub(FederationServiceStub):
     Reply: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReplyRequest, _federation_pb2.ReplyResponse]  # type: ignore[assignment]
     """Answers an instruction. Safe to repeat."""
     Upload: _aio.StreamUnaryMultiCallable[_federation_pb2.UploadRequest, _federation_pb2.UploadResponse]  # type: ignore[assignment]
-    """Answers a `mask` instruction. The vector counts only if it arrives whole. Safe to repeat."""
+    """Answers a `mask` or `hand_back` instruction. It counts only if it arrives whole. Safe to repeat."""
     GetCharter: _aio.UnaryUnaryMultiCallable[_federation_pb2.GetCharterRequest, _federation_pb2.GetCharterResponse]  # type: ignore[assignment]
     """The charter that the aggregator holds."""
     GetModelCard: _aio.UnaryUnaryMultiCallable[_federation_pb2.GetModelCardRequest, _federation_pb2.GetModelCardResponse]  # type: ignore[assignment]
     """The signed description of a published model."""
     DownloadModel: _aio.UnaryStreamMultiCallable[_federation_pb2.DownloadModelRequest, _federation_pb2.DownloadModelResponse]  # type: ignore[assignment]
     """A published model's trainable tensors, as a safetensors file in chunks."""
+    DownloadBaseModel: _aio.UnaryStreamMultiCallable[_federation_pb2.DownloadBaseModelRequest, _federation_pb2.DownloadBaseModelResponse]  # type: ignore[assignment]
+    """The files of the charter's base model, one after another in chunks, for a site that cannot reach a hub."""
 
 class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
     """What a hospital's learner calls on the aggregator. Hospitals only dial out: a learner listens for its next
@@ -104,7 +108,7 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_federation_pb2.UploadRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.UploadResponse, _abc.Awaitable[_federation_pb2.UploadResponse]]:
-        """Answers a `mask` instruction. The vector counts only if it arrives whole. Safe to repeat."""
+        """Answers a `mask` or `hand_back` instruction. It counts only if it arrives whole. Safe to repeat."""
 
     @_abc_1.abstractmethod
     def GetCharter(
@@ -129,5 +133,13 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_federation_pb2.DownloadModelResponse], _abc.AsyncIterator[_federation_pb2.DownloadModelResponse]]:
         """A published model's trainable tensors, as a safetensors file in chunks."""
+
+    @_abc_1.abstractmethod
+    def DownloadBaseModel(
+        self,
+        request: _federation_pb2.DownloadBaseModelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_federation_pb2.DownloadBaseModelResponse], _abc.AsyncIterator[_federation_pb2.DownloadBaseModelResponse]]:
+        """The files of the charter's base model, one after another in chunks, for a site that cannot reach a hub."""
 
 def add_FederationServiceServicer_to_server(servicer: FederationServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,101 @@
+"""What a site holds for the aggregator, which takes it back after a restore from an older backup."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from finer.learner.home import NodeHome
+from finer.runtime.wire import CHUNK_BYTES
+from finer.v1 import federation_pb2 as pb
+from finer_core.errors import FinerError
+from finer_core.files import write_atomic
+from finer_core.records import Record
+
+R = TypeVar("R", bound=Record)
+
+
+class _Ticket(Record):
+    format: Literal[1] = 1
+    round: int
+    ticket: bytes
+
+
+class _SignedCard(Record):
+    format: Literal[1] = 1
+    card: bytes
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    """Read anew for each try of an upload."""
+
+    path: Path
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            yield from iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+class Keepsakes:
+    """Small files beside the models' weights. Nothing here is trusted: the aggregator verifies it all."""
+
+    def __init__(self, home: NodeHome) -> None:
+        self._home = home
+        self._folder = home.models
+
+    def keep_card(self, version: int, signed: pb.GetModelCardResponse) -> None:
+        record = _SignedCard(card=signed.card, signature=signed.signature)
+        if _read(_SignedCard, self._card(version)) != record:
+            write_atomic(self._card(version), record.encode())
+
+    def newest_version(self) -> int:
+        return max(self._versions(), default=0)
+
+    def check_in(self, instruction: pb.Instruction) -> pb.Keepsakes:
+        """What goes with the answer to a check-in, whose own ticket is kept for the next."""
+        charter, held = self._home.identity.held_charter(), _read(_Ticket, self._folder / "ticket.json")
+        if held is None or held.round < instruction.round:
+            ticket = _Ticket(round=instruction.round, ticket=instruction.check_in.ticket)
+            write_atomic(self._folder / "ticket.json", ticket.encode())
+        return pb.Keepsakes(
+            ticket=held.ticket if held else b"",
+            signed_charter=b"" if charter.digest == instruction.check_in.charter_digest else charter.signed,
+            models=self._models(),
+        )
+
+    def hand_back(self, instruction: pb.Instruction) -> pb.ReplyRequest | _Chunks:
+        path = self._weights(instruction.hand_back.version)
+        if path.exists() and path.stat().st_size == instruction.upload_bytes:
+            return _Chunks(path)
+        return pb.ReplyRequest(instruction_id=instruction.id, declined=pb.Declined(reason="not_held"))
+
+    def _models(self) -> list[pb.HeldModel]:
+        """Cards whose weights have been pruned are deleted on the way."""
+        models, newest = [], self.newest_version()
+        for version in self._versions():
+            size = self._weights(version).stat().st_size if self._weights(version).exists() else 0
+            if not size and version != newest:
+                self._card(version).unlink()
+            elif signed := _read(_SignedCard, self._card(version)):
+                models.append(pb.HeldModel(card=signed.card, signature=signed.signature, weights_bytes=size))
+        return models
+
+    def _versions(self) -> list[int]:
+        return sorted(int(path.stem) for path in self._folder.glob("*.card") if path.stem.isdecimal())
+
+    def _card(self, version: int) -> Path:
+        return self._folder / f"{version}.card"
+
+    def _weights(self, version: int) -> Path:
+        return self._folder / f"{version}.safetensors"
+
+
+def _read(kind: type[R], path: Path) -> R | None:
+    """A damaged keepsake is as good as none, since the other sites hold theirs."""
+    with suppress(FileNotFoundError, FinerError):
+        return kind.decode(path.read_bytes(), place=path)
+    return None
