@@ -52,6 +52,7 @@ def serve(
     queue_requests: Annotated[int | None, _setting("queue_requests")] = None,
     queue_characters: Annotated[int | None, _setting("queue_characters")] = None,
     max_streams: Annotated[int | None, _setting("max_streams")] = None,
+    max_connection_seconds: Annotated[int | None, _setting("max_connection_seconds")] = None,
 ) -> None:
     """Run a tagger on its own."""
     given = {name: value for name, value in context.params.items() if name != "model" and value is not None}

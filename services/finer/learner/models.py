@@ -6,6 +6,7 @@ from pathlib import Path
 
 from finer.learner.declined import Declined
 from finer.learner.home import NodeHome
+from finer.learner.keepsakes import Keepsakes
 from finer.learner.link import Link
 from finer_core.errors import FinerError
 from finer_core.federation.published import CARD_DOMAIN, ModelCard, ModelRef, decode_weights
@@ -39,6 +40,7 @@ class Models:
             version,
         ):
             raise self._refuse(version, "names another federation, base model or version")
+        Keepsakes(self._home).keep_card(version, signed)
         return card
 
     def card_of(self, ref: ModelRef) -> ModelCard:

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from finer.learner import metrics
 from finer.learner.gatekeeper import Gatekeeper
 from finer.learner.home import NodeHome
+from finer.learner.keepsakes import Keepsakes
 from finer.learner.link import Link, LinkDown
 from finer.learner.models import Models
 from finer.learner.participant import Participant
@@ -110,12 +111,19 @@ class Learner:
         self._heard = news
         step = news.instruction.WhichOneof("step")
         # Before a check-in, so that the poll has the verdict; never within a sum, whose deadlines are short.
-        if step == "check_in" or (step is None and news.model_version != self._adopted):
+        due = step == "check_in" or (step is None and news.model_version != self._adopted)
+        keepsakes = Keepsakes(self._home)
+        # An aggregator that is behind was restored, and needs the models that adopting would prune.
+        if due and news.model_version >= keepsakes.newest_version():
             with _surviving("gate"):
                 self._adopt(news.model_version)
         if news.HasField("instruction"):
-            answer = self.participant.answer(news.instruction)
+            respond = keepsakes.hand_back if step == "hand_back" else self.participant.answer
+            answer = respond(news.instruction)
             if isinstance(answer, pb.ReplyRequest):
+                if step == "check_in" and not answer.HasField("keepsakes"):
+                    with _surviving("keepsakes"):
+                        answer.keepsakes.CopyFrom(keepsakes.check_in(news.instruction))
                 self._connect().reply(answer)
             else:
                 self._connect().upload(news.instruction.id, answer)

@@ -2,10 +2,13 @@
 
 from pathlib import Path
 from typing import Literal, Self
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 from pydantic_settings import SettingsConfigDict
 
+from finer.learner.hours import parse_window
 from finer.runtime.address import Address
 from finer.runtime.settings import OptionalPath, Settings
 from finer.tagger.settings import TaggerSettings
@@ -20,6 +23,39 @@ class LearnerSettings(Record):
     threads: int = Field(0, ge=0, le=1024, description="CPU threads. 0 means every core that may be used.")
     metrics_listen: Address = Field("127.0.0.1:9461", description="Where Prometheus scrapes /metrics.")
     keep_releases: int = Field(3, ge=1, description="Newest releases kept, beside each type's best.")
+    hours: tuple[str, ...] = Field(
+        (), description='When to train, such as ["Mon-Fri 19:00-07:00", "Sat-Sun"]. Empty means always.'
+    )
+    timezone: str = Field("UTC", description='The IANA zone of those hours, such as "Europe/Oslo".')
+    memory_mb: int = Field(
+        0, ge=0, description="Stop training once the learner holds this many MiB of RAM. 0 for no cap."
+    )
+    yield_cpu: bool = Field(True, description="Train and gate only on CPU time that nothing else wants.")
+
+    @field_validator("hours")
+    @classmethod
+    def _are_windows(cls, hours: tuple[str, ...]) -> tuple[str, ...]:
+        for window in hours:
+            parse_window(window)
+        return hours
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError('not an IANA time zone that this host knows, such as "Europe/Oslo"') from None
+        return name
+
+
+class GateSettings(GateRules):
+    promotion: Literal["auto", "manual"] = Field(
+        "auto", description='"manual" serves a model that passed only after `finer node promote`.'
+    )
+    follow_rollbacks: bool = Field(
+        True, description="Stop comparing with models that the aggregator has rolled back."
+    )
 
 
 class DpPolicy(terms.PrivateRecipe):
@@ -54,6 +90,9 @@ class Policy(Record):
     max_updates_per_model: int = Field(
         5, ge=1, description="Updates sent from one parent model, after which this site sends no more."
     )
+    max_rounds_per_day: int = Field(
+        48, ge=1, description="Polls, and updates, that may leave in 24 hours, whatever their model."
+    )
     keep_examples: Literal["always", "task"] = Field(
         "always", description='"task" deletes training examples once the task that learned them has closed.'
     )
@@ -77,11 +116,26 @@ class NodeSettings(Settings):
 
     aggregator: Address = Field(description="The aggregator, by a name that its certificate holds.")
     proxy: str = Field(
-        "", description='An HTTP CONNECT proxy to the aggregator, such as "http://proxy:3128".'
+        "", repr=False, description='An HTTP CONNECT proxy to it, such as "http://user:password@proxy:3128".'
     )
     key_file: Path = Field(description="The key that seals examples. It must lie outside this folder.")
-    base_model: OptionalPath = Field(None, description="A folder with the charter's base model, if no hub.")
+    base_model: OptionalPath = Field(
+        None, description="A folder with the charter's base model. Empty fetches it from the aggregator."
+    )
     learner: LearnerSettings = LearnerSettings()
     policy: Policy = Policy()
-    gate: GateRules = GateRules()
+    gate: GateSettings = GateSettings()
     tagger: TaggerSettings = TaggerSettings()
+
+    @field_validator("proxy")
+    @classmethod
+    def _is_proxy(cls, url: str) -> str:
+        """gRPC would log one that it cannot parse, password and all, and then connect directly."""
+        try:
+            parts = urlsplit(url)
+            whole = parts.scheme == "http" and parts.hostname and parts.port
+            if not url or (whole and parts.path in ("", "/") and not (parts.query or parts.fragment)):
+                return url
+        except ValueError:
+            pass
+        raise ValueError("write http://HOST:PORT, or http://USER:PASSWORD@HOST:PORT with %-escapes")

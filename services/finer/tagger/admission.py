@@ -17,6 +17,8 @@ class Admission:
         self._max_requests, self._max_characters = requests, characters
         self._requests = self._characters = 0
         self._freed = asyncio.Event()
+        metrics.QUEUE_LIMIT_REQUESTS.set(requests)
+        metrics.QUEUE_LIMIT_CHARACTERS.set(characters)
 
     def has_room(self, characters: int, *, spare: bool) -> bool:
         share = 2 if spare else 1

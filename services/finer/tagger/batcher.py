@@ -20,6 +20,7 @@ from finer_core.text.decode import Logits
 class _Answer:
     done: asyncio.Future[None]
     logits: dict[int, Logits | None]
+    waiting_since: float | None
 
 
 class Batcher:
@@ -46,7 +47,7 @@ class Batcher:
         """Each window's logits, or None where the model failed. Cancelling drops what has not run."""
         if not job.windows:
             return []
-        answer = _Answer(self._loop.create_future(), {})
+        answer = _Answer(self._loop.create_future(), {}, time.perf_counter())
         with self._changed:
             self._answers[job] = answer
             self._queue.add(job)
@@ -96,6 +97,10 @@ class Batcher:
             self._in_lanes += lane
             self._on_all_cores = not lane
             batch = self._queue.take()
+            for job, _ in batch:
+                if since := self._answers[job].waiting_since:
+                    metrics.QUEUE_SECONDS.observe(time.perf_counter() - since)
+                    self._answers[job].waiting_since = None
             if lane and self._queue:
                 self._changed.notify()
         engine = batch[0][0].engine

@@ -37,6 +37,7 @@ class Follower:
         }
         metrics.MODEL.clear()
         metrics.MODEL.labels(**running).set(1)
+        metrics.MODEL_CREATED.set(release.manifest.created.timestamp())
         metrics.LOADS.labels("loaded").inc()
         logs.info(
             "serving model", **running, reasons=engine.reasons, seconds=round(time.monotonic() - started, 3)

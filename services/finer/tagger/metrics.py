@@ -9,10 +9,21 @@ REQUESTS = Counter(f"{_PREFIX}requests_total", "Requests that ended, by gRPC sta
 REQUEST_SECONDS = Histogram(
     f"{_PREFIX}request_duration_seconds", "Time to answer a request with OK.", ["priority"], buckets=_SECONDS
 )
+STAGE_SECONDS = Histogram(
+    f"{_PREFIX}stage_duration_seconds",
+    "A request's time in each stage. The model's includes its waits.",
+    ["stage"],
+    buckets=(0.001, *_SECONDS),
+)
+QUEUE_SECONDS = Histogram(
+    f"{_PREFIX}queue_wait_seconds", "A request's wait for its first batch.", buckets=(0.001, *_SECONDS)
+)
 DOCUMENTS = Counter(f"{_PREFIX}documents_total", "Notes answered, by outcome.", ["outcome"])
 ENTITIES = Counter(f"{_PREFIX}entities_total", "Entities found, before a request's filters.", ["type"])
 QUEUE_REQUESTS = Gauge(f"{_PREFIX}queue_requests", "Requests admitted and not yet answered.")
 QUEUE_CHARACTERS = Gauge(f"{_PREFIX}queue_characters", "Characters admitted and not yet answered.")
+QUEUE_LIMIT_REQUESTS = Gauge(f"{_PREFIX}queue_limit_requests", "The most requests admitted at once.")
+QUEUE_LIMIT_CHARACTERS = Gauge(f"{_PREFIX}queue_limit_characters", "The most characters admitted at once.")
 STREAMS = Gauge(f"{_PREFIX}open_streams", "Open TagStream calls.")
 BATCH_TOKENS = Histogram(
     f"{_PREFIX}batch_tokens", "Tokens in one run of the model.", buckets=[2**n for n in range(4, 15)]
@@ -22,6 +33,9 @@ BATCH_SECONDS = Histogram(
 )
 DROPPED_WINDOWS = Counter(f"{_PREFIX}dropped_windows_total", "Windows not run because their caller had left.")
 MODEL = Gauge(f"{_PREFIX}model_info", "1 for the model being served.", ["version", "device", "precision"])
+MODEL_CREATED = Gauge(
+    f"{_PREFIX}model_created_timestamp_seconds", "When the release being served was exported; 0 with none."
+)
 LOADS = Counter(f"{_PREFIX}model_loads_total", "Attempts to load a release, by outcome.", ["outcome"])
 BEHIND = Gauge(f"{_PREFIX}model_behind", "1 while the promoted release cannot be loaded.")
 CERTIFICATE_EXPIRY = Gauge(
@@ -35,3 +49,5 @@ for _outcome in ("tagged", "too_long", "model_failed"):
     DOCUMENTS.labels(_outcome)
 for _code in ("OK", "RESOURCE_EXHAUSTED", "INTERNAL"):
     REQUESTS.labels("Tag", _code)
+    REQUESTS.labels("TagStream", _code)
+REQUESTS.labels("OpenStream", "RESOURCE_EXHAUSTED")

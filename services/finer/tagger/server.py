@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from finer.runtime import logs
 from finer.runtime.address import is_loopback, join_address, split_address
-from finer.runtime.metrics import metrics_endpoint
+from finer.runtime.metrics import Probes, metrics_endpoint
 from finer.runtime.server import grpc_server, stop_signal
 from finer.tagger.access import server_credentials
 from finer.tagger.batcher import Batcher
@@ -24,6 +25,7 @@ from finer_core.inference.session import lanes
 from finer_core.release.store import ReleaseStore, is_store
 
 _SERVICE = tagging_pb2.DESCRIPTOR.services_by_name["TaggingService"].full_name
+_STUCK_SECONDS = 60
 
 
 def run(model: Path | str, settings: TaggerSettings) -> None:
@@ -32,6 +34,21 @@ def run(model: Path | str, settings: TaggerSettings) -> None:
     # While a helper thread cuts up a long note, every other thread waits this long for the interpreter.
     sys.setswitchinterval(0.001)
     asyncio.run(_serve(model, settings))
+
+
+class _Pulse:
+    """What the probes' thread can tell of the event loop."""
+
+    def __init__(self) -> None:
+        self.serving = False
+        self._beat()
+
+    def is_recent(self) -> bool:
+        return time.monotonic() - self._last < _STUCK_SECONDS
+
+    def _beat(self) -> None:
+        self._last = time.monotonic()
+        asyncio.get_running_loop().call_later(1, self._beat)
 
 
 async def _serve(model: Path | str, settings: TaggerSettings) -> None:
@@ -45,8 +62,10 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
     if not following:
         await models.load(resolve_release(model))
     stop = stop_signal()
+    pulse = _Pulse()
+    probes = Probes(alive=pulse.is_recent, ready=lambda: pulse.serving and not stop.is_set())
     with (
-        metrics_endpoint(settings.metrics_listen),
+        metrics_endpoint(settings.metrics_listen, probes=probes),
         ThreadPoolExecutor(4, "helper") as helpers,
         closing(Batcher(lanes(device, settings), on_lost=stop.set)) as batcher,
     ):
@@ -58,7 +77,11 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
             credentials=credentials,
             max_message_bytes=settings.max_message_bytes,
         ) as listening:
-            ready = partial(listening.set_serving, True)
+
+            async def ready() -> None:
+                await listening.set_serving(True)
+                pulse.serving = True
+
             started = asyncio.create_task(
                 models.follow(ReleaseStore(Path(model)), ready) if following else ready()
             )

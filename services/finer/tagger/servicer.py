@@ -128,9 +128,12 @@ class TaggingServicer(tagging_pb2_grpc.TaggingServiceServicer):
         record["version"] = engine.release.version
         request.check(engine)
         with self._admission.place(request.characters, spare=spare):
-            notes, job = await self._compute(request, lambda: request.split(engine))
-            logits = await self._batcher.run(job)
-            response = await self._compute(request, lambda: request.respond(engine, notes, logits))
+            with metrics.STAGE_SECONDS.labels("split").time():
+                notes, job = await self._compute(request, lambda: request.split(engine))
+            with metrics.STAGE_SECONDS.labels("model").time():
+                logits = await self._batcher.run(job)
+            with metrics.STAGE_SECONDS.labels("respond").time():
+                response = await self._compute(request, lambda: request.respond(engine, notes, logits))
         metrics.REQUEST_SECONDS.labels("low" if request.low else "live").observe(
             time.perf_counter() - started
         )

@@ -37,6 +37,12 @@ class TaggerSettings(EngineOptions):
         4_000_000, ge=2, description="Characters in hand before others are refused."
     )
     max_streams: int = Field(64, ge=1, description="Open TagStream calls before others are refused.")
+    max_connection_seconds: int = Field(
+        0,
+        ge=0,
+        le=86_400,
+        description="Have callers reconnect this often, to reach new replicas. 0 for never.",
+    )
 
     @property
     def max_request_characters(self) -> int:
