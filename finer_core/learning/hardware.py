@@ -54,3 +54,13 @@ class Hardware:
         if self.device.type == "cpu":
             return tensor
         return tensor.pin_memory().to(self.device, non_blocking=True)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """No TF32, whose rounding would let one unit's gradient feel how many others share its pass."""
+    before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before

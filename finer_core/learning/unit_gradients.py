@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from finer_core.learning.batches import Batch, Example
+from finer_core.learning.hardware import full_precision
 from finer_core.learning.network import Adapted, Network
 from finer_core.learning.window_loss import WindowLoss
 from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT
@@ -28,7 +29,8 @@ from finer_core.weights.model import LORA_SCALE
 # What one pass may hold, by device: numbers in its windows' gradients, and word pieces.
 _NUMBERS = {"cpu": 1 << 26, "cuda": 1 << 28}
 _PIECES = {"cpu": 1024, "cuda": 16_384}
-_WIDTH_STEP = 4
+# A GPU is better used by a few large passes than by tight padding.
+_WIDTH_STEP = {"cpu": 4, "cuda": 16}
 
 
 class _Window(NamedTuple):
@@ -55,14 +57,15 @@ class UnitGradients:
         device = self.student.hardware.device
         total = torch.zeros(self.size, dtype=torch.float64, device=device)
         windows: list[_Window] = []
-        for number, unit in enumerate(sorted(filter(None, units), key=_width)):
-            width = _width(unit)
+        for number, unit in enumerate(sorted(filter(None, units), key=self._width)):
+            width = self._width(unit)
             windows += [_Window(number, width, example) for example in unit]
         unfinished, done = None, 0
         for part in self._passes(windows):
             done += len(part)
             owners = np.array([window.unit for window in part]) - part[0].unit
-            gradients = self._by_window(part)
+            with full_precision():
+                gradients = self._by_window(part)
             if owners[-1] + 1 < len(part):
                 empty = gradients.new_zeros(int(owners[-1]) + 1, self.size)
                 gradients = empty.index_add_(0, self.student.hardware.put(owners), gradients)
@@ -75,6 +78,10 @@ class UnitGradients:
             factors = torch.where(norms.isfinite(), clip / norms.clamp(min=clip), 0.0).float()
             total += gradients.nan_to_num_(0.0, 0.0, 0.0).mul_(factors[:, None]).sum(0)
         return total
+
+    def _width(self, unit: Sequence[Example]) -> int:
+        step = _WIDTH_STEP[self.student.hardware.device.type]
+        return -(-max(len(example.input_ids) for example in unit) // step) * step
 
     def _passes(self, windows: Sequence[_Window]) -> Iterator[list[_Window]]:
         kind = self.student.hardware.device.type
@@ -112,10 +119,6 @@ class UnitGradients:
                 else:
                     found |= GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], backprop)
             return torch.cat([found[parameter].flatten(1) for parameter in self.parameters], dim=1)
-
-
-def _width(unit: Sequence[Example]) -> int:
-    return -(-max(len(example.input_ids) for example in unit) // _WIDTH_STEP) * _WIDTH_STEP
 
 
 def _padded(batch: Batch, width: int, pad_id: int) -> Batch:

@@ -26,7 +26,7 @@ HEAD_WEIGHT = "classifier.weight"
 HEAD_BIAS = "classifier.bias"
 FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")
 
-_FILES = (
+MODEL_FILES = (
     "config.json",
     "model.safetensors",
     "tokenizer.json",
@@ -99,7 +99,9 @@ class Checkpoint:
 
     def digest(self) -> str:
         """What a charter pins: a hash of every file that FINER reads from the folder."""
-        hashes = {name: file_hash(self.folder / name) for name in _FILES if (self.folder / name).exists()}
+        hashes = {
+            name: file_hash(self.folder / name) for name in MODEL_FILES if (self.folder / name).exists()
+        }
         return sha256_hex(canonical(hashes))
 
 
@@ -131,7 +133,7 @@ def _download(name: str) -> Path:
 
     try:
         with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
-            return Path(snapshot_download(name, allow_patterns=list(_FILES)))
+            return Path(snapshot_download(name, allow_patterns=list(MODEL_FILES)))
     except Exception as error:  # the hub's client raises its own, httpx's and the OS's errors
         raise FinerError(
             f"{name}: not a folder, and the Hugging Face hub did not give it ({type(error).__name__}). "

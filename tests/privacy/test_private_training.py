@@ -21,6 +21,11 @@ from tests.learning.tiny import NAMES, notes, save_encoder
 # Everything that would couple notes in ordinary training is turned up.
 COUPLING = Recipe(pseudo_label_weight=1, prd_weight=2, kd_weight=1, dropout=0.5)
 SHAPES = {"whole": (0, False), "lora": (2, False), "head": (0, True)}
+NEEDS_A_GPU = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU"),
+]
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_A_GPU)])
 
 
 def shaken(model, seed):
@@ -29,12 +34,12 @@ def shaken(model, seed):
     return Model(model.labels, tensors)
 
 
-def lesson(base, shape="lora", *, later=True):
+def lesson(base, shape="lora", *, later=True, device="cpu"):
     """Gradients of a model with random weights, and nine patients of one to five notes in mixed coverage."""
     rank, head_only = SHAPES[shape]
     teacher = shaken(grow(initial_model(base, Recipe(lora_rank=rank)), ["AGE", "CITY"]), 1)
     model = shaken(grow(teacher, ["DRUG", "SIGN"]), 2)
-    trainer = PrivateTrainer(base, device="cpu", head_only=head_only)
+    trainer = PrivateTrainer(base, device=device, head_only=head_only)
     gradients = trainer.gradients(
         model, teacher=teacher if later else None, recipe=COUPLING, private=PrivateRecipe()
     )
@@ -44,12 +49,13 @@ def lesson(base, shape="lora", *, later=True):
 
 @pytest.mark.parametrize("later", [False, True], ids=["first task", "with a teacher"])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_removing_one_unit_moves_the_sum_by_its_own_gradient_and_at_most_the_clip(base, shape, later):
-    gradients, units = lesson(base, shape, later=later)
+@on_each_device
+def test_removing_one_unit_moves_the_sum_by_its_own_gradient_and_at_most_the_clip(base, shape, later, device):
+    gradients, units = lesson(base, shape, later=later, device=device)
     whole = gradients.clipped_sum(units, clip=0.5)
     for n, unit in enumerate(units):
         moved = whole - gradients.clipped_sum(units[:n] + units[n + 1 :], clip=0.5)
-        assert moved.norm() == pytest.approx(0.5, rel=1e-3)
+        assert float(moved.norm()) == pytest.approx(0.5, rel=1e-3)
         assert (moved - gradients.clipped_sum([unit], clip=0.5)).norm() < 1e-3
 
 
@@ -93,12 +99,13 @@ def test_a_unit_whose_gradient_is_not_finite_counts_as_zero_and_spoils_no_other(
 
 
 @pytest.mark.parametrize("empty", [False, True], ids=["every unit", "an empty sample"])
-def test_a_step_has_noise_of_the_stated_spread(base, empty):
-    gradients, units = lesson(base, "whole")
+@on_each_device
+def test_a_step_has_noise_of_the_stated_spread(base, empty, device):
+    gradients, units = lesson(base, "whole", device=device)
     units = [] if empty else units
     released = noisy_sum(gradients, units, clip=0.01, mechanism=Mechanism(3.0, 1.0, 1))
     noise = released - gradients.clipped_sum(units, clip=0.01)
-    assert noise.std() == pytest.approx(0.03, rel=0.04)  # seven standard errors
+    assert float(noise.std()) == pytest.approx(0.03, rel=0.04)  # seven standard errors
 
 
 def test_noise_is_normal_and_independent_across_chunks():
