@@ -6,3 +6,7 @@ class FinerError(Exception):
 
     Any other exception may quote a note, so boundaries report only its class and where it was raised.
     """
+
+
+class StorageError(FinerError):
+    """The disk failed a read or a write. The same act may succeed once that is mended."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from finer_core.errors import FinerError
 from finer_core.federation.averaging import apply_update, update_length
 from finer_core.federation.detector import Decision, TaskRules, decide, is_accepted
 from finer_core.federation.plan import Plan, PollPlan, TrainPlan
@@ -131,7 +132,7 @@ def publish_sum(plan: TrainPlan, total: Total, history: History) -> ModelCard:
     """Publish the model that `total` leads to. It is also the last step of a round resumed after a crash."""
     parent = history.latest()
     if parent.ref != plan.model:
-        raise ValueError("a sum can only be applied to the model that it was trained from")
+        raise FinerError(f"the sum was dropped, since model {parent.ref.version} was published meanwhile.")
     start = grow(history.load(parent.ref), plan.new_types)
     model = apply_update(start, total.vector, contributors=len(total.sites), quantiser=plan.quantiser)
     card = ModelCard(

@@ -9,7 +9,7 @@ from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.numpy import load, save, save_file
 
-from finer_core.errors import FinerError
+from finer_core.errors import FinerError, StorageError
 from finer_core.files import atomic_path
 from finer_core.records import Record, canonical
 from finer_core.text.labels import Labels
@@ -83,14 +83,14 @@ def write_weights(path: Path, model: Model) -> None:
         try:
             save_file({name: np.ascontiguousarray(tensor) for name, tensor in model.tensors.items()}, partial)
         except SafetensorError as error:
-            raise FinerError(f"{path}: cannot be written ({error}). Check the disk's free space.") from None
+            raise StorageError(f"{path}: cannot be written ({error}). Check the disk's free space.") from None
 
 
 def decode_weights(card: ModelCard, data: bytes, *, place: object) -> Model:
     """The model that `card` describes, from its safetensors bytes."""
     damaged = FinerError(
         f"{place}: not the weights that model {card.ref.version}'s card names: damaged, cut short or "
-        "altered. The aggregator's operator should restore that model's folder from a backup."
+        "altered. At its next round, the aggregator takes a whole copy back from a site that has one."
     )
     try:
         # safetensors gives its tensors in a random order, which would reach the rounding of gradient norms.

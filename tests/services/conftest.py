@@ -44,10 +44,10 @@ def tamper(monkeypatch):
     def install(change):
         ask = Switchboard.ask
 
-        def altered(self, instructions, *, seconds):
+        def altered(self, instructions, **options):
             for site, instruction in instructions.items():
                 change(site, instruction)
-            return ask(self, instructions, seconds=seconds)
+            return ask(self, instructions, **options)
 
         monkeypatch.setattr(Switchboard, "ask", altered)
 

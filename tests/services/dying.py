@@ -9,16 +9,16 @@ from finer.cli.main import main
 STEP = sys.argv.pop(1)
 
 if sys.argv[1] == "aggregator":
-    from finer.aggregator.consortium import RemoteConsortium
+    from finer.aggregator.roll_call import RollCall
 
-    show = RemoteConsortium._show
+    show = RollCall._show
 
     def show_and_die(self, step, waiting):
         show(self, step, waiting)
-        if self._name(step) == f"update.{STEP}":
+        if step.name == f"update.{STEP}":
             os.kill(os.getpid(), signal.SIGKILL)
 
-    RemoteConsortium._show = show_and_die
+    RollCall._show = show_and_die
 else:
     from finer.learner.participant import Participant
 

@@ -98,6 +98,7 @@ class Federation(ExitStack):
     def admit(self, *sites, settings=None):
         quiet = {"learner.threads": 1, "learner.device": "cpu", "learner.metrics_listen": "127.0.0.1:0"}
         quiet |= {"tagger.threads": 1, "tagger.insecure": True, "tagger.metrics_listen": ""}
+        quiet |= {"learner.yield_cpu": False, "policy.max_rounds_per_day": 100_000}
         for site in sites:
             # The key decides the hold-out, so a fixed one makes every score repeatable.
             key = hashlib.sha256(site.encode()).digest()

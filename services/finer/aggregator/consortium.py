@@ -1,18 +1,17 @@
-"""The sites as a round sees them: reached through the switchboard, and summed securely."""
+"""The sites as a round sees them: checked in, and summed securely."""
 
-import re
 import secrets
-import time
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from finer.aggregator import metrics
 from finer.aggregator.home import AggregatorHome
-from finer.aggregator.switchboard import Answer, Switchboard
-from finer.runtime import logs
+from finer.aggregator.recovery import Recovery
+from finer.aggregator.roll_call import RollCall
+from finer.aggregator.switchboard import Answer
 from finer.runtime.wire import CHUNK_BYTES, PROTOCOL, SITTING_OUT, from_wire, to_wire
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
@@ -21,7 +20,7 @@ from finer_core.federation.plan import Plan, TrainPlan, binding
 from finer_core.privacy.checkpoint import CHECKPOINT_DOMAIN
 from finer_core.secagg import messages
 from finer_core.secagg.aggregator import AggregatorSum
-from finer_core.secagg.refusal import Refusal, SumFailed
+from finer_core.secagg.refusal import Reason, Refusal, SumFailed
 from finer_core.secagg.terms import Terms
 from finer_core.trust.signatures import verify
 
@@ -44,7 +43,7 @@ _MESSAGES: dict[str, type[messages.SiteMessage]] = {
 
 
 class TooFewToTrain(FinerError):
-    """Nothing is wrong, but too many sites have no notes, or no privacy budget, left to train on."""
+    """Nothing is wrong, but too many sites sit out: they have no notes or no budget left, or are paused."""
 
 
 @dataclass(frozen=True)
@@ -53,33 +52,44 @@ class _Cohort:
 
 
 class RemoteConsortium:
-    """The sites of one round. `dropped` says who left it, at which step and why."""
+    """The sites of one round."""
 
-    def __init__(self, home: AggregatorHome, switchboard: Switchboard, round: int) -> None:
+    def __init__(self, home: AggregatorHome, calls: RollCall) -> None:
         self._home = home
-        self._switchboard = switchboard
-        self._round = round
+        self._calls = calls
         self._deadlines = home.settings.deadlines
         self._purpose = "round"
-        self.dropped: dict[str, str] = {}
+        self._present: list[str] = []
 
-    def check_in(self, round: int) -> tuple[str, ...]:
-        echoes = self._home.checkpoints.newest()
-        sites = {
-            site: pb.CheckIn(protocols=[PROTOCOL], checkpoint=echoes.get(site))
-            for site in self._home.identity.charter().charter.sites
+    def open(self, recovery: Recovery) -> None:
+        """Check the sites in, and take back whatever they hold that the aggregator has lost."""
+        echoes, signed = self._home.checkpoints.newest(), self._home.identity.charter()
+        request = partial(
+            pb.CheckIn, protocols=[PROTOCOL], ticket=recovery.ticket, charter_digest=signed.digest
+        )
+        instructions = {
+            site: pb.Instruction(check_in=request(checkpoint=echoes.get(site)))
+            for site in signed.charter.sites
         }
-        present = []
-        for site, presence in self._ask("check_in", sites, seconds=self._deadlines.check_in):
+        keepsakes = {}
+        for site, answer in self._calls.ask("check_in", instructions, seconds=self._deadlines.check_in):
+            if isinstance(answer, pb.ReplyRequest) and answer.HasField("keepsakes"):
+                keepsakes[site] = answer.keepsakes
+            if (presence := self._fitting("check_in", site, answer)) is None:
+                continue
             if presence.protocol == PROTOCOL:
-                present.append(site)
+                self._present.append(site)
             else:
                 self._drop(site, "check_in", "protocol")
-        return self._enough(present, "checked in")
+        recovery.take_back(keepsakes, self._hand_back)
+
+    def check_in(self, round: int) -> tuple[str, ...]:
+        return self._enough(self._present, "checked in")
 
     def sum(self, plan: Plan, sites: tuple[str, ...], *, length: int) -> Total:
-        self._purpose = plan.purpose
-        training = isinstance(plan, TrainPlan)
+        self._purpose, self._calls.model = plan.purpose, plan.model.version
+        if training := isinstance(plan, TrainPlan):
+            self._check_room(len(sites), length)
         requests = dict.fromkeys(sites, pb.Prepare(plan=plan.encode()))
         ready = self._ask(
             "prepare", requests, seconds=self._deadlines.train if training else self._deadlines.poll
@@ -93,10 +103,24 @@ class RemoteConsortium:
             self._home.pending.save(plan, running)
         return self._unmask(running)
 
-    def resume(self, running: AggregatorSum) -> Total:
+    def resume(self, plan: TrainPlan, running: AggregatorSum) -> Total:
         """Finish an update that was saved before a crash. The sites repeat their shares."""
-        self._purpose = "update"
+        self._purpose, self._calls.model = plan.purpose, plan.model.version
         return self._unmask(running)
+
+    def _hand_back(self, site: str, version: int, size: int) -> bytes | None:
+        instruction = pb.Instruction(hand_back=pb.HandBack(version=version), upload_bytes=size)
+        answers = self._calls.ask("hand_back", {site: instruction}, seconds=self._deadlines.upload)
+        return b"".join(answer.read_bytes() for _, answer in answers if isinstance(answer, Path)) or None
+
+    def _check_room(self, sites: int, length: int) -> None:
+        """Before the sites train, since each may send only so many updates for one model."""
+        needed, free = (sites + 2) * 4 * length, shutil.disk_usage(self._home.folder).free
+        if free < needed:
+            raise FinerError(
+                f"{self._home.folder}: has {free / 1e6:,.1f} MB free, and an update of {sites} sites may "
+                f"take {needed / 1e6:,.1f} MB. Free some space, or lower keep_models."
+            )
 
     def _unmask(self, running: AggregatorSum) -> Total:
         self._step(running, dict.fromkeys(running.waiting_for, running.unmask_request))
@@ -108,7 +132,7 @@ class RemoteConsortium:
         """Steps 1 and 2. No vector has left a site yet, so those that remain can start again."""
         exchanges = 0
         while True:
-            cohort = self._enough(set(sites) - set(self.dropped), f"are left for the {plan.purpose}")
+            cohort = self._enough(sites, f"are left for the {plan.purpose}")
             signed = self._home.identity.charter()
             running = AggregatorSum(
                 Terms(
@@ -119,8 +143,15 @@ class RemoteConsortium:
                     binding=binding(plan.encode(), charter=signed.digest),
                 )
             )
+            before = dict(self._calls.dropped)
             try:
                 self._step(running, dict.fromkeys(cohort, _Cohort(cohort)))
+                if self._home.identity.charter().digest != signed.digest:
+                    # Sites that had the new charter already signed other terms, through no fault of theirs.
+                    late = (s for s, why in self._calls.dropped.items() if why.endswith(Reason.BAD_SIGNATURE))
+                    for site in set(late) - set(before):
+                        del self._calls.dropped[site]
+                    continue
                 key_list = running.close_keys()
                 self._step(running, dict.fromkeys(running.waiting_for, key_list))
                 return running, running.close_shares()
@@ -148,29 +179,23 @@ class RemoteConsortium:
     def _ask(
         self, step: str, requests: Mapping[str, Any], *, terms: Terms | None = None, seconds: float
     ) -> Iterator[tuple[str, Any]]:
-        """Yield the fitting answers. Sites that decline, answer something else or stay silent drop out."""
-        started, waiting = time.monotonic(), set(requests)
         attempt, size = (terms.attempt, 4 * terms.length) if terms else ("", 0)
         instructions = {
-            site: pb.Instruction(round=self._round, attempt=attempt, upload_bytes=size, **{step: request})
+            site: pb.Instruction(attempt=attempt, upload_bytes=size, **{step: request})
             for site, request in requests.items()
         }
-        self._show(step, waiting)
-        for site, answer in self._switchboard.ask(instructions, seconds=seconds):
-            waiting.remove(site)
-            try:
-                if problem := _problem(step, answer) or self._keep_checkpoint(site, answer):
-                    self._drop(site, step, problem)
-                else:
-                    yield site, answer if isinstance(answer, Path) else getattr(answer, _ANSWERS[step])
-            finally:
-                if isinstance(answer, Path):
-                    answer.unlink()
-            self._show(step, waiting)
-        for site in sorted(waiting):
-            self._drop(site, step, "no_answer")
-        self._show(step, set())
-        metrics.STEP_SECONDS.labels(self._name(step)).observe(time.monotonic() - started)
+        for site, answer in self._calls.ask(self._name(step), instructions, seconds=seconds):
+            if (content := self._fitting(step, site, answer)) is not None:
+                yield site, content
+
+    def _fitting(self, step: str, site: str, answer: Answer) -> Any:
+        """What the answer holds for this step. A site that declines, or answers something else, drops out."""
+        if (problem := _problem(step, answer)) is None:
+            problem = self._keep_checkpoint(site, answer)
+        if problem is not None:
+            self._drop(site, step, problem)
+            return None
+        return answer if isinstance(answer, Path) else getattr(answer, _ANSWERS[step])
 
     def _keep_checkpoint(self, site: str, answer: Answer) -> str | None:
         """Store the checkpoint that an answer carries, if any, or else say what is wrong with it."""
@@ -183,14 +208,16 @@ class RemoteConsortium:
         return None
 
     def _enough(self, sites: Iterable[str], what: str) -> tuple[str, ...]:
-        charter = self._home.identity.charter().charter
-        cohort = tuple(sorted(set(sites) & set(charter.sites)))
+        charter, dropped = self._home.identity.charter().charter, self._calls.dropped
+        cohort = tuple(sorted(set(sites) & set(charter.sites) - set(dropped)))
         if len(cohort) < (needed := charter.privacy.max_colluders + 2):
-            gone = "; ".join(f"{site} at {why}" for site, why in sorted(self.dropped.items()))
-            reasons = {why.rpartition(" ")[2] for why in self.dropped.values()}
-            used_up = self._purpose == "update" or "no_budget" in reasons
+            gone = "; ".join(f"{site} at {why}" for site, why in sorted(dropped.items()))
+            reasons = {why.rpartition(" ")[2] for why in dropped.values()}
+            used_up = self._purpose == "update" or reasons != {"no_examples"}
             if used_up and reasons and reasons <= set(SITTING_OUT):
-                raise TooFewToTrain(f"too few sites have anything left to train on ({gone})")
+                resting = reasons & {"paused", "outside_hours"}
+                able = "are free to train" if resting else "have anything left to train on"
+                raise TooFewToTrain(f"too few sites {able} ({gone})")
             raise FinerError(
                 f"{len(cohort)} sites {what}, and a secure sum takes {needed}. "
                 + (f"Out: {gone}. Their learners' logs say more." if gone else "The steward must admit more.")
@@ -198,16 +225,7 @@ class RemoteConsortium:
         return cohort
 
     def _drop(self, site: str, step: str, reason: str) -> None:
-        self.dropped[site] = f"{self._name(step)}: {reason}"
-        if reason not in SITTING_OUT:
-            metrics.DROP_OUTS.labels(self._name(step)).inc()
-            logs.warning(
-                "site dropped out", round=self._round, site=site, step=self._name(step), reason=reason
-            )
-
-    def _show(self, step: str, waiting: set[str]) -> None:
-        metrics.WAITING.set(len(waiting))
-        self._home.ledger.progress(self._round, self._name(step), waiting_for=waiting, dropped=self.dropped)
+        self._calls.drop(site, self._name(step), reason)
 
     def _name(self, step: str) -> str:
         return step if step == "check_in" else f"{self._purpose}.{step}"
@@ -217,9 +235,7 @@ def _problem(step: str, answer: Answer) -> str | None:
     if isinstance(answer, Path):
         return None if step == "mask" else "malformed"
     if answer.HasField("declined"):
-        return (
-            answer.declined.reason if re.fullmatch(r"[a-z_]{1,40}", answer.declined.reason) else "malformed"
-        )
+        return answer.declined.reason
     return None if answer.WhichOneof("answer") == _ANSWERS.get(step, "") else "malformed"
 
 

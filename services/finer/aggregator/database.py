@@ -27,6 +27,16 @@ _MIGRATIONS = [
         "CREATE TABLE schedule (id INTEGER PRIMARY KEY CHECK (id = 1), handled_until REAL NOT NULL)",
     ],
     ["CREATE TABLE checkpoints (site TEXT PRIMARY KEY, content BLOB NOT NULL, signature BLOB NOT NULL)"],
+    [
+        "ALTER TABLE rounds ADD COLUMN started_at REAL",
+        "ALTER TABLE rounds ADD COLUMN step_started_at REAL",
+        "ALTER TABLE rounds ADD COLUMN step_deadline REAL",
+        "ALTER TABLE rounds ADD COLUMN working TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE rounds ADD COLUMN successor INTEGER",
+        "CREATE INDEX unfinished ON rounds (number) WHERE ended_at IS NULL",
+        "CREATE TABLE flags (name TEXT PRIMARY KEY)",
+        "CREATE TABLE calls (site TEXT PRIMARY KEY, last_seen REAL NOT NULL)",
+    ],
 ]
 
 

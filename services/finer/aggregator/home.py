@@ -5,6 +5,7 @@ from pathlib import Path
 
 from finer.aggregator.checkpoints import Checkpoints
 from finer.aggregator.database import open_database
+from finer.aggregator.flags import Flags
 from finer.aggregator.history import ModelHistory
 from finer.aggregator.ledger import Ledger
 from finer.aggregator.pending import PendingUpdate
@@ -17,7 +18,9 @@ from finer_core.weights.checkpoint import Checkpoint
 class AggregatorHome(MemberHome):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, "aggregator")
-        database = open_database(folder / "state.sqlite")
+        self.database = folder / "state.sqlite"
+        database = open_database(self.database)
+        self.flags = Flags(database)
         self.ledger = Ledger(database)
         self.checkpoints = Checkpoints(database)
         self.history = ModelHistory(database, folder / "models")

@@ -5,33 +5,46 @@ from prometheus_client import Counter, Gauge, Histogram
 from finer_core.federation.poll import Tally
 from finer_core.federation.published import ModelCard
 
-_PREFIX = "finer_aggregator_"
+PREFIX = "finer_aggregator_"
+_SUM = ("prepare", "advertise", "deal", "mask", "confirm", "unmask")
+STEPS = ("check_in", "hand_back", *(f"{purpose}.{step}" for purpose in ("poll", "update") for step in _SUM))
 
-ROUNDS = Counter(f"{_PREFIX}rounds_total", "Rounds that ended, by outcome.", ["outcome"])
+ROUNDS = Counter(f"{PREFIX}rounds_total", "Rounds that ended, by outcome.", ["outcome"])
 STEP_SECONDS = Histogram(
-    f"{_PREFIX}step_duration_seconds",
+    f"{PREFIX}step_duration_seconds",
     "Time from asking the sites to the last answer or the deadline.",
     ["step"],
     buckets=(0.1, 1, 10, 60, 300, 1800, 7200, 28_800),
 )
-DROP_OUTS = Counter(f"{_PREFIX}drop_outs_total", "Sites that missed or declined a step.", ["step"])
-WAITING = Gauge(f"{_PREFIX}waiting_sites", "Sites whose answer the current step still needs.")
-UPLOADED = Counter(f"{_PREFIX}received_bytes_total", "Masked vectors received, in bytes.")
-LAST_SEEN = Gauge(f"{_PREFIX}site_last_seen_timestamp_seconds", "When a site last called.", ["site"])
-NEXT_ROUND = Gauge(f"{_PREFIX}next_round_timestamp_seconds", "The next scheduled round, or 0 for none.")
-CHARTER_EXPIRY = Gauge(f"{_PREFIX}charter_expiry_timestamp_seconds", "When the charter expires.")
+DROP_OUTS = Counter(f"{PREFIX}drop_outs_total", "Sites that missed or declined a step.", ["step"])
+ROUND_FAILURES = Counter(f"{PREFIX}round_failures_total", "Failed rounds, by their last step.", ["step"])
+FAILURES = Counter(
+    f"{PREFIX}failures_total", "Errors outside a round's outcome, as on a full disk.", ["place"]
+)
+RECOVERIES = Counter(f"{PREFIX}recoveries_total", "What was taken back from the sites.", ["kind"])
+LOST_MODELS = Counter(f"{PREFIX}lost_models_total", "Published models that no site could hand back.")
+UPLOADED = Counter(f"{PREFIX}received_bytes_total", "Masked vectors received, in bytes.")
+NEXT_ROUND = Gauge(f"{PREFIX}next_round_timestamp_seconds", "The next scheduled round, or 0 for none.")
 
-_MODEL = Gauge(f"{_PREFIX}model_version", "The newest published model.")
-_PUBLISHED = Gauge(f"{_PREFIX}model_published_timestamp_seconds", "When the newest model was published.")
-_TASK = Gauge(f"{_PREFIX}task", "The number of the current task.")
-_POLLED = Gauge(f"{_PREFIX}polled_sites", "Sites counted in the last poll.")
-_TYPE_VOTES = Gauge(f"{_PREFIX}type_votes", "Sites that annotate a type, by the last poll.", ["type"])
-_ENTROPY_VOTES = Gauge(f"{_PREFIX}entropy_votes", "Sites that reported a change of text in the last poll.")
-_VERDICTS = Gauge(f"{_PREFIX}gate_verdicts", "Sites' verdicts on the last polled model.", ["verdict"])
-_F1 = Gauge(f"{_PREFIX}holdout_f1_ratio", "F1 of the last polled model on all sites' hold-outs.", ["type"])
+_MODEL = Gauge(f"{PREFIX}model_version", "The newest published model.")
+_PUBLISHED = Gauge(f"{PREFIX}model_published_timestamp_seconds", "When the newest model was published.")
+_TASK = Gauge(f"{PREFIX}task", "The number of the current task.")
+_POLLED = Gauge(f"{PREFIX}polled_sites", "Sites counted in the last poll.")
+_TYPE_VOTES = Gauge(f"{PREFIX}type_votes", "Sites that annotate a type, by the last poll.", ["type"])
+_ENTROPY_VOTES = Gauge(f"{PREFIX}entropy_votes", "Sites that reported a change of text in the last poll.")
+_VERDICTS = Gauge(f"{PREFIX}gate_verdicts", "Sites' verdicts on the last polled model.", ["verdict"])
+_F1 = Gauge(f"{PREFIX}holdout_f1_ratio", "F1 of the last polled model on all sites' hold-outs.", ["type"])
 
-for _outcome in ("published", "idle", "failed"):
-    ROUNDS.labels(_outcome)  # a counter that starts at 0 lets increase() see the first failure
+# A counter that starts at 0 lets increase() see its first event.
+for _counter, _values in (
+    (ROUNDS, ("published", "idle", "failed")),
+    (DROP_OUTS, STEPS),
+    (ROUND_FAILURES, STEPS),
+    (FAILURES, ("rounds", "upload")),
+    (RECOVERIES, ("charter", "round", "model")),
+):
+    for _value in _values:
+        _counter.labels(_value)
 
 
 def show_model(card: ModelCard, *, published_at: float) -> None:

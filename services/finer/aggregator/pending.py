@@ -24,6 +24,9 @@ class PendingUpdate:
             running.save(partial / "sum")
             (partial / "plan.json").write_bytes(_SavedPlan(plan=plan).encode())
 
+    def holds(self, round: int) -> bool:
+        return (self._folder / str(round)).exists()
+
     def load(self, round: int) -> tuple[TrainPlan, AggregatorSum] | None:
         path = self._folder / str(round) / "plan.json"
         if not path.exists():

@@ -1,21 +1,26 @@
 """The thread that runs rounds, one at a time, and records how each ended."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from finer.aggregator import metrics
 from finer.aggregator.consortium import RemoteConsortium, TooFewToTrain
 from finer.aggregator.home import AggregatorHome
 from finer.aggregator.ledger import Ending, Round
+from finer.aggregator.recovery import Recovery
+from finer.aggregator.roll_call import Overtaken, RollCall
 from finer.aggregator.schedule import Scheduler
 from finer.aggregator.switchboard import Closed, Switchboard
 from finer.runtime import logs
 from finer.runtime.failures import describe
+from finer_core.errors import StorageError
 from finer_core.federation.coordinator import Rules, publish_sum, run_round
 from finer_core.federation.published import ModelCard
 
 _LOOK_SECONDS = 0.2
-_RETRY_SECONDS = 5
+_RETRY_SECONDS = 2
+_RECORD_CALLS_SECONDS = 60
 _CAUSES = {
     "types": "new types",
     "entropy": "a change of text",
@@ -28,6 +33,7 @@ class _Result:
     state: Ending
     detail: str
     model: int | None = None
+    again: bool = False
 
 
 class RoundRunner:
@@ -35,8 +41,9 @@ class RoundRunner:
         self._home = home
         self._switchboard = switchboard
         self._scheduler = Scheduler(home.settings.schedule, home.ledger, now=datetime.now(UTC))
-        self.model_version = 0
-        self._show_latest()
+        self._calls_recorded = time.monotonic()
+        self.model_version = -1
+        self._look()
 
     def run(self) -> None:
         """Until the switchboard closes. A round that is cut off then is taken up at the next start."""
@@ -44,6 +51,7 @@ class RoundRunner:
         while not self._switchboard.closed.wait(pause):
             pause = _LOOK_SECONDS
             try:
+                self._look()
                 self._scheduler.tick(datetime.now(UTC))
                 metrics.NEXT_ROUND.set(self._scheduler.due.timestamp() if self._scheduler.due else 0)
                 if round := self._home.ledger.unfinished():
@@ -51,41 +59,56 @@ class RoundRunner:
             except Closed:
                 return
             except Exception as error:  # a full disk, say: go on once it is mended
+                metrics.FAILURES.labels("rounds").inc()
                 logs.failure("cannot record rounds", error)
                 pause = _RETRY_SECONDS
 
     def _work_on(self, round: Round) -> None:
         logs.info("round opened" if round.state == "requested" else "round resumed", round=round.number)
-        consortium = RemoteConsortium(self._home, self._switchboard, round.number)
+        calls = RollCall(self._home, self._switchboard, round.number, look=self._look)
+        consortium, recovery = RemoteConsortium(self._home, calls), Recovery(self._home, round.number)
         try:
-            result = (
-                self._run(round, consortium)
-                if round.state == "requested"
-                else self._resume(round, consortium)
-            )
+            if round.state == "requested":
+                result = self._run(round, consortium, recovery)
+            else:
+                calls.dropped.update(round.dropped)
+                result = self._resume(round, consortium)
         except Closed:
             raise
-        except TooFewToTrain as error:
+        except (TooFewToTrain, Overtaken) as error:
             result = _Result("idle", str(error))
         except Exception as error:
+            if isinstance(error, OSError | StorageError) and self._home.pending.holds(round.number):
+                raise  # the sites will not send that update again, so the round waits for the disk
             result = _Result("failed", describe(error))
-        self._show_latest()
+        if recovery.last_round:
+            self._home.ledger.skip_past(recovery.last_round, running=round.number)
+        detail = "; ".join(filter(None, [*recovery.found, result.detail]))
+        self._end(round.number, replace(result, detail=detail), calls)
+
+    def _end(self, number: int, result: _Result, calls: RollCall) -> None:
+        self._look()
         self._home.audit().append(
-            "round_ended",
-            round=round.number,
-            state=result.state,
-            model=result.model,
-            dropped=consortium.dropped,
+            "round_ended", round=number, state=result.state, model=result.model, dropped=calls.dropped
         )
-        self._home.ledger.end(round.number, result.state, result.detail, model=result.model)
+        self._home.ledger.end(number, result.state, result.detail, model=result.model, again=result.again)
         metrics.ROUNDS.labels(result.state).inc()
-        metrics.WAITING.set(0)
+        if result.state == "failed":
+            metrics.ROUND_FAILURES.labels(self._home.ledger.get(number).step or "check_in").inc()
         log = logs.warning if result.state == "failed" else logs.info
-        log("round ended", round=round.number, state=result.state, detail=result.detail)
+        log("round ended", round=number, state=result.state, detail=result.detail)
         self._home.pending.clear()
         self._home.history.prune(keep=self._home.settings.keep_models)
 
-    def _run(self, round: Round, consortium: RemoteConsortium) -> _Result:
+    def _run(self, round: Round, consortium: RemoteConsortium, recovery: Recovery) -> _Result:
+        consortium.open(recovery)
+        if recovery.last_round:
+            # After a new charter even a restore asks again, since sites that it admits may know more.
+            return _Result("idle", "", again=True)
+        if self._home.ledger.get(round.number).trigger == "restore":
+            if "restored" in self._home.flags:
+                return _Result("failed", "too few sites answered to say what came after the backup")
+            return _Result("idle", "the aggregator has all that the sites have")
         charter, settings = self._home.identity.charter().charter, self._home.settings
         rules = Rules(
             catalogue=charter.types,
@@ -93,11 +116,14 @@ class RoundRunner:
             tasks=settings.tasks,
             recipe=settings.recipe,
             max_weight=settings.max_weight,
+            tasks_paused="tasks_paused" in self._home.flags,
         )
         outcome = run_round(round.number, consortium, self._home.history, rules)
         metrics.show_tally(outcome.tally)
         if outcome.published:
             return _published(outcome.published, outcome.decision.new_types)
+        if rules.tasks_paused:
+            return _Result("idle", "the task has had its rounds; none opens until `finer aggregator resume`")
         known = self._home.history.latest().types
         waiting = [name for name in outcome.tally.type_votes if name not in known]
         detail = "nothing new to learn"
@@ -106,25 +132,30 @@ class RoundRunner:
         return _Result("idle", detail)
 
     def _resume(self, round: Round, consortium: RemoteConsortium) -> _Result:
-        consortium.dropped.update(round.dropped)
-        latest = self._home.history.latest()
-        if latest.round == round.number:
-            return _published(latest, ())
+        if card := self._home.history.of_round(round.number):
+            return _published(card, ())
         if saved := self._home.pending.load(round.number):
             plan, running = saved
-            return _published(
-                publish_sum(plan, consortium.resume(running), self._home.history), plan.new_types
-            )
-        again = self._home.ledger.request(round.trigger)
-        return _Result(
-            "failed", f"the aggregator stopped at step {round.step}; round {again} takes its place"
+            total = consortium.resume(plan, running)
+            return _published(publish_sum(plan, total, self._home.history), plan.new_types)
+        # An aggregator that dies at one step each time would otherwise use up the sites' updates and budgets.
+        again = not self._home.ledger.replaces_a_failure(round.number)
+        detail = f"the aggregator stopped at step {round.step}" + (
+            "" if again else ", as in the round before"
         )
+        return _Result("failed", detail, again=again)
 
-    def _show_latest(self) -> None:
+    def _look(self) -> int:
+        """Notice what other processes have published, and return the newest version."""
         latest = self._home.history.latest()
-        metrics.show_model(latest, published_at=self._home.history.published_at(latest.ref.version))
-        self.model_version = latest.ref.version
-        self._switchboard.announce()
+        if latest.ref.version != self.model_version:
+            metrics.show_model(latest, published_at=self._home.history.published_at(latest.ref.version))
+            self.model_version = latest.ref.version
+            self._switchboard.announce()
+        if time.monotonic() > self._calls_recorded + _RECORD_CALLS_SECONDS:
+            self._calls_recorded = time.monotonic()
+            self._home.ledger.record_calls(self._switchboard.last_seen)
+        return self.model_version
 
 
 def _published(card: ModelCard, new_types: tuple[str, ...]) -> _Result:

@@ -5,8 +5,9 @@ import shutil
 from functools import partial
 
 import grpc
+from prometheus_client import REGISTRY
 
-from finer.aggregator import metrics
+from finer.aggregator.folder_metrics import FolderMetrics
 from finer.aggregator.home import AggregatorHome
 from finer.aggregator.rounds import RoundRunner
 from finer.aggregator.servicer import FederationServicer
@@ -39,16 +40,17 @@ def prepare(home: AggregatorHome) -> None:
         home.history.publish(card, model)
     shutil.rmtree(home.uploads, ignore_errors=True)
     home.uploads.mkdir()
-    metrics.CHARTER_EXPIRY.set_function(lambda: home.identity.held_charter().charter.expires.timestamp())
 
 
 async def _serve_until_signalled(home: AggregatorHome) -> None:
+    last_seen = home.ledger.last_seen()
+    REGISTRY.register(FolderMetrics(home, last_seen))
     with metrics_endpoint(home.settings.metrics_listen):
-        await serve(home, stop_signal())
+        await serve(home, stop_signal(), last_seen)
 
 
-async def serve(home: AggregatorHome, stop: asyncio.Event) -> None:
-    switchboard = Switchboard(asyncio.get_running_loop())
+async def serve(home: AggregatorHome, stop: asyncio.Event, last_seen: dict[str, float] | None = None) -> None:
+    switchboard = Switchboard(asyncio.get_running_loop(), {} if last_seen is None else last_seen)
     runner = RoundRunner(home, switchboard)
     async with grpc_server(
         "finer.v1.FederationService",

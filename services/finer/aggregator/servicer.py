@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from finer.v1 import federation_pb2 as pb
 from finer.v1.federation_pb2_grpc import FederationServiceServicer
 from finer_core.federation.published import CARD_DOMAIN
 from finer_core.trust.charter import CharterError
-from finer_core.weights.checkpoint import _FILES as MODEL_FILES
+from finer_core.weights.checkpoint import MODEL_FILES
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -30,7 +31,6 @@ class FederationServicer(FederationServiceServicer):
 
     async def Listen(self, request: pb.ListenRequest, context: _Context) -> pb.ListenResponse:
         site = await self._caller(context)
-        metrics.LAST_SEEN.labels(site).set_to_current_time()
 
         def has_news() -> bool:
             return (
@@ -46,7 +46,7 @@ class FederationServicer(FederationServiceServicer):
         return pb.ListenResponse(
             charter_digest=self._home.identity.charter().digest,
             model_version=self._runner.model_version,
-            instruction=self._switchboard.instruction_for(site),
+            instruction=self._switchboard.deliver(site),
         )
 
     async def Reply(self, request: pb.ReplyRequest, context: _Context) -> pb.ReplyResponse:
@@ -74,6 +74,9 @@ class FederationServicer(FederationServiceServicer):
                 if file.tell() < instruction.upload_bytes:
                     await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the upload was cut short")
             taken = self._switchboard.answer(site, instruction.id, path)
+        except OSError:
+            metrics.FAILURES.labels("upload").inc()
+            raise
         finally:
             if not taken:
                 path.unlink(missing_ok=True)
@@ -87,7 +90,7 @@ class FederationServicer(FederationServiceServicer):
         self, request: pb.GetModelCardRequest, context: _Context
     ) -> pb.GetModelCardResponse:
         await self._caller(context)
-        card = await asyncio.to_thread(self._home.history.card_bytes, min(request.version, 2**63 - 1))
+        card = await asyncio.to_thread(self._home.history.card_bytes, request.version)
         if card is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"there is no model {request.version}")
         return pb.GetModelCardResponse(card=card, signature=self._home.identity.sign(CARD_DOMAIN, card))
@@ -122,6 +125,7 @@ class FederationServicer(FederationServiceServicer):
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
         if member.role != "site":
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "only a site may call the aggregator")
+        self._switchboard.last_seen[member.name] = time.time()
         return member.name
 
 

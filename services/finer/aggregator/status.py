@@ -1,12 +1,23 @@
 """What `finer aggregator status` reports. It reads the folder, so it works while the aggregator is down."""
 
+import shutil
+import time
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 from finer.aggregator.home import AggregatorHome
 from finer.aggregator.ledger import Round
+from finer.runtime.archive import last_backup
 from finer_core.files import is_locked
+
+_WORK = {
+    "check_in": "is gating the last model",
+    "hand_back": "is sending a model back",
+    "poll.prepare": "is working out its poll answers",
+    "update.prepare": "is training",
+    "update.mask": "is sending its update",
+}
 
 
 def status(home: AggregatorHome) -> dict[str, Any]:
@@ -17,38 +28,62 @@ def status(home: AggregatorHome) -> dict[str, Any]:
         card = home.history.latest()
         model = {
             "version": card.ref.version,
+            "published_at": home.history.published_at(card.ref.version),
             "task": card.task.number,
             "task_rounds": card.task_rounds,
             "teacher": card.task.teacher.version if card.task.teacher else None,
             "types": card.trained_types,
+            "restores": card.restores.version if card.restores else None,
             "accepted_version": home.history.accepted().ref.version,
+            "kept_versions": [kept.ref.version for kept in reversed(home.history.kept())],
         }
+    seen = home.ledger.last_seen()
     return {
         "federation": charter.name,
         "running": is_locked(home.lock),
         "charter_version": charter.version,
         "charter_expires": charter.expires.isoformat(),
         "sites": sorted(charter.sites),
+        "last_seen": {site: seen.get(site) for site in sorted(charter.sites)},
         "next_round": due.isoformat() if due else None,
+        "tasks_paused": "tasks_paused" in home.flags,
+        "restored": "restored" in home.flags,
+        "last_backup": last_backup(home.folder) or None,
+        "disk_free_bytes": shutil.disk_usage(home.folder).free,
         "model": model,
         "rounds": [asdict(round) for round in home.ledger.recent(10)],
     }
 
 
 def status_lines(report: dict[str, Any]) -> list[str]:
+    expired = datetime.fromisoformat(report["charter_expires"]) <= datetime.now(UTC)
     lines = [
         f"{report['federation']}: the aggregator is {'running' if report['running'] else 'NOT running'}",
-        f"Charter: version {report['charter_version']}, expires {report['charter_expires'][:10]}",
+        f"Charter: version {report['charter_version']}, {'EXPIRED' if expired else 'expires'} "
+        + report["charter_expires"][:10],
         f"Sites: {', '.join(report['sites']) or 'none'}",
         f"Next round: {report['next_round'] or 'on demand'}",
+        f"Last backup: {_ago(report['last_backup'])}. Disk: {report['disk_free_bytes'] / 1e9:,.1f} GB free",
     ]
     if model := report["model"]:
         teacher = "" if model["teacher"] is None else f", teacher {model['teacher']}"
-        lines.append(
-            f"Model {model['version']}: task {model['task']}, {model['task_rounds']} rounds{teacher}"
-        )
-        lines.append(f"Types: {', '.join(model['types']) or 'none yet'}")
-    return lines + [describe_round(Round(**round)) for round in report["rounds"]]
+        restores = "" if model["restores"] is None else f", a rollback to model {model['restores']}"
+        lines += [
+            f"Model {model['version']}: task {model['task']}, {model['task_rounds']} rounds"
+            f"{teacher}{restores}",
+            f"Types: {', '.join(model['types']) or 'none yet'}",
+            f"Weights kept: {', '.join(map(str, model['kept_versions']))}. "
+            f"Newest that the sites accepted: {model['accepted_version']}",
+        ]
+    if report["tasks_paused"]:
+        lines.append("PAUSED by a rollback: no task opens until `finer aggregator resume`")
+    if report["restored"]:
+        lines.append("RESTORED from a backup: the next check-in takes back what the sites hold")
+    for round in (Round(**fields) for fields in report["rounds"]):
+        lines.append(describe_round(round))
+        if round.state == "running" and report["running"]:
+            lines += _hold_ups(round, report["last_seen"])
+    return lines
 
 
 def describe_round(round: Round) -> str:
@@ -58,6 +93,33 @@ def describe_round(round: Round) -> str:
         waiting = f", waiting for {', '.join(round.waiting_for)}" if round.waiting_for else ""
         line = f"Round {round.number}: at {round.step}{waiting}"
     else:
-        line = f"Round {round.number} {round.state}: {round.detail}"
-    gone = "; ".join(f"{site} at {why}" for site, why in round.dropped.items() if site not in round.detail)
-    return f"{line} (out: {gone})" if gone else line
+        successor = f"; round {round.successor} takes its place" if round.successor else ""
+        line = f"Round {round.number} {round.state}: {round.detail}{successor}"
+    gone = [f"{site} at {why}" for site, why in round.dropped.items()]
+    untold = "; ".join(words for words in gone if words not in round.detail)
+    return f"{line} (out: {untold})" if untold else line
+
+
+def _hold_ups(round: Round, last_seen: dict[str, float | None]) -> list[str]:
+    if not (round.waiting_for and round.step_deadline):
+        return []
+    left = _span(round.step_deadline - time.time())
+    lines = [f"  The step began {_ago(round.step_started_at)}, and goes on without them in {left}."]
+    for site in round.waiting_for:
+        if site in round.working:
+            why = f"took the instruction, and {_WORK.get(round.step or '', 'is working on it')} or has died"
+        else:
+            why = "has not asked for the instruction: it is down, cut off or busy"
+        lines.append(f"  {site} {why}. Last call: {_ago(last_seen.get(site))}.")
+    return lines
+
+
+def _ago(moment: float | None) -> str:
+    return f"{_span(time.time() - moment)} ago" if moment else "never"
+
+
+def _span(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"

@@ -14,6 +14,8 @@ from finer.v1 import federation_pb2 as pb
 # A masked vector arrives as the file that it was spooled to, which then belongs to whoever receives it.
 Answer = pb.ReplyRequest | Path
 
+_WATCH_SECONDS = 0.5
+
 
 class Closed(Exception):
     """The aggregator is stopping."""
@@ -22,32 +24,44 @@ class Closed(Exception):
 class Switchboard:
     """Holds at most one open instruction for each site, and offers it until it is answered or withdrawn."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, last_seen: dict[str, float]) -> None:
         self._loop = loop
         self._lock = threading.Lock()
         self._open: dict[str, pb.Instruction] = {}
         self._answers: SimpleQueue[tuple[str, Answer] | None] = SimpleQueue()
         self._news = asyncio.Event()
+        self._delivered: set[str] = set()
         self.closed = threading.Event()
+        self.last_seen = last_seen  # when each site last called
 
     def ask(
-        self, instructions: Mapping[str, pb.Instruction], *, seconds: float
+        self, instructions: Mapping[str, pb.Instruction], *, seconds: float, watch: Callable[[], None]
     ) -> Iterator[tuple[str, Answer]]:
-        """Yield the sites' answers as they come, until all have answered or `seconds` have passed."""
+        """Yield the sites' answers as they come, until all have answered or `seconds` have passed.
+
+        `watch` is called every so often meanwhile, and may end the wait by raising.
+        """
         deadline = time.monotonic() + seconds
         for instruction in instructions.values():
             instruction.id = secrets.token_hex(16)
         with self._lock:
-            self._open = dict(instructions)
+            self._open, self._delivered = dict(instructions), set()
         self.announce()
         try:
-            for _ in instructions:
+            unanswered, watch_at = len(instructions), time.monotonic() + _WATCH_SECONDS
+            while unanswered:
+                if time.monotonic() >= watch_at:
+                    watch()
+                    watch_at = time.monotonic() + _WATCH_SECONDS
                 try:
-                    item = self._answers.get(timeout=max(deadline - time.monotonic(), 0))
+                    item = self._answers.get(timeout=max(min(deadline, watch_at) - time.monotonic(), 0))
                 except Empty:
-                    return
+                    if time.monotonic() >= deadline:
+                        return
+                    continue
                 if item is None:
                     raise Closed
+                unanswered -= 1
                 yield item
         finally:
             self._withdraw()
@@ -65,6 +79,17 @@ class Switchboard:
     def instruction_for(self, site: str) -> pb.Instruction | None:
         with self._lock:
             return self._open.get(site)
+
+    def deliver(self, site: str) -> pb.Instruction | None:
+        """The site's instruction, which from now on it is known to have."""
+        with self._lock:
+            if site in self._open:
+                self._delivered.add(site)
+            return self._open.get(site)
+
+    def delivered(self) -> set[str]:
+        with self._lock:
+            return set(self._delivered)
 
     def answer(self, site: str, instruction_id: str, answer: Answer) -> bool:
         """Pass on an answer, unless its instruction was already answered or withdrawn."""

@@ -104,9 +104,81 @@ def round_command(
             raise FinerError(f"{stopped} It will take up round {round.number}.")
         time.sleep(0.2)
         round = home.ledger.get(round.number)
+        while round.successor:
+            print(describe_round(round), file=sys.stderr, flush=True)
+            round = home.ledger.get(round.successor)
     say(describe_round(round))
     if round.state == "failed":
         raise typer.Exit(1)
+
+
+@app.command()
+def rollback(
+    folder: AggregatorDir,
+    to: Annotated[
+        int | None,
+        typer.Option(
+            min=0, help="The model's version. By default, the newest earlier one that sites accepted."
+        ),
+    ] = None,
+) -> None:
+    """Publish an earlier model again, with its types, task and teacher. No task opens until `resume`."""
+    from finer.aggregator.rollback import roll_back
+
+    card = roll_back(_open(folder), to)
+    first, last = card.withdrawn[-1]
+    withdrawn = f"model {first}" if first == last else f"models {first} to {last}"
+    say(
+        f"Model {card.ref.version} restores model {first - 1}, and withdraws {withdrawn}.",
+        f"Task {card.task.number}. Types: {', '.join(card.trained_types) or 'none'}",
+        "Each site follows through its own gate. No task opens until `finer aggregator resume`.",
+    )
+
+
+@app.command()
+def resume(folder: AggregatorDir) -> None:
+    """Let tasks open again after a rollback."""
+    from finer.aggregator.rollback import resume_tasks
+
+    say("Tasks may open again." if resume_tasks(_open(folder)) else "Tasks were not paused.")
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="The backup to make: a new tar file.")], folder: AggregatorDir
+) -> None:
+    """Save the keys, settings, models and records, and check the copy. The aggregator may be running."""
+    from finer.aggregator.backup import back_up
+
+    manifest = back_up(_open(folder), file)
+    say(
+        f"Wrote and checked {file}: {len(manifest.files)} files, {file.stat().st_size / 1e6:,.1f} MB.",
+        "It holds the aggregator's private signing and TLS keys and the models' weights, NOT encrypted.",
+        "It holds no notes, and no site's own update.",
+    )
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A backup.")],
+    folder: AggregatorDir,
+    check: Annotated[bool, typer.Option("--check", help="Only check the backup. Write nothing.")] = False,
+) -> None:
+    """Make a new folder from a backup. Once it runs, it takes back from the sites what came after."""
+    from finer.aggregator.backup import restore
+    from finer.runtime.archive import verify_backup
+
+    manifest = verify_backup(file) if check else restore(file, folder)
+    made = f"made {manifest.created:%Y-%m-%d %H:%M} UTC"
+    if check:
+        say(f"{file} is whole: {len(manifest.files)} files of {manifest.name}, {made}.")
+        return
+    held = _open(folder).identity.held_charter().charter
+    say(
+        f"Restored {folder} from the backup {made}, with version {held.version} of the charter.",
+        "If the steward has signed a newer one, install it now with `finer aggregator charter`.",
+        "Make sure that the old aggregator is stopped, then start this one with `finer aggregator run`.",
+    )
 
 
 def _open(folder: Path) -> "AggregatorHome":

@@ -3,10 +3,10 @@
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
-from finer_core.errors import FinerError
+from finer_core.errors import FinerError, StorageError
 
 _WAIT_SECONDS = 120
 
@@ -32,23 +32,9 @@ class Database:
                     connection.execute(statement)
             connection.execute(f"PRAGMA user_version = {len(migrations)}")
 
-    @contextmanager
-    def connect(self) -> Iterator[sqlite3.Connection]:
+    def connect(self) -> AbstractContextManager[sqlite3.Connection]:
         """A connection outside any transaction, for pragmas and VACUUM."""
-        try:
-            with closing(
-                sqlite3.connect(self.path, timeout=_WAIT_SECONDS, isolation_level=None)
-            ) as connection:
-                connection.row_factory = sqlite3.Row
-                for pragma in ("synchronous = FULL", "secure_delete = ON", "foreign_keys = ON"):
-                    connection.execute(f"PRAGMA {pragma}")
-                yield connection
-        except sqlite3.DatabaseError as error:
-            name = getattr(error, "sqlite_errorname", "")
-            for prefix, remedy in _REMEDIES.items():
-                if name.startswith(prefix):
-                    raise FinerError(f"{self.path}: {remedy}") from None
-            raise
+        return _connect(self.path)
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
@@ -72,6 +58,28 @@ class Database:
                 f"{self.path}: has format {version}, and this release reads up to {newest}. Upgrade FINER."
             )
         return version
+
+
+def copy_database(source: Path, target: Path) -> None:
+    """Make a consistent, compact copy while others read and write. Deleted rows leave no trace in it."""
+    with _connect(source) as connection:
+        connection.execute("VACUUM INTO ?", (str(target),))
+
+
+@contextmanager
+def _connect(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as connection:
+            connection.row_factory = sqlite3.Row
+            for pragma in ("synchronous = FULL", "secure_delete = ON", "foreign_keys = ON"):
+                connection.execute(f"PRAGMA {pragma}")
+            yield connection
+    except sqlite3.DatabaseError as error:
+        name = getattr(error, "sqlite_errorname", "")
+        for prefix, remedy in _REMEDIES.items():
+            if name.startswith(prefix):
+                raise StorageError(f"{path}: {remedy}") from None
+        raise
 
 
 _REMEDIES = {

@@ -39,6 +39,7 @@ async def grpc_server(
     credentials: grpc.ServerCredentials | None,
     max_message_bytes: int,
     interceptors: Sequence[grpc.aio.ServerInterceptor] = (),
+    options: Sequence[tuple[str, int]] = (),
     grace_seconds: float = 10,
 ) -> AsyncIterator[Listening]:
     """Serve for the length of the block, NOT_SERVING until told otherwise. No credentials means plaintext."""
@@ -48,6 +49,7 @@ async def grpc_server(
             *SERVER_KEEPALIVE,
             ("grpc.so_reuseport", 0),  # otherwise a second server shares a taken port, silently
             ("grpc.max_receive_message_length", max_message_bytes),
+            *options,
         ],
     )
     register(server)

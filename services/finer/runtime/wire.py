@@ -10,8 +10,8 @@ PROTOCOL = 1
 CHUNK_BYTES = 1 << 20
 MAX_MESSAGE_BYTES = 4 << 20
 LISTEN_SECONDS = 20
-# Reasons for declining that are no fault: the site has nothing to train on.
-SITTING_OUT = ("no_examples", "no_budget")
+# Reasons for declining that are no fault: the site has nothing to train on, or has chosen not to now.
+SITTING_OUT = ("no_examples", "no_budget", "paused", "outside_hours")
 
 T = TypeVar("T")
 

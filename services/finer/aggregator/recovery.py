@@ -1,0 +1,195 @@
+"""Takes back from the sites what the aggregator has lost, to an old backup or to a damaged disk.
+
+Sites are not believed. Tickets and cards bear the aggregator's own signature, charters the steward's, and
+weights must match their card.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from finer.aggregator import metrics
+from finer.aggregator.home import AggregatorHome
+from finer.aggregator.rollback import is_usable
+from finer.runtime import logs
+from finer.v1 import federation_pb2 as pb
+from finer_core.errors import FinerError
+from finer_core.federation.coordinator import rollback_card
+from finer_core.federation.published import CARD_DOMAIN, ModelCard, ModelRef, decode_weights, model_digest
+from finer_core.records import Record
+from finer_core.trust.charter import SignedCharter
+from finer_core.trust.members import SIGNATURE_BYTES
+from finer_core.trust.signatures import verify
+from finer_core.weights.model import Model, initial_model
+
+_TICKET_DOMAIN = "round ticket"
+_HEAD_ROOM_BYTES = 64 << 20
+
+# Asks a site for a version's weights, of the size that it stated. None if they do not come.
+Fetch = Callable[[str, int, int], bytes | None]
+
+
+class _Ticket(Record):
+    format: Literal[1] = 1
+    round: int
+    nonce: str  # tells this round from one that had its number before a restore
+
+
+@dataclass
+class _Offer:
+    card: ModelCard
+    holders: dict[str, int] = field(default_factory=dict)  # the size of each site's file
+
+
+class Recovery:
+    """One check-in's worth. `found` says in words what was taken back, and what is lost."""
+
+    def __init__(self, home: AggregatorHome, round: int) -> None:
+        self._home = home
+        self._history = home.history
+        self._round = round
+        content = _Ticket(round=round, nonce=secrets.token_hex(8)).encode()
+        self.ticket = home.identity.sign(_TICKET_DOMAIN, content) + content
+        self.found: list[str] = []
+        # Set if this round must give way to another, with a number above this one.
+        self.last_round: int | None = None
+
+    def take_back(self, keepsakes: Mapping[str, pb.Keepsakes], fetch: Fetch) -> None:
+        self._take_charter({kept.signed_charter for kept in keepsakes.values()} - {b""})
+        offers = self._offers(keepsakes)
+        rounds = [offer.card.round for offer in offers.values()]
+        rounds += self._rounds({kept.ticket for kept in keepsakes.values()} - {self.ticket})
+        if (last := max(rounds, default=0)) >= self._round:
+            self.last_round = last
+            self._note("round", f"the sites have seen round {last}")
+        self._take_cards(offers.values())
+        quorum = len(keepsakes) >= self._home.identity.charter().charter.privacy.max_colluders + 2
+        self._take_weights(offers, fetch, may_withdraw=quorum)
+        if quorum and "restored" in self._home.flags:
+            self._home.flags.discard("restored")
+
+    def _take_charter(self, offered: Iterable[bytes]) -> None:
+        for signed in offered:
+            held = self._home.identity.held_charter()
+            try:
+                newer = SignedCharter.parse(signed, place="a site's charter")
+                newer.check_follows(held)
+                newer.charter.check_unexpired()
+            except FinerError:
+                continue
+            if newer.digest == held.digest:
+                continue
+            path, version = self._home.uploads / "charter.txt", newer.charter.version
+            path.write_bytes(newer.file_content)
+            try:
+                self._home.join(path, fingerprint=None)
+            except FinerError:
+                raise FinerError(
+                    f"the sites hold version {version} of the charter, which certifies a key that this "
+                    "folder lacks. Run `finer aggregator renew`, and have the steward grant the request."
+                ) from None
+            finally:
+                path.unlink()
+            self.last_round = self._round
+            self._note("charter", f"took version {version} of the charter from the sites")
+
+    def _rounds(self, tickets: Iterable[bytes]) -> list[int]:
+        parts = ((ticket[:SIGNATURE_BYTES], ticket[SIGNATURE_BYTES:]) for ticket in tickets)
+        return [
+            _Ticket.decode(content, place="a site's ticket").round
+            for signature, content in parts
+            if verify(self._home.identity.public_key, _TICKET_DOMAIN, content, signature)
+        ]
+
+    def _offers(self, keepsakes: Mapping[str, pb.Keepsakes]) -> dict[ModelRef, _Offer]:
+        federation = self._home.identity.held_charter().charter.federation
+        offers: dict[ModelRef, _Offer] = {}
+        for site, kept in keepsakes.items():
+            for held in kept.models:
+                if verify(self._home.identity.public_key, CARD_DOMAIN, held.card, held.signature):
+                    card = ModelCard.decode(held.card, place=f"a card that {site} holds")
+                    if card.federation == federation:
+                        offer = offers.setdefault(card.ref, _Offer(card))
+                        offer.holders |= {site: held.weights_bytes} if held.weights_bytes else {}
+        return offers
+
+    def _take_cards(self, offers: Iterable[_Offer]) -> None:
+        """Before any weights, so that whatever happens next, no version is used twice."""
+        for offer in sorted(offers, key=lambda offer: (offer.card.ref.version, -len(offer.holders))):
+            card, latest = offer.card, self._history.latest()
+            if card.ref.version <= latest.ref.version:
+                continue
+            if gap := range(latest.ref.version + 1, card.ref.version):
+                names = f"model {gap[0]}" if len(gap) == 1 else f"models {gap[0]} to {gap[-1]}"
+                self._lose(gap, f"no site still holds {names}, which came before model {card.ref.version}")
+            # The operator may have resumed since that rollback, but only the operator can say so.
+            self._history.take_back_card(card, pausing_tasks=card.withdrawn != latest.withdrawn)
+            if card.task.teacher:
+                self._history.accept(card.task.teacher)
+
+    def _take_weights(self, offers: Mapping[ModelRef, _Offer], fetch: Fetch, *, may_withdraw: bool) -> None:
+        latest = self._history.latest()
+        needed = [ref for ref in (latest.ref, latest.task.teacher) if ref]
+        for ref in dict.fromkeys([*needed, self._history.accepted().ref]):
+            if not self._history.is_whole(ref) and self._fetch(ref, offers.get(ref), fetch):
+                self._note("model", f"took back model {ref.version}")
+        if missing := [ref for ref in needed if not self._history.is_whole(ref)]:
+            name = f"model {missing[0].version}"
+            if not may_withdraw or any(offers[ref].holders for ref in missing if ref in offers):
+                raise FinerError(
+                    f"{self._history.weights_path(missing[0].version)}: is missing or damaged, and no site "
+                    f"handed {name} back. The next round asks again; or copy it from a backup, or roll back."
+                )
+            self._withdraw(latest, offers, fetch, why=f"no site holds the weights of {name}")
+
+    def _withdraw(
+        self, latest: ModelCard, offers: Mapping[ModelRef, _Offer], fetch: Fetch, *, why: str
+    ) -> None:
+        """Go on from the newest model that can still be had."""
+        for version in range(latest.ref.version - 1, -1, -1):
+            if latest.withdraws(version) or not (card := self._history.card(version)):
+                continue
+            for ref in (card.ref, card.task.teacher):
+                if ref and not self._history.is_whole(ref):
+                    self._fetch(ref, offers.get(ref), fetch)
+            if is_usable(self._history, card):
+                self._history.publish(again := rollback_card(card, latest), self._history.load(card.ref))
+                self._lose([latest.ref.version], f"{why}, so model {again.ref.version} restores {version}")
+                return
+        raise FinerError(f"{why}, or of any before it. Restore the aggregator from a backup.")
+
+    def _fetch(self, ref: ModelRef, offer: _Offer | None, fetch: Fetch) -> bool:
+        card = self._history.card(ref.version)
+        if card is None or card.ref != ref:
+            return False
+        if ref.version == 0:
+            first = initial_model(self._home.base_model(), self._home.settings.recipe)
+            model = first if model_digest(first) == ref.digest else None
+        else:
+            model = self._from_sites(card, offer.holders if offer else {}, fetch)
+        if model:
+            self._history.mend(card, model)
+        return model is not None
+
+    def _from_sites(self, card: ModelCard, holders: Mapping[str, int], fetch: Fetch) -> Model | None:
+        # As at the sites: a base model stored in 16 bits doubles in size when it is trained in 32.
+        largest = 2 * (self._home.base_model().folder / "model.safetensors").stat().st_size + _HEAD_ROOM_BYTES
+        for site, size in holders.items():
+            if size <= largest and (data := fetch(site, card.ref.version, size)):
+                with suppress(FinerError):
+                    return decode_weights(card, data, place=site)
+        return None
+
+    def _note(self, kind: Literal["charter", "round", "model"], words: str) -> None:
+        self.found.append(words)
+        metrics.RECOVERIES.labels(kind).inc()
+        logs.warning("taken back from the sites", round=self._round, kind=kind, detail=words)
+        self._home.audit().append("taken_back", kind=kind, detail=words)
+
+    def _lose(self, versions: range | list[int], words: str) -> None:
+        self.found.append(words)
+        metrics.LOST_MODELS.inc(len(versions))
+        logs.warning("models lost", round=self._round, detail=words)
+        self._home.audit().append("models_lost", first=versions[0], last=versions[-1], detail=words)
