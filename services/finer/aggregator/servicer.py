@@ -84,7 +84,8 @@ class FederationServicer(FederationServiceServicer):
 
     async def GetCharter(self, request: pb.GetCharterRequest, context: _Context) -> pb.GetCharterResponse:
         await self._caller(context)
-        return pb.GetCharterResponse(signed_charter=self._home.identity.charter().signed)
+        signed = self._home.identity.charter().signed
+        return pb.GetCharterResponse(signed_charter=signed, time_unix_ms=time.time_ns() // 1_000_000)
 
     async def GetModelCard(
         self, request: pb.GetModelCardRequest, context: _Context

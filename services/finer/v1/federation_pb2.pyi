@@ -332,16 +332,20 @@ class GetCharterResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SIGNED_CHARTER_FIELD_NUMBER: _builtins.int
+    TIME_UNIX_MS_FIELD_NUMBER: _builtins.int
     signed_charter: _builtins.bytes
     """The steward's Ed25519 signature, then the JSON that it covers."""
+    time_unix_ms: _builtins.int
+    """The aggregator's clock, in milliseconds since 1970, for `finer doctor`."""
     def __init__(
         self,
         *,
         signed_charter: _builtins.bytes = ...,
+        time_unix_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["signed_charter", b"signed_charter"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["signed_charter", b"signed_charter", "time_unix_ms", b"time_unix_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
