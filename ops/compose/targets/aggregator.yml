@@ -1,0 +1,1 @@
+- {targets: ["aggregator:9460"], labels: {job: finer-aggregator}}

@@ -1,0 +1,2 @@
+- {targets: ["learner:9461"], labels: {job: finer-learner}}
+- {targets: ["tagger:9462"], labels: {job: finer-tagger}}
