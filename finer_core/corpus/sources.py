@@ -73,6 +73,17 @@ class Source:
         with self._opened() as file:
             yield from enumerate(decoding.split_lines(file, self.encoding, place=self.place), 1)
 
+    def ended_lines(self) -> Iterator[str]:
+        """Each line with its own line end, for a format such as CSV in which a value may hold one."""
+        with self._opened() as file, io.TextIOWrapper(file, self.encoding, newline="") as text:
+            for line in iter(partial(text.readline, limits.LINE_CHARACTERS), ""):
+                if len(line) == limits.LINE_CHARACTERS:
+                    raise FinerError(
+                        f"{self.place}: a line is longer than {limits.LINE_CHARACTERS:,} characters. "
+                        "Write one record to a line."
+                    )
+                yield line
+
     def sibling_key(self, suffix: str) -> str:
         """The key in a `Listing` of the file with the same name but for its `suffix`."""
         return self.place[: len(self.place) - len(self.suffix)] + suffix
@@ -97,7 +108,7 @@ def open_sources(path: Path) -> Iterator[Listing]:
         if path.is_dir():
             found = [
                 source
-                for file in _walk(path)
+                for file in walk(path)
                 for source in (
                     _expand(str(file), _opener(file), stack, spool)
                     if file.suffix.lower() in _ARCHIVE_SUFFIXES
@@ -117,6 +128,13 @@ def plain_source(path: Path) -> Source:
     return Source(str(path), _opener(path))
 
 
+def streamed_source(path: Path) -> Source:
+    """A file of any size, which is unpacked on each reading if its name ends in .gz."""
+    if path.suffix.lower() == ".gz":
+        return Source(str(path), lambda: cast(IO[bytes], gzip.GzipFile(path)))
+    return Source(str(path), lambda: path.open("rb"))
+
+
 def _opener(path: Path) -> Opener:
     if not path.is_file():
         # A pipe can be read only once.
@@ -131,7 +149,9 @@ def _hidden(name: str) -> bool:
     return (name.startswith((".", "~$")) and name not in (".", "..")) or name == "__MACOSX"
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def walk(folder: Path) -> Iterator[Path]:
+    """The files under `folder`, hidden ones aside, always in the same order."""
+
     def fail(error: OSError) -> None:
         raise error
 
@@ -141,7 +161,7 @@ def _walk(folder: Path) -> Iterator[Path]:
         folders[:] = [] if real in seen else sorted(name for name in folders if not _hidden(name))
         if real not in seen:
             seen.add(real)
-            paths = (Path(parent, name) for name in files if not _hidden(name))
+            paths = (Path(parent, name) for name in sorted(files) if not _hidden(name))
             # A dangling link is kept, to be reported; a pipe or a socket would block.
             yield from (path for path in paths if path.is_file() or not path.exists())
 

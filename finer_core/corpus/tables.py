@@ -3,12 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from finer_core.errors import FinerError
 
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 50
 
 
@@ -26,19 +26,19 @@ def read_pairs(text: str, *, place: object, keys: str, values: str) -> Iterator[
     blank rows and blank columns are passed over.
     """
     sample = text.splitlines()[:_SAMPLE_ROWS]
-    delimiter = max(_DELIMITERS, key=lambda each: sum(each in line for line in sample))
+    delimiter = max(DELIMITERS, key=lambda each: sum(each in line for line in sample))
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     rows: list[tuple[int, list[str]]] = []
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
-                rows.append((reader.line_num, [_plain(cell) for cell in cells]))
+                rows.append((reader.line_num, [plain_cell(cell) for cell in cells]))
     except csv.Error:
         raise FinerError(
             f"{place} line {reader.line_num}: not valid CSV. Look for a quote that is never closed."
         ) from None
     for position, (_, cells) in enumerate(rows[:_SAMPLE_ROWS]):
-        key, value = _column(cells, keys), _column(cells, values)
+        key, value = find_column(cells, keys), find_column(cells, values)
         if key is not None and value is not None and key != value:
             rows = [row for row in rows[position + 1 :] if row[1] != cells]
             break
@@ -56,13 +56,13 @@ def read_pairs(text: str, *, place: object, keys: str, values: str) -> Iterator[
             yield Pair(line, padded[key], padded[value])
 
 
-def _plain(cell: str) -> str:
+def plain_cell(cell: str) -> str:
     """A cell without padding, or the ="..." that keeps a spreadsheet from taking it for a number."""
     cell = cell.strip().strip("\ufeff\u200b\x1a")
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 
 
-def _column(cells: list[str], pattern: str) -> int | None:
+def find_column(cells: Sequence[str], pattern: str) -> int | None:
     """The column headed by the earliest of the pattern's alternatives."""
     headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
     found = (n for name in pattern.split("|") for n, text in enumerate(headings) if re.fullmatch(name, text))

@@ -11,10 +11,11 @@ import typer
 from finer.runtime.children import follow_parent
 from finer.runtime.extras import NODE_PACKAGES, missing_extra
 from finer.runtime.failures import describe
+from finer_core.errors import FinerError
 
 # Each is a module here with a Typer `app`: either a group of commands, or one command of the same name.
 _GROUPS = ("steward", "aggregator", "node", "data", "audit")
-_SINGLE = ("demo", "serve", "tag", "evaluate", "simulate")
+_SINGLE = ("demo", "serve", "tag", "backfill", "evaluate", "simulate", "doctor")
 
 
 def _print_version(wanted: bool) -> None:
@@ -51,7 +52,16 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in NODE_PACKAGES:
-            error = missing_extra(error.name)
-        print(f"finer: {describe(error)}", file=sys.stderr)
+        print(f"finer: {describe(_explained(error))}", file=sys.stderr)
         sys.exit(1)
+
+
+def _explained(error: Exception) -> Exception:
+    """Name the extra that would supply a missing package."""
+    package = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
+    if package == "ray":
+        return FinerError(
+            "--ray needs Ray, which FINER's `ray` extra installs: pip install '.[cpu,ray]' in a clone, on "
+            "every machine of the cluster."
+        )
+    return missing_extra(package) if package in (*NODE_PACKAGES, "pyarrow") else error

@@ -1,0 +1,1 @@
+"""`finer backfill`: an archive of notes, tagged by one model version into shards."""

@@ -1,0 +1,118 @@
+"""A note of an archive, and how a record's fields make one."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from finer_core.corpus.formats import fields
+from finer_core.corpus.tables import find_column
+from finer_core.errors import FinerError
+from finer_core.records import Record, canonical
+
+ErrorCode = Literal["unreadable", "no_text", "too_long", "model_failed"]
+
+# Each is tried in order, against names without case, spaces or punctuation.
+_TEXT = "text|notetext|reporttext|documenttext|doctext"
+_ID = "noteid|docid|documentid|reportid|id|rowid"
+
+
+class Note(Record):
+    """A record of the input. One that cannot be tagged has `error_code` and `error` instead of a text."""
+
+    source: str  # its file, relative to the input, and its line or row
+    id: str | None = None
+    text: str = ""
+    error_code: ErrorCode | None = None
+    error: str = ""
+
+    def failed(self, code: ErrorCode, error: str) -> "Note":
+        return Note(source=self.source, id=self.id, error_code=code, error=error)
+
+    def __repr_args__(self) -> list[tuple[str, str]]:
+        return [("source", self.source)]
+
+
+class Batch(Record):
+    """The notes of one shard."""
+
+    number: int
+    notes: tuple[Note, ...]
+
+    def digest(self) -> str:
+        hasher = hashlib.sha256()
+        for note in self.notes:
+            text = note.text.encode()
+            hasher.update(canonical([note.source, note.id, note.error_code, len(text)]) + text)
+        return hasher.hexdigest()
+
+
+def unreadable(source: str, error: str) -> Note:
+    return Note(source=source, error_code="unreadable", error=error)
+
+
+def make_note(source: str, name: object, text: object) -> Note:
+    """A note from two values of any kind. Data frames write the id 12 as 12.0."""
+    if isinstance(name, float) and fields.whole_number(name) is None and name == name:
+        return unreadable(
+            source, "its id is a fraction, or a number too large to be exact. Write it as text."
+        )
+    if isinstance(name, list | dict):
+        return unreadable(source, "its id is a list or an object. Name another field with --id-field.")
+    known = fields.name(name if name is None or isinstance(name, str | int | float) else str(name))
+    if not _is_unicode(known or ""):
+        return unreadable(source, "its id is not valid Unicode. Export it again as UTF-8.")
+    note = Note(source=source, id=known)
+    if not isinstance(text, str):
+        return note.failed("no_text", "its text is missing, null or not a string.")
+    if not _is_unicode(text):
+        return note.failed("unreadable", "its text is not valid Unicode. Export it again as UTF-8.")
+    return Note(source=source, id=known, text=text)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names of the text's and the id's fields, where the user gave them."""
+
+    text: str | None = None
+    id: str | None = None
+
+    def find(self, names: Sequence[str]) -> tuple[int | None, int | None]:
+        """The positions of the text and the id among `names`."""
+        names = tuple(names)
+        return _position(names, self.text, _TEXT), _position(names, self.id, _ID)
+
+    def require(self, names: Sequence[str], *, place: str) -> tuple[int, int | None]:
+        """As `find`, for a table. A message never lists `names`: without a heading row, they are a note."""
+        text, name = self.find(names)
+        if text is None:
+            raise self.no_text(place)
+        if self.id and name is None:
+            raise self.no_id(place)
+        return text, name
+
+    def no_text(self, place: str) -> FinerError:
+        wanted = self.text or "text, note_text or the like"
+        return FinerError(f"{place}: has no field or column called {wanted}. Name it with --text-field.")
+
+    def no_id(self, place: str) -> FinerError:
+        return FinerError(f"{place}: has no field or column called {self.id}. Check --id-field.")
+
+
+@lru_cache(64)
+def _position(names: tuple[str, ...], given: str | None, usual: str) -> int | None:
+    if given in names:
+        return names.index(given)
+    pattern = usual if given is None else re.sub(r"[\W_]", "", given.lower())
+    return find_column(names, pattern) if pattern else None
+
+
+def _is_unicode(text: str) -> bool:
+    """False for half of a surrogate pair, which JSON can spell and which stands for a stray byte."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True

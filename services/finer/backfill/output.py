@@ -1,0 +1,154 @@
+"""The output folder. A shard counts as done once its receipt is written, which is after the shard itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from finer.backfill.archive import Reading
+from finer.backfill.tagging import Failure, Shard, Wanted
+from finer_core.errors import FinerError
+from finer_core.files import atomic_path, file_hash, locked, remove_partials, write_atomic
+from finer_core.records import Record, sha256_hex
+from finer_core.release.manifest import Precision
+
+
+class Job(Record):
+    """All that decides a shard's bytes, apart from its notes. Every later run must agree with it."""
+
+    format: Literal[1] = 1
+    model_version: str
+    model_digest: str
+    precision: Precision
+    reading: Reading
+    wanted: Wanted
+
+
+class Receipt(Record):
+    format: Literal[1] = 1
+    notes_digest: str
+    shard_digest: str
+    tagged: int
+    entities: int
+    failures: tuple[Failure, ...]
+
+    @property
+    def notes(self) -> int:
+        return self.tagged + len(self.failures)
+
+
+class Summary(Record):
+    format: Literal[1] = 1
+    model_version: str
+    precision: Precision
+    shards: int
+    tagged: int
+    failed: int
+    entities: int
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: Path
+
+    @property
+    def shards(self) -> Path:
+        return self.folder / "shards"
+
+    @property
+    def failures(self) -> Path:
+        return self.folder / "failures.jsonl"
+
+    @property
+    def _receipts(self) -> Path:
+        return self.folder / "receipts"
+
+    @property
+    def _job(self) -> Path:
+        return self.folder / "job.json"
+
+    @property
+    def _summary(self) -> Path:
+        return self.folder / "summary.json"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be the folder's only writer, and clear what a killed one left."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        foreign = (p for p in self.folder.iterdir() if not p.name.startswith(".") and p.name != "lost+found")
+        if not self._job.exists() and any(foreign):
+            raise FinerError(f"{self.folder}: holds other files than a backfill's. Give --out a new folder.")
+        with locked(
+            self.folder / ".lock", busy=f"{self.folder}: another backfill is writing here. Let it end."
+        ):
+            for folder in (self.folder, self.shards, self._receipts):
+                remove_partials(folder)
+            yield
+
+    def job(self) -> Job | None:
+        return Job.decode(self._job.read_bytes(), place=self._job) if self._job.exists() else None
+
+    def begin(self, job: Job) -> None:
+        self._summary.unlink(missing_ok=True)
+        self.failures.unlink(missing_ok=True)
+        write_atomic(self._job, job.encode() + b"\n")
+
+    def numbers(self) -> list[int]:
+        """Those that have a shard or a receipt."""
+        paths = (*self.shards.glob("part-*.jsonl"), *self._receipts.glob("part-*.json"))
+        return sorted(
+            {int(digits) for path in paths if (digits := path.stem.removeprefix("part-")).isdecimal()}
+        )
+
+    def receipt(self, number: int) -> Receipt | None:
+        """None unless the shard is there, and is the one that the receipt was written for."""
+        try:
+            receipt = self._read_receipt(number)
+            return receipt if file_hash(self._shard(number)) == receipt.shard_digest else None
+        except (FileNotFoundError, FinerError):
+            return None
+
+    def write(self, shard: Shard) -> None:
+        content = "".join(f"{line}\n" for line in shard.lines).encode()
+        receipt = Receipt(
+            notes_digest=shard.notes_digest,
+            shard_digest=sha256_hex(content),
+            tagged=len(shard.lines),
+            entities=shard.entities,
+            failures=shard.failures,
+        )
+        write_atomic(self._shard(shard.number), content)
+        write_atomic(self._receipt(shard.number), receipt.encode())
+
+    def discard(self, number: int) -> None:
+        self._shard(number).unlink(missing_ok=True)
+        self._receipt(number).unlink(missing_ok=True)
+
+    def finish(self, job: Job, shards: int) -> Summary:
+        """Gather the failures, and write the summary that marks the folder complete."""
+        tagged = failed = entities = 0
+        with atomic_path(self.failures) as partial, partial.open("wb") as file:
+            for receipt in map(self._read_receipt, range(shards)):
+                file.writelines(failure.encode() + b"\n" for failure in receipt.failures)
+                tagged, entities = tagged + receipt.tagged, entities + receipt.entities
+                failed += len(receipt.failures)
+        summary = Summary(
+            model_version=job.model_version,
+            precision=job.precision,
+            shards=shards,
+            tagged=tagged,
+            failed=failed,
+            entities=entities,
+        )
+        write_atomic(self._summary, summary.encode() + b"\n")
+        return summary
+
+    def _read_receipt(self, number: int) -> Receipt:
+        return Receipt.decode(self._receipt(number).read_bytes(), place=self._receipt(number))
+
+    def _shard(self, number: int) -> Path:
+        return self.shards / f"part-{number:07}.jsonl"
+
+    def _receipt(self, number: int) -> Path:
+        return self._receipts / f"part-{number:07}.json"

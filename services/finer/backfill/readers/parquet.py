@@ -1,0 +1,48 @@
+"""Parquet, a few rows at a time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from finer.backfill.notes import Columns, Note, make_note
+from finer_core.errors import FinerError
+
+_ROWS = 64
+_BUFFER_BYTES = 1 << 20  # without a buffer, a row group's whole column is read at once
+
+
+def read(path: Path, name: str, columns: Columns) -> Iterator[Note]:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile
+
+    row = 0
+    with path.open("rb") as opened:
+        try:
+            file = ParquetFile(
+                opened, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            )
+            names = file.schema_arrow.names
+            text, id = columns.require(names, place=str(path))
+            wanted = [names[n] for n in {text, id} if n is not None]
+            for rows in file.iter_batches(_ROWS, columns=wanted, use_threads=False):
+                ids = [None] * len(rows) if id is None else _values(rows[names[id]])
+                for known, content in zip(ids, _values(rows[names[text]]), strict=True):
+                    row += 1
+                    yield make_note(f"{name} row {row}", known, content)
+        except (pa.ArrowException, OSError) as error:
+            if isinstance(error, OSError) and error.errno is not None:
+                raise
+            raise FinerError(
+                f"{path}: not Parquet, or damaged or cut short after row {row}. Export or copy it again."
+            ) from None
+
+
+def _values(column: Any) -> list[object]:
+    """Text is decoded value by value, so that a stray byte fails only its own note."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if column.type in (pa.string(), pa.large_string(), pa.string_view()):
+        column = column.cast(pa.large_binary())
+    return [v.decode(errors="surrogateescape") if isinstance(v, bytes) else v for v in column.to_pylist()]

@@ -1,0 +1,155 @@
+"""A backfill from start to end: pin the model, read the input, keep what is done, and tag the rest."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from finer.backfill.archive import Archive, Reading, Survey
+from finer.backfill.output import Job, Output, Summary
+from finer.backfill.progress import progress, tell
+from finer.backfill.runners import Runner
+from finer.backfill.tagging import Wanted
+from finer_core.errors import FinerError
+from finer_core.export.resolve import resolve_release
+from finer_core.inference.options import EngineOptions
+from finer_core.records import canonical, sha256_hex
+from finer_core.release.manifest import Release
+from finer_core.release.store import ReleaseStore, is_store
+
+_FLAGS = {"input_format": "--format", "types": "--type", "redaction": "--redact or --mask"}
+
+
+def backfill(
+    source: Path,
+    output: Output,
+    *,
+    model: str,
+    reading: Reading,
+    wanted: Wanted,
+    options: EngineOptions,
+    start: Callable[[Release, EngineOptions], Runner],
+    retag_changed: bool = False,
+) -> Summary:
+    archive = Archive.open(source, reading)
+    if output.folder.resolve().is_relative_to(source.resolve()):
+        raise FinerError(
+            f"{output.folder}: is inside the input, and would be read as notes. Put it elsewhere."
+        )
+    with output.claimed():
+        earlier = output.job()
+        release = _release(model, earlier, output)
+        if unknown := sorted(set(wanted.types) - set(release.types)):
+            raise FinerError(
+                f"model {release.version} has no type {unknown[0]}. It has: {', '.join(release.types)}."
+            )
+        if earlier:
+            _check_same(earlier, output, reading, wanted, options)
+            options = options.model_copy(update={"precision": earlier.precision})
+        survey = _survey(archive)
+        kept, done = _finished(output, survey, retag_changed=retag_changed)
+        pending = set(range(len(survey.digests))) - kept
+        runner = start(release, options)
+        job = earlier or Job(
+            model_version=release.version,
+            model_digest=_digest(release),
+            precision=runner.precision,
+            reading=reading,
+            wanted=wanted,
+        )
+        output.begin(job)
+        # All at once, so that a note that has moved is never in its old shard and its new one.
+        for number in set(output.numbers()) - kept:
+            output.discard(number)
+        if kept:
+            tell(f"{done:,} notes are done already, in {len(kept):,} shards.")
+        if pending:
+            tell(f"Tagging with model {release.version}, in {runner.precision} on {runner.place}.")
+            with progress(done=done, total=survey.notes) as advance:
+                _tag(runner, archive, survey, pending, wanted, output, advance)
+        return output.finish(job, len(survey.digests))
+
+
+def _tag(
+    runner: Runner,
+    archive: Archive,
+    survey: Survey,
+    pending: set[int],
+    wanted: Wanted,
+    output: Output,
+    advance: Callable[[int], None],
+) -> None:
+    for shard in runner.tag(archive, frozenset(pending), wanted):
+        if shard.notes_digest != survey.digests[shard.number]:
+            break
+        if shard.number in pending:
+            output.write(shard)
+            pending.remove(shard.number)
+            advance(len(shard.lines) + len(shard.failures))
+    if pending:
+        raise FinerError(
+            f"{archive.path}: changed while it was being tagged. Let its writer finish, and run this again."
+        )
+
+
+def _release(model: str, earlier: Job | None, output: Output) -> Release:
+    """A store's promoted release may have moved on; a backfill stays with the one that it began with."""
+    if earlier is None:
+        return resolve_release(model)
+    store = ReleaseStore(Path(model))
+    stored = is_store(store.folder) and earlier.model_version in store
+    release = store.get(earlier.model_version) if stored else resolve_release(model)
+    if (release.version, _digest(release)) != (earlier.model_version, earlier.model_digest):
+        raise FinerError(
+            f"{output.folder}: was begun with model {earlier.model_version}, which {model} does not hold. "
+            "Give --model that release or a copy of it, or give --out a new folder."
+        )
+    return release
+
+
+def _digest(release: Release) -> str:
+    return sha256_hex(canonical(release.manifest.files))
+
+
+def _check_same(job: Job, output: Output, reading: Reading, wanted: Wanted, options: EngineOptions) -> None:
+    before = dict(job.reading) | dict(job.wanted) | {"precision": job.precision}
+    now = dict(reading) | dict(wanted) | {"precision": options.precision.replace("auto", job.precision)}
+    for name, value in before.items():
+        if now[name] != value:
+            flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+            shown = ", ".join(value) if isinstance(value, tuple) else value
+            setting = "unset" if shown in (None, "") else f"at {shown}"
+            raise FinerError(
+                f"{output.folder}: was begun with {flag} {setting}. Repeat the first run's options, which "
+                "job.json lists, or give --out a new folder."
+            )
+
+
+def _survey(archive: Archive) -> Survey:
+    tell(f"Reading {archive.path} as {archive.kind}.")
+    if archive.passed_over:
+        tell(f"Files passed over: {archive.passed_over:,}. --format and --match choose which are read.")
+    survey = archive.survey()
+    if survey.unnamed:
+        tell(f"Notes without an id, known by their source only: {survey.unnamed:,}. See --id-field.")
+    if survey.failures:
+        tell(f"Notes that cannot be tagged: {survey.failures:,}. The first is {survey.first_failure}")
+    return survey
+
+
+def _finished(output: Output, survey: Survey, *, retag_changed: bool) -> tuple[set[int], int]:
+    """The shards that are whole and hold the input's present notes, and how many notes that is."""
+    kept, notes, changed = set(), 0, 0
+    for number in output.numbers():
+        if (receipt := output.receipt(number)) is None:
+            continue
+        if number < len(survey.digests) and receipt.notes_digest == survey.digests[number]:
+            kept.add(number)
+            notes += receipt.notes
+        else:
+            changed += 1
+    if changed and not retag_changed:
+        raise FinerError(
+            f"{output.folder}: {changed:,} of its {changed + len(kept):,} shards were made from other "
+            "notes than the input now has. Check the input and --out. To replace those shards, add "
+            "--retag-changed."
+        )
+    return kept, notes

@@ -1,0 +1,35 @@
+"""Where the tagging happens."""
+
+from collections.abc import Iterator, Set
+from typing import Protocol
+
+from finer.backfill.archive import Archive
+from finer.backfill.notes import Batch
+from finer.backfill.tagging import Shard, Wanted, tag_batch
+from finer_core.inference.loading import load_engine
+from finer_core.inference.options import EngineOptions
+from finer_core.release.manifest import Precision, Release
+
+
+class Runner(Protocol):
+    """Holds a release, ready to run in one precision."""
+
+    precision: Precision
+    place: str  # in words
+
+    def tag(self, archive: Archive, numbers: Set[int], wanted: Wanted) -> Iterator[Shard]:
+        """The shards with these numbers, in any order."""
+
+
+class LocalRunner:
+    def __init__(self, release: Release, options: EngineOptions) -> None:
+        self._engine = load_engine(release, options)
+        self.precision = self._engine.session.precision
+        self.place = f"this host's {'GPU' if self._engine.session.device == 'cuda' else 'CPU'}"
+
+    def tag(self, archive: Archive, numbers: Set[int], wanted: Wanted) -> Iterator[Shard]:
+        return (tag_batch(self._engine, batch, wanted) for batch in chosen(archive, numbers))
+
+
+def chosen(archive: Archive, numbers: Set[int]) -> Iterator[Batch]:
+    return (batch for batch in archive.batches() if batch.number in numbers)

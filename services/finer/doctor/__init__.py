@@ -1,0 +1,1 @@
+"""`finer doctor`: what will not work on this host, and the remedy."""

@@ -1,0 +1,88 @@
+"""A member's keys, charter and certificates."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cryptography import x509
+
+from finer.doctor.findings import Finding, expiring, fail, from_error, ok, warn
+from finer.doctor.host import SET_CLOCK
+from finer.learner.home import NodeHome
+from finer.runtime.address import is_loopback, split_address
+from finer.tagger.access import server_credentials
+from finer.tagger.settings import TaggerSettings
+from finer_core.errors import FinerError
+from finer_core.trust.identity import Identity
+from finer_core.trust.signatures import verify
+
+_TRIAL = "doctor's trial"
+
+
+def keys(identity: Identity) -> Iterator[Finding]:
+    if not verify(identity.public_key, _TRIAL, b"", identity.sign(_TRIAL, b"")):
+        remedy = f"Restore {identity.folder} from this member's backup."
+        yield fail("keys", f"the private key in {identity.folder} is not {identity.name}'s", remedy)
+        return
+    yield ok("keys", f"{identity.name}'s private keys load")
+    for path in sorted(identity.folder.glob("private-*.key")):
+        yield from _private(path)
+
+
+def sealing(home: NodeHome) -> Iterator[Finding]:
+    path = home.sealer.key_file
+    if (home.folder / "examples.sqlite").exists():  # opening would make it
+        home.examples()
+        yield ok("keys", f"{path} opens the examples")
+    else:
+        yield ok("keys", f"{path} loads; there are no examples yet")
+    yield from _private(path)
+
+
+def charter(identity: Identity) -> Iterator[Finding]:
+    held = identity.held_charter().charter
+    remedy = "The steward runs `finer steward renew`, and the aggregator's operator installs the result."
+    yield expiring("charter", f"version {held.version} of {held.name}'s charter", held.expires, remedy)
+    if len(held.sites) < (fewest := held.privacy.max_colluders + 2):
+        remedy = "Ask the steward to admit more. A node learns of them when it next reaches the aggregator."
+        yield warn("charter", f"a round needs {fewest} sites, and this version has {len(held.sites)}", remedy)
+
+
+def certificate(identity: Identity) -> Iterator[Finding]:
+    own = x509.load_pem_x509_certificate(identity.tls().certificate)
+    if own.not_valid_before_utc > datetime.now(UTC):
+        yield fail(
+            "clock",
+            f"it is before {own.not_valid_before_utc:%Y-%m-%d}, when the certificate begins",
+            SET_CLOCK,
+        )
+    command = "node" if identity.role == "site" else "aggregator"
+    remedy = f"Run `finer {command} renew`, and send the request to the steward."
+    yield expiring("certificate", f"{identity.name}'s certificate", own.not_valid_after_utc, remedy)
+
+
+def tagger(settings: TaggerSettings) -> Iterator[Finding]:
+    if not (settings.insecure or settings.tls_cert or settings.tls_key):
+        remedy = "Set tls_cert and tls_key under [tagger] in node.toml, unless the tagger is run on its own."
+        yield warn("tagger", "it has no TLS files, so only the learner can start", remedy)
+        return
+    try:
+        server_credentials(settings)
+    except FinerError as error:
+        yield from_error("tagger", error)
+        return
+    if settings.tls_cert and settings.tls_key:
+        when = x509.load_pem_x509_certificates(settings.tls_cert.read_bytes())[0].not_valid_after_utc
+        yield expiring("tagger", str(settings.tls_cert), when, "Replace it. The tagger needs no restart.")
+        yield from _private(settings.tls_key)
+    elif is_loopback(split_address(settings.listen)[0]):
+        yield ok("tagger", "it serves plaintext, on loopback only")
+    else:
+        remedy = "Set tls_cert and tls_key under [tagger] in node.toml, and remove insecure."
+        yield warn("tagger", f"notes cross the network in plaintext, to {settings.listen}", remedy)
+
+
+def _private(path: Path) -> Iterator[Finding]:
+    """A group may read it, as that is how a container is given a secret."""
+    if path.stat().st_mode & 0o006:
+        yield warn("keys", f"{path} is open to every user of this host", f"Run `chmod o= {path}`.")
