@@ -1,5 +1,6 @@
 """A folder of releases, and the pointer to the one to serve. Readers take no lock and write nothing."""
 
+import os
 import re
 import shutil
 from collections.abc import Collection, Iterator
@@ -11,7 +12,7 @@ from typing import Literal
 from finer_core.errors import FinerError
 from finer_core.files import atomic_path, locked, remove_partials, write_atomic
 from finer_core.records import Record
-from finer_core.release.manifest import MANIFEST, VERSION_PATTERN, Release, open_release
+from finer_core.release.manifest import FILES, MANIFEST, TENSORS, VERSION_PATTERN, Release, open_release
 
 POINTER = "current.json"
 _LOCK = ".store.lock"
@@ -54,6 +55,25 @@ class ReleaseStore:
                 found.append(self.get(path.parent.name))
         return sorted(found, key=lambda release: release.manifest.created)
 
+    def names(self) -> list[str]:
+        """Of every release, damaged ones too."""
+        folders = (path for path in self.folder.glob("*") if re.fullmatch(VERSION_PATTERN, path.name))
+        return [path.name for path in folders if any((path / name).exists() for name in (MANIFEST, TENSORS))]
+
+    def is_intact(self, version: str) -> bool:
+        try:
+            self.get(version).verify()
+        except FinerError:
+            return False
+        return True
+
+    def stamp(self, version: str) -> object:
+        """A value that changes when any of a release's files is written to."""
+        with suppress(FileNotFoundError):
+            found = [(self._path(version) / name).stat() for name in (MANIFEST, *FILES)]
+            return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in found]
+        return None
+
     def pointer(self) -> Pointer | None:
         try:
             return Pointer.decode((self.folder / POINTER).read_bytes(), place=self.folder / POINTER)
@@ -75,6 +95,9 @@ class ReleaseStore:
             with atomic_path(target) as partial:
                 partial.mkdir()
                 yield partial
+            with suppress(FinerError):  # taggers that could not load a damaged copy try again at once
+                if (pointer := self.pointer()) and pointer.version == version:
+                    os.utime(self.folder / POINTER)
 
     def promote(self, version: str) -> Release:
         """Point taggers at `version`, once its files match their hashes."""
@@ -98,9 +121,17 @@ class ReleaseStore:
             if self._path(version).exists():
                 self._discard(version)
 
+    def discard(self, version: str) -> None:
+        """Delete a damaged release, even the promoted one, so that it can be added again."""
+        with self._lock():
+            if self._path(version).exists():
+                self._discard(version)
+
     def prune(self, *, keep: int, protect: Collection[str] = ()) -> list[str]:
         """Delete and name all but the newest `keep`, the promoted one, the one before it, and `protect`."""
         with self._lock():
+            remove_partials(self.folder)
+            shutil.rmtree(self.folder / _DISCARDED, ignore_errors=True)
             pointer = self.pointer()
             spared = {*protect, *((pointer.version, pointer.previous) if pointer else ())}
             older = self.releases()[::-1][keep:]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from finer.cli import membership
+from finer.cli import membership, node_backup, node_serving
 from finer.cli.membership import Fingerprint, WelcomeFile, say
 from finer.cli.node_add import add
 from finer.cli.options import AsJson, Assignments, NodeDir
@@ -54,7 +54,7 @@ def init(
             key_file.unlink()
         raise
     home = _open(folder)
-    home.releases().folder.mkdir()
+    home.releases().folder.mkdir(parents=True, exist_ok=True)
     say(
         f"Made {folder}. Its settings are in {home.settings_file}; give the tagger its TLS files there.",
         f"Back up {key_file} apart from the folder: without it the examples cannot be opened.",
@@ -77,6 +77,8 @@ def renew(folder: NodeDir) -> None:
 
 
 app.command()(add)
+app.add_typer(node_serving.app)
+app.add_typer(node_backup.app)
 
 
 @app.command()
@@ -105,7 +107,7 @@ def run(
 
 @app.command()
 def status(folder: NodeDir, as_json: AsJson = False) -> None:
-    """Show the examples, the promoted release, the privacy spent, and the gate's last verdict by type."""
+    """Show the examples, what is served and why, the privacy spent, and the gate's last verdict by type."""
     from finer.learner.status import status, status_lines
 
     membership.show_status(status(_open(folder)), status_lines, as_json=as_json)

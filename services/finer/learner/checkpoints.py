@@ -1,6 +1,6 @@
 """Checkpoints left with the aggregator, whose echo shows a site that was restored from an older backup."""
 
-from finer.learner.declined import Declined
+from finer.learner.declined import Code, Declined
 from finer.learner.home import NodeHome
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
@@ -59,7 +59,7 @@ def check_echo(home: NodeHome, echoed: pb.Checkpoint) -> None:
         )
 
 
-def held_back(home: NodeHome) -> tuple[str, str] | None:
+def held_back(home: NodeHome) -> tuple[Code, str] | None:
     """Why nothing may leave this site until its operator acts, as a code and in words."""
     if (ledger := home.ledger()).is_behind():
         return "behind_checkpoint", _UNSIGNED if ledger.has_unsigned_echo() else _BEHIND

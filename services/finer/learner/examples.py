@@ -204,12 +204,17 @@ class ExampleStore:
 
     def withdraw(self, *, patients: Sequence[str], documents: Sequence[str]) -> traces.Withdrawn:
         """Delete the notes with these ids. Until `erase`, a repeat finds them again."""
+        ids: dict[traces.Kind, Sequence[str]] = {"patient": patients, "document": documents}
+        return self.withdraw_hashed([(of, self._hash(id.encode(), of)) for of in ids for id in ids[of]])
+
+    def withdraw_hashed(self, keys: Sequence[tuple[traces.Kind, bytes]]) -> traces.Withdrawn:
         with self._database.write() as connection:
-            return traces.withdraw(
-                connection,
-                [self._hash(patient.encode(), "patient") for patient in patients],
-                [self._hash(document.encode(), "document") for document in documents],
-            )
+            return traces.withdraw(connection, keys)
+
+    def skip_past(self, revision: int) -> None:
+        """Never use the revisions up to this one, which a newer copy of the store has used."""
+        with self._database.write() as connection:
+            connection.execute("UPDATE state SET revision = ?1 + 1 WHERE revision < ?1", (revision,))
 
     def erase(self, withdrawn: traces.Withdrawn) -> None:
         with self._database.write() as connection:

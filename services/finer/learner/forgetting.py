@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
-from finer.learner.home import NodeHome
+from finer.learner.home import NodeHome, scratch
 from finer_core.records import Record
 
 
@@ -22,13 +22,21 @@ class Receipt(Record):
     unconfirmed_models: tuple[int, ...]  # such an update left, and this site has not seen the model
     releases: tuple[str, ...]  # on this node, from the first of those models on
     not_found: tuple[int, ...]  # positions among the ids given, from 1, patients first
+    newest_backup: str | None = None
     audit_entry: int = 0
 
 
 def forget(home: NodeHome, *, patients: Sequence[str], documents: Sequence[str]) -> Receipt:
     """Safe while the node runs, and to repeat after a crash: the notes stay findable until the last step."""
+    with scratch(home.folder):  # so that a backup is made wholly before this, or after it
+        return _forget(home, patients, documents)
+
+
+def _forget(home: NodeHome, patients: Sequence[str], documents: Sequence[str]) -> Receipt:
     examples, journal = home.examples(), home.journal()
     found = examples.withdraw(patients=patients, documents=documents)
+    if backed_up := home.last_backup():
+        home.ledger().record_forgotten(found.keys)
     generators = journal.drop_generators(found.revisions)
     first = min((since for since, _ in found.revisions), default=None)
     confirmed, unconfirmed = journal.models_since(first) if first is not None else (set(), set())
@@ -48,6 +56,7 @@ def forget(home: NodeHome, *, patients: Sequence[str], documents: Sequence[str])
             if oldest is not None and _model_number(release.version) >= oldest
         ),
         not_found=found.not_found,
+        newest_backup=backed_up,
     )
     head = home.audit().append("notes_forgotten", **receipt.model_dump(exclude={"format", "audit_entry"}))
     examples.erase(found)
@@ -74,7 +83,12 @@ def receipt_lines(receipt: Receipt) -> list[str]:
             f"  Releases on this node that descend from those: {listed(receipt.releases)}",
             "Those models, and every later one, keep what they learned. Forgetting does not retrain them.",
         ]
-    return [*lines, "Backups of this node, and the files that were imported, still hold the notes."]
+    lines.append("Backups of this node, and the files that were imported, still hold the notes.")
+    if receipt.newest_backup:
+        lines.append(
+            f"The newest backup is of {receipt.newest_backup}. Make another, and delete the earlier ones."
+        )
+    return lines
 
 
 def _model_number(release: str) -> int:

@@ -1,11 +1,14 @@
-"""Exports each published model, scores that graph on the site's hold-out, and promotes it if it passes."""
+"""Exports each published model, scores that graph on the site's hold-out, and offers it if it passes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from finer.learner import metrics
 from finer.learner.home import NodeHome
 from finer.learner.journal import Best, GateReport
+from finer.learner.serving import Serving
 from finer.runtime import logs
+from finer_core.errors import FinerError
 from finer_core.export.exporter import export_release
 from finer_core.federation.gate import check_types
 from finer_core.federation.published import ModelCard, ModelRef
@@ -21,6 +24,13 @@ def release_name(ref: ModelRef) -> str:
     return f"{ref.version}-{ref.digest[:8]}"
 
 
+def score_release(home: NodeHome, name: str, holdout: Sequence[Document]) -> dict[str, Counts]:
+    # The tagger's own options, so that this is the device and precision that would be served.
+    engine = load_engine(home.releases().get(name), home.settings.tagger)
+    found = engine.tag([document.text for document in holdout])
+    return dict(score(zip(holdout, found, strict=True)).per_type)
+
+
 class Gatekeeper:
     def __init__(self, home: NodeHome, base: Checkpoint) -> None:
         self._home = home
@@ -28,62 +38,85 @@ class Gatekeeper:
         self._releases = home.releases()
         self._journal = home.journal()
         self._examples = home.examples()
+        self._serving = Serving(home)
 
     def report(self, ref: ModelRef) -> GateReport | None:
         return self._journal.report(release_name(ref))
 
+    def export(self, card: ModelCard, model: Model) -> None:
+        """Make the model's release, in place of a damaged one if need be."""
+        if self._releases.is_intact(name := release_name(card.ref)):
+            return
+        self._releases.discard(name)
+        export_release(
+            self._releases,
+            checkpoint=self._base,
+            weights=full_weights(self._base, model),
+            labels=model.labels,
+            folded=model.folded,
+            version=name,
+            task=card.task.number,
+        )
+
     def judge(self, card: ModelCard, model: Model) -> GateReport:
         """Safe to repeat after a crash: the verdict is recorded last."""
-        name = release_name(card.ref)
-        if name not in self._releases:
-            export_release(
-                self._releases,
-                checkpoint=self._base,
-                weights=full_weights(self._base, model),
-                labels=model.labels,
-                folded=model.folded,
-                version=name,
-                task=card.task.number,
-            )
-        revision = self._examples.revision()
-        holdout = self._examples.holdout()
-        best = self._best(holdout, revision)
-        scores = self._score(name, holdout)
+        self.export(card, model)
+        name, revision, holdout = release_name(card.ref), self._examples.revision(), self._examples.holdout()
+        best = self._rescored(self._bars(card), holdout, revision)
+        scores = score_release(self._home, name, holdout)
         judged = {type: scores.get(type, Counts()) for type in {*card.trained_types, *best}}
         checks = check_types(judged, {t: entry.counts for t, entry in best.items()}, self._home.settings.gate)
-        report = GateReport(release=name, model=card.ref, task=card.task.number, checks=checks)
+        report = GateReport(
+            release=name,
+            model=card.ref,
+            task=card.task.number,
+            checks=checks,
+            types=card.trained_types,
+            revision=revision,
+        )
 
         failed = [check.type for check in checks if check.status == "failed"]
         self._home.audit().append("model_judged", release=name, accepted=report.accepted, failed=failed)
         if report.accepted:
-            self._releases.promote(name)
+            if hold := self._serving.offer(name):
+                logs.info("model passed, and is not served", release=name, because=hold)
             for type in card.trained_types:
                 if type not in best or judged[type].f1 >= best[type].counts.f1:
                     best[type] = Best(name, revision, judged[type])
-            logs.info("model promoted", release=name)
         else:
             logs.warning("model refused by the gate", release=name, failed_types=failed)
         self._journal.record_report(report, best)
         metrics.VERDICTS.labels("accepted" if report.accepted else "rejected").inc()
-        protected = {entry.release for entry in best.values()}
-        self._releases.prune(keep=self._home.settings.learner.keep_releases, protect=protected)
         return report
 
-    def _best(self, holdout: Sequence[Document], revision: int) -> dict[str, Best]:
-        """Each type's best release, scored again if the hold-out may have changed since."""
-        best = self._journal.best()
-        stale = {entry.release for entry in best.values() if entry.revision != revision}
-        fresh = {name: self._score(name, holdout) for name in stale if name in self._releases}
-        return {
-            type: entry
-            if entry.release not in stale
-            else Best(entry.release, revision, fresh[entry.release].get(type, Counts()))
-            for type, entry in best.items()
-            if entry.release not in stale or entry.release in fresh
-        }
+    def _bars(self, card: ModelCard) -> dict[str, Best]:
+        """Each type's best release, among those that passed and that no rollback has left behind."""
+        standing = self._journal.standing_reports()
+        if self._home.settings.gate.follow_rollbacks:
+            # Never all of them, or a card's word would let any model through.
+            standing = [report for report in standing if not card.withdraws(report.model.version)] or standing
+            if card.restores and any(report.model.digest == card.ref.digest for report in standing):
+                return {}
+        # One that the operator forced through takes the place of all before it.
+        standing = standing[max((n for n, r in enumerate(standing) if not r.accepted), default=0) :]
+        best: dict[str, Best] = {}
+        for report in standing:
+            for type, counts in ((c.type, c.counts) for c in report.checks if c.type in report.types):
+                if type not in best or counts.f1 >= best[type].counts.f1:
+                    best[type] = Best(report.release, report.revision, counts)
+        # The journal's choice was made between scores on one hold-out, so it comes first.
+        names = {report.release for report in standing}
+        return best | {type: entry for type, entry in self._journal.best().items() if entry.release in names}
 
-    def _score(self, name: str, holdout: Sequence[Document]) -> dict[str, Counts]:
-        # The tagger's own options, so that this is the device and precision that would be served.
-        engine = load_engine(self._releases.get(name), self._home.settings.tagger)
-        found = engine.tag([document.text for document in holdout])
-        return dict(score(zip(holdout, found, strict=True)).per_type)
+    def _rescored(self, best: dict[str, Best], holdout: Sequence[Document], revision: int) -> dict[str, Best]:
+        """Where the hold-out may have changed. A release that is gone or damaged keeps its last score."""
+        fresh = {}
+        for name in {entry.release for entry in best.values() if entry.revision != revision}:
+            with suppress(FinerError):
+                fresh[name] = score_release(self._home, name, holdout)
+        return {
+            type: Best(entry.release, revision, fresh[entry.release].get(type, Counts()))
+            if entry.release in fresh
+            else entry
+            for type, entry in best.items()
+        }

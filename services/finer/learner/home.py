@@ -1,5 +1,9 @@
 """A node's folder."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -7,19 +11,45 @@ from finer.learner.examples import ExampleStore
 from finer.learner.journal import Journal
 from finer.learner.ledger import PrivacyLedger
 from finer.learner.settings import DpPolicy, NodeSettings
+from finer.runtime.archive import last_backup
 from finer.runtime.member import MemberHome
 from finer.runtime.settings import load_settings
 from finer.tagger.settings import TaggerSettings
+from finer_core.errors import FinerError
+from finer_core.files import locked
 from finer_core.privacy.terms import Terms, stricter
 from finer_core.release.store import ReleaseStore
 from finer_core.trust.sealing import Sealer
 
+EXAMPLES, JOURNAL, LEDGER = "examples.sqlite", "journal.sqlite", "privacy.sqlite"
+LEARNER_LOCK = ".learner.lock"
+RESTORING = ".restoring"
+
+
+@contextmanager
+def scratch(folder: Path) -> Iterator[Path]:
+    """An empty folder for one command at a time of those that copy, delete or seal notes.
+
+    What a killed backup or restore left there, sealed notes included, goes when the next one begins.
+    """
+    work = folder / ".scratch"
+    with locked(folder / ".scratch.lock"):
+        shutil.rmtree(work, ignore_errors=True)
+        work.mkdir(mode=0o700)
+        try:
+            yield work
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
 
 class NodeHome(MemberHome):
     def __init__(self, folder: Path) -> None:
+        if (folder / RESTORING).exists():
+            raise FinerError(f"{folder}: a restore was cut short. Run that `finer node restore` again.")
         super().__init__(folder, "site")
         self.models = folder / "models"
-        self.lock = folder / ".learner.lock"
+        self.base = folder / "base"
+        self.lock = folder / LEARNER_LOCK
 
     @cached_property
     def settings(self) -> NodeSettings:
@@ -57,14 +87,18 @@ class NodeHome(MemberHome):
     def _dp_policy(self) -> DpPolicy:
         return load_settings(NodeSettings, self.settings_file).policy.dp
 
+    def last_backup(self) -> str | None:
+        at = last_backup(self.folder)
+        return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds") if at else None
+
     def ledger(self) -> PrivacyLedger:
-        return PrivacyLedger(self.folder / "privacy.sqlite")
+        return PrivacyLedger(self.folder / LEDGER)
 
     def examples(self) -> ExampleStore:
-        return ExampleStore(self.folder / "examples.sqlite", self.sealer)
+        return ExampleStore(self.folder / EXAMPLES, self.sealer)
 
     def journal(self) -> Journal:
-        return Journal(self.folder / "journal.sqlite")
+        return Journal(self.folder / JOURNAL)
 
     def releases(self) -> ReleaseStore:
-        return ReleaseStore(self.folder / "releases")
+        return ReleaseStore(self.folder / self.settings.releases)

@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
+from finer.learner.controls import Controls
 from finer.learner.scrubbing import scrub
 from finer.runtime.database import Database
 from finer_core.federation.gate import TypeCheck
@@ -17,6 +18,7 @@ from finer_core.text.scoring import Counts
 
 GENERATOR_CONTEXT = b"review generator"
 
+_DAY = 86_400
 _MIGRATIONS = [
     [
         "CREATE TABLE attempts (id TEXT PRIMARY KEY) WITHOUT ROWID",
@@ -44,6 +46,13 @@ _MIGRATIONS = [
         "ALTER TABLE updates ADD COLUMN unit TEXT",  # of differential privacy, if any
     ],
     ["ALTER TABLE updates ADD COLUMN types TEXT"],
+    [
+        "ALTER TABLE attempts ADD COLUMN purpose TEXT",
+        "ALTER TABLE attempts ADD COLUMN at REAL",
+        "ALTER TABLE verdicts ADD COLUMN withdrawn INTEGER NOT NULL DEFAULT 0",  # by `node rollback`
+        "ALTER TABLE verdicts ADD COLUMN overruled INTEGER NOT NULL DEFAULT 0",  # by `node promote --force`
+        "CREATE TABLE controls (only INTEGER PRIMARY KEY CHECK (only = 1), controls BLOB NOT NULL)",
+    ],
 ]
 
 
@@ -53,6 +62,8 @@ class GateReport(Record):
     model: ModelRef
     task: int
     checks: tuple[TypeCheck, ...]
+    types: tuple[str, ...] = ()  # that the model finds
+    revision: int = 0  # of the examples
 
     @property
     def accepted(self) -> bool:
@@ -61,7 +72,7 @@ class GateReport(Record):
 
 @dataclass(frozen=True)
 class Best:
-    """The promoted release with the highest F1 for a type, as scored at one revision of the examples."""
+    """The accepted release with the highest F1 for a type, as scored at one revision of the examples."""
 
     release: str
     revision: int
@@ -72,17 +83,23 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._database = Database(path, _MIGRATIONS)
 
-    def record_attempt(self, attempt: str) -> bool:
+    def record_attempt(self, attempt: str, *, purpose: str) -> bool:
         """False if this site has seen the attempt before."""
         with self._database.write() as rows:
-            return rows.execute("INSERT OR IGNORE INTO attempts VALUES (?)", (attempt,)).rowcount == 1
+            query = "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?)"
+            return rows.execute(query, (attempt, purpose, time.time())).rowcount == 1
+
+    def sums_today(self, purpose: str) -> int:
+        """Within a day of now, either way, since the clock may have been set back."""
+        with self._database.read() as rows:
+            query = "SELECT count(*) FROM attempts WHERE purpose = ? AND abs(at - ?) < ?"
+            return int(rows.execute(query, (purpose, time.time(), _DAY)).fetchone()[0])
 
     def rounds_sent(self, parent: ModelRef) -> set[int]:
-        """The rounds in which an update trained from `parent` left this site."""
+        """The rounds in which an update trained from `parent` left this site, and led to no model."""
         with self._database.read() as rows:
-            return {
-                row[0] for row in rows.execute("SELECT round FROM updates WHERE parent = ?", (parent.digest,))
-            }
+            query = "SELECT round FROM updates WHERE parent = ? AND state IN ('sent', 'summed')"
+            return {row[0] for row in rows.execute(query, (parent.digest,))}
 
     def has_sent(self, round: int) -> bool:
         with self._database.read() as rows:
@@ -110,6 +127,14 @@ class Journal:
     def record_published(self, parent: ModelRef, round: int) -> None:
         self._advance(parent, round, "summed", "published")
 
+    def record_withdrawn(self, stretches: Collection[tuple[int, int]]) -> None:
+        """What the models in these ranges of versions learned is lost to later ones."""
+        with self._database.write() as rows:
+            query = (
+                "UPDATE updates SET state = 'withdrawn' WHERE state = 'published' AND model BETWEEN ? AND ?"
+            )
+            rows.executemany(query, stretches)
+
     def learned_revision(self, *, before_task: int | None = None) -> int:
         """The newest revision of the examples that went into a published model."""
         with self._database.read() as rows:
@@ -134,7 +159,10 @@ class Journal:
     def models_since(self, revision: int) -> tuple[set[int], set[int]]:
         """The models that updates from this revision on went into, and those that they may have gone into."""
         with self._database.read() as rows:
-            query = "SELECT model, state = 'published' FROM updates WHERE revision >= ? AND model IS NOT NULL"
+            query = (
+                "SELECT model, state IN ('published', 'withdrawn') FROM updates "
+                "WHERE revision >= ? AND model IS NOT NULL"
+            )
             found = rows.execute(query, (revision,)).fetchall()
         return {model for model, seen in found if seen}, {model for model, seen in found if not seen}
 
@@ -152,10 +180,36 @@ class Journal:
         reports = self._reports("ORDER BY rowid DESC LIMIT 1")
         return reports[0] if reports else None
 
+    def standing_reports(self) -> list[GateReport]:
+        """Oldest first, those that the gate or the operator accepted and the operator did not roll back."""
+        with self._database.read() as rows:
+            found = rows.execute("SELECT report, overruled FROM verdicts WHERE NOT withdrawn ORDER BY rowid")
+            reports = [(GateReport.decode(row[0], place=self._database.path), row[1]) for row in found]
+        return [report for report, overruled in reports if overruled or report.accepted]
+
+    def withdraw_reports(self, releases: Collection[str]) -> None:
+        with self._database.write() as rows:
+            rows.executemany("UPDATE verdicts SET withdrawn = 1 WHERE release = ?", [(r,) for r in releases])
+
+    def reinstate(self, release: str, *, overruled: bool) -> None:
+        with self._database.write() as rows:
+            query = "UPDATE verdicts SET withdrawn = 0, overruled = overruled OR ? WHERE release = ?"
+            rows.execute(query, (overruled, release))
+
+    def controls(self) -> Controls:
+        with self._database.read() as rows:
+            row = rows.execute("SELECT controls FROM controls").fetchone()
+        return Controls.decode(row[0], place=self._database.path) if row else Controls()
+
+    def record_controls(self, controls: Controls) -> None:
+        with self._database.write() as rows:
+            rows.execute("REPLACE INTO controls VALUES (1, ?)", (controls.encode(),))
+
     def record_report(self, report: GateReport, best: Mapping[str, Best]) -> None:
         with self._database.write() as rows:
             rows.execute(
-                "INSERT INTO verdicts VALUES (?, ?, ?)", (report.release, report.encode(), time.time())
+                "INSERT INTO verdicts (release, report, at) VALUES (?, ?, ?)",
+                (report.release, report.encode(), time.time()),
             )
             rows.execute("DELETE FROM best")
             rows.executemany(
@@ -202,6 +256,27 @@ class Journal:
             )
         self.scrub()
         return len(found)
+
+    def newest_revision(self) -> int:
+        """The highest revision of the examples that anything here refers to."""
+        with self._database.read() as rows:
+            tables = " UNION ALL ".join(
+                f"SELECT revision FROM {t}" for t in ("updates", "best", "generators")
+            )
+            newest = rows.execute(f"SELECT max(revision) FROM ({tables})").fetchone()[0] or 0
+        report = self.last_report()
+        return max(newest, report.revision if report else 0)
+
+    def includes(self, other: "Journal") -> bool:
+        """Whether this one knows every sum and release that `other` does, and what to serve."""
+        return other._known() <= self._known()
+
+    def _known(self) -> set[str]:
+        with self._database.read() as rows:
+            query = (
+                "SELECT id FROM attempts UNION SELECT release FROM verdicts UNION SELECT only FROM controls"
+            )
+            return {str(row[0]) for row in rows.execute(query)}
 
     def scrub(self) -> None:
         scrub(self._database)

@@ -3,10 +3,12 @@
 A unit is known here only by the example store's keyed hash of the patient, or of the note's text.
 """
 
+import secrets
 import sqlite3
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from finer.learner.traces import Kind
 from finer.runtime.database import Database
 from finer_core.errors import FinerError
 from finer_core.privacy.checkpoint import Charge, SiteCheckpoint, lost_charges
@@ -19,6 +21,8 @@ _MIGRATIONS = [
         "CREATE TABLE echoes (checkpoint BLOB NOT NULL UNIQUE, reconciled INTEGER NOT NULL DEFAULT 0)",
     ],
     ["ALTER TABLE echoes ADD COLUMN signed INTEGER NOT NULL DEFAULT 0"],
+    # Keyed hashes of what was forgotten while a backup may hold it, for a restore to forget again.
+    ["CREATE TABLE forgotten (kind TEXT NOT NULL, key BLOB NOT NULL, request BLOB NOT NULL)"],
 ]
 
 
@@ -75,6 +79,15 @@ class PrivacyLedger:
                     _append(rows, lost, units, first=len(own) + 1)
             rows.execute("UPDATE echoes SET reconciled = 1")
             return len(self._charges(rows)) - before
+
+    def record_forgotten(self, keys: Iterable[tuple[Kind, bytes]]) -> None:
+        request = secrets.token_bytes(8)
+        with self._database.write() as rows:
+            rows.executemany("INSERT INTO forgotten VALUES (?, ?, ?)", [(*key, request) for key in keys])
+
+    def forgotten(self) -> set[tuple[Kind, bytes, bytes]]:
+        with self._database.read() as rows:
+            return {(kind, key, request) for kind, key, request in rows.execute("SELECT * FROM forgotten")}
 
     def _charges(self, rows: sqlite3.Connection) -> list[Charge]:
         found = rows.execute("SELECT charge FROM charges ORDER BY number")

@@ -23,6 +23,7 @@ class Models:
         self._home = home
         self._base = base
         self._link = link
+        self._refused: tuple[int, str] | None = None
         # A base model stored in 16 bits doubles in size when it is trained in 32.
         self._max_bytes = 2 * (base.folder / "model.safetensors").stat().st_size + _HEAD_ROOM_BYTES
 
@@ -73,5 +74,7 @@ class Models:
         return self._home.models / f"{ref.version}.safetensors"
 
     def _refuse(self, version: int, problem: str) -> FinerError:
-        self._home.audit().append("model_refused", version=version, problem=problem)
+        if self._refused != (version, problem):  # the learner tries again several times a minute
+            self._home.audit().append("model_refused", version=version, problem=problem)
+            self._refused = (version, problem)
         return Declined("bad_model", f"the card of model {version} {problem}. Tell the steward.")

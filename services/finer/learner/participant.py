@@ -1,6 +1,7 @@
 """Answers the aggregator's instructions: the check-in, the plan, and the five steps of each secure sum."""
 
 from finer.learner import metrics
+from finer.learner.availability import check_available, check_daily_limit, check_not_paused
 from finer.learner.checkpoints import check_echo, check_not_held_back, sign_checkpoint
 from finer.learner.declined import Declined
 from finer.learner.home import NodeHome
@@ -91,6 +92,8 @@ class Participant:
         if request.HasField("checkpoint"):
             check_echo(self._home, request.checkpoint)
         check_not_held_back(self._home)
+        check_available(self._home)
+        check_daily_limit(self._home, "poll")
         if not self._examples.counts().training:
             raise Declined("no_examples", "this site has no examples, and sits the round out.")
         privacy = self._home.privacy_terms()
@@ -112,6 +115,7 @@ class Participant:
 
     def _check_still_allowed(self, prepared: Prepared) -> None:
         check_not_held_back(self._home)
+        check_not_paused(self._home)
         if self._home.privacy_terms() != prepared.privacy:
             raise Declined("terms_changed", "the privacy terms changed after this vector was made.")
         if self._examples.withdrawals() != prepared.withdrawals:
@@ -124,7 +128,8 @@ class Participant:
             raise Declined(
                 "already_sent", "this site's vector has left in another sum, and never enters two."
             )
-        if not self._journal.record_attempt(attempt):
+        check_daily_limit(self._home, plan.purpose)
+        if not self._journal.record_attempt(attempt, purpose=plan.purpose):
             raise Declined("replayed_attempt", "the aggregator named an attempt that it has used before.")
         keys = charter.charter.sites
         if not set(cohort) <= set(keys):

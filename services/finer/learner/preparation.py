@@ -86,6 +86,7 @@ class Preparation:
             drift = measure_drift(self._trainer, self._models.load(card), earlier=earlier, unseen=unseen)
             logs.info("entropy measured", round=plan.round, rise=round(drift.rise, 3), vote=drift.vote)
         metrics.ENTROPY_RISE.set(drift.rise)
+        metrics.ENTROPY_VOTE.set(drift.vote)
         verdict = None
         if report := self._journal.report(release_name(card.ref)):
             verdict = Verdict(report.accepted, {check.type: check.counts for check in report.checks})

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from textwrap import fill
 
 from finer.learner.home import NodeHome
+from finer.learner.serving_status import serving_lines, serving_status
 from finer.learner.status import privacy_lines, privacy_status
 from finer_core.privacy.terms import Budget
 from finer_core.trust.audit import read_verified
@@ -16,6 +17,7 @@ def report(home: NodeHome) -> str:
     sections = {
         "What leaves this site": _leaving(home, budget),
         "Policy in force": _policy(home),
+        "What is served": _served(home),
         "Privacy spent": _spent(home),
         "What is kept": _kept(home, budget),
         "Remaining risks": _risks(home, budget),
@@ -64,8 +66,8 @@ def _leaving(home: NodeHome, budget: Budget | None) -> list[str]:
             else "."
         ),
     ]
-    if not settings.base_model:
-        points.append("base_model names no folder, so the base model may be fetched from a model hub.")
+    if home.journal().controls().paused:
+        points.append("This site is PAUSED: nothing masked leaves it until `finer node pause --off`.")
     return points
 
 
@@ -84,8 +86,21 @@ def _policy(home: NodeHome) -> list[str]:
         f"The charter lists {len(charter.sites)} sites. A sum hides this site from the aggregator and up to "
         f"{floor.max_colluders} other site(s) together. A type is learned once {floor.min_sites_per_type} "
         "site(s) annotate it.",
-        f"At most {policy.max_updates_per_model} updates leave for one model.",
+        f"At most {policy.max_updates_per_model} updates leave for one model, and at most "
+        f"{policy.max_rounds_per_day} updates and as many polls in 24 hours.",
         f"The tagger takes notes on {tagger.listen} {access}. It stores none of them.",
+    ]
+
+
+def _served(home: NodeHome) -> list[str]:
+    gate = home.settings.gate
+    return [
+        *(f"{line.strip()}." for line in serving_lines(serving_status(home))),
+        "A model that passes this site's gate is served "
+        + ("once the operator promotes it." if gate.promotion == "manual" else "at once, unless pinned."),
+        "The aggregator can take this site back to an earlier model, which may redact less."
+        if gate.follow_rollbacks
+        else "A model that the aggregator rolls back to must pass the gate like any other.",
     ]
 
 
@@ -111,6 +126,8 @@ def _kept(home: NodeHome, budget: Budget | None) -> list[str]:
         f"Training notes are kept {retention}.",
         f"Review is {'on' if policy.review and not budget else 'off'}. "
         f"Sealed language models of earlier notes: {len(home.journal().generators())}.",
+        f"Backups made: {entries.count('backup_made')}, the last {home.last_backup() or 'never'}; restores: "
+        f"{entries.count('restored')}. A backup holds the notes, sealed, and this site's private keys.",
         f"The audit log's chain is intact. Entries: {len(entries):,}; requests to forget: "
         f"{entries.count('notes_forgotten')}; key rotations: {entries.count('key_rotated')}.",
     ]
@@ -146,6 +163,7 @@ def _risks(home: NodeHome, budget: Budget | None) -> list[str]:
         "unmask this site's update.",
         "Models and releases on this host are not sealed. Whoever can read its memory, or both its folder "
         "and its key file, can read the notes.",
-        "Forgetting a note does not remove it from published models or from backups.",
+        "Forgetting a note does not remove it from published models or from backups. After the loss of "
+        "this folder, a restore brings it back until it is forgotten again.",
         "No outside party has audited the protocol or its code.",
     ]

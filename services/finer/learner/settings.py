@@ -122,6 +122,7 @@ class NodeSettings(Settings):
     base_model: OptionalPath = Field(
         None, description="A folder with the charter's base model. Empty fetches it from the aggregator."
     )
+    releases: Path = Field(Path("releases"), description="The release store, which taggers read.")
     learner: LearnerSettings = LearnerSettings()
     policy: Policy = Policy()
     gate: GateSettings = GateSettings()

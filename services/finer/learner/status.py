@@ -1,23 +1,25 @@
 """What `finer node status` reports. It reads the folder, so it works while the node is down."""
 
 import math
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
+from finer.learner.availability import in_hours
 from finer.learner.checkpoints import held_back
 from finer.learner.home import NodeHome
 from finer.learner.privacy import Account
+from finer.learner.serving_status import serving_lines, serving_status
+from finer_core.errors import FinerError
 from finer_core.files import is_locked
 
 
 def status(home: NodeHome) -> dict[str, Any]:
     charter = home.identity.held_charter().charter
-    counts, report, pointer = (
-        home.examples().counts(),
-        home.journal().last_report(),
-        home.releases().pointer(),
-    )
-    gate = None
+    counts, report, learner = home.examples().counts(), home.journal().last_report(), home.settings.learner
+    gate = pointer = None
+    with suppress(FinerError):
+        pointer = home.releases().pointer()
     if report:
         types = {
             check.type: {
@@ -38,6 +40,10 @@ def status(home: NodeHome) -> dict[str, Any]:
         "charter_expires": charter.expires.isoformat(),
         "examples": {"training": counts.training, "holdout": counts.holdout, "covering": counts.by_type},
         "promoted": pointer.version if pointer else None,
+        "serving": serving_status(home),
+        "paused": home.journal().controls().paused,
+        "hours": {"windows": learner.hours, "timezone": learner.timezone, "open": in_hours(home)},
+        "last_backup": home.last_backup(),
         "gate": gate,
         "privacy": privacy_status(home),
     }
@@ -87,16 +93,24 @@ def privacy_lines(report: dict[str, Any]) -> list[str]:
 
 
 def status_lines(report: dict[str, Any]) -> list[str]:
-    examples = report["examples"]
+    examples, hours = report["examples"], report["hours"]
     running = "running" if report["learner_running"] else "NOT running"
     lines = [
         f"{report['site']} in {report['federation']}: the learner is {running}",
         f"Charter: version {report['charter_version']}, expires {report['charter_expires'][:10]}",
         f"Examples: {examples['training']:,} for training, {examples['holdout']:,} held out",
         f"Annotates: {', '.join(examples['covering']) or 'nothing yet; use `finer node add`'}",
-        f"Promoted release: {report['promoted'] or 'none yet'}",
+        f"Last backup: {report['last_backup'] or 'never'}",
         *privacy_lines(report["privacy"]),
     ]
+    if report["paused"]:
+        lines.insert(1, "PAUSED: it sits rounds out until `finer node pause --off`")
+    if hours["windows"]:
+        now = "open" if hours["open"] else "closed"
+        lines.append(f"Training hours: {', '.join(hours['windows'])} ({hours['timezone']}); {now} now")
+    lines += serving_lines(report["serving"])
+    if report["promoted"] != report["serving"]["release"]:
+        lines.append("  The release store does not say so. The learner mends that when it runs.")
     if gate := report["gate"]:
         lines.append(
             f"Gate: {'accepted' if gate['accepted'] else 'REFUSED'} {gate['release']}, of task {gate['task']}"

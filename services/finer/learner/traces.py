@@ -6,7 +6,15 @@ A trace holds keyed hashes and revisions, never text. Each function works within
 import sqlite3
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
+
+Kind = Literal["patient", "document", "content"]
+_QUERIES: dict[Kind, str] = {
+    "patient": "SELECT number FROM notes WHERE patient = ?1 UNION SELECT note FROM traces WHERE patient = ?1",
+    "document": "SELECT note FROM names WHERE name = ?1 UNION SELECT note FROM traces WHERE name = ?1",
+    "content": "SELECT number FROM notes WHERE content = ?1 UNION SELECT note FROM traces WHERE content = ?1",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +26,8 @@ class Withdrawn:
     revisions: frozenset[tuple[int, int]]
     """For each note that has been in training, the revisions at which it got there and last changed."""
     not_found: tuple[int, ...]
+    keys: frozenset[tuple[Kind, bytes]] = field(repr=False)
+    """What finds these notes in an older copy of the store, where they may have had other ids."""
 
 
 def delete_notes(connection: sqlite3.Connection, where: str, parameters: Sequence[object]) -> int:
@@ -31,27 +41,20 @@ def delete_notes(connection: sqlite3.Connection, where: str, parameters: Sequenc
     return count
 
 
-def withdraw(connection: sqlite3.Connection, patients: Sequence[bytes], names: Sequence[bytes]) -> Withdrawn:
-    """Delete the notes of these patients, and those imported under these names, leaving their traces."""
-    queries = (
-        "SELECT number FROM notes WHERE patient = ?1 UNION SELECT note FROM traces WHERE patient = ?1",
-        "SELECT note FROM names WHERE name = ?1 UNION SELECT note FROM traces WHERE name = ?1",
-    )
-    matches = [
-        [row[0] for row in connection.execute(query, (key,))]
-        for query, keys in zip(queries, (patients, names), strict=True)
-        for key in keys
-    ]
+def withdraw(connection: sqlite3.Connection, keys: Sequence[tuple[Kind, bytes]]) -> Withdrawn:
+    """Delete the notes that these keyed hashes find, leaving their traces."""
+    matches = [[row[0] for row in connection.execute(_QUERIES[kind], (key,))] for kind, key in keys]
     notes = sorted({note for match in matches for note in match})
     sides: Counter[str] = Counter()
-    revisions = set()
+    revisions, finding = set(), set(keys)
     for note in notes:
         stored = connection.execute("SELECT side FROM notes WHERE number = ?", (note,)).fetchone()
         sides[stored["side"] if stored else "retired"] += 1
         delete_notes(connection, "number = ?", (note,))
-        since, last = connection.execute(
-            "SELECT since, revision FROM traces WHERE note = ?", (note,)
+        since, last, content = connection.execute(
+            "SELECT since, revision, content FROM traces WHERE note = ?", (note,)
         ).fetchone()
+        finding.add(("content", content))
         if since is not None:
             revisions.add((since, last))
     if notes:
@@ -63,6 +66,7 @@ def withdraw(connection: sqlite3.Connection, patients: Sequence[bytes], names: S
         retired=sides["retired"],
         revisions=frozenset(revisions),
         not_found=tuple(position for position, match in enumerate(matches, start=1) if not match),
+        keys=frozenset(finding),
     )
 
 

@@ -42,9 +42,13 @@ class Settings(BaseSettings):
 S = TypeVar("S", bound=Settings)
 
 
-def load_settings(kind: type[S], path: Path) -> S:
+def read_toml_text(path: Path) -> str:
     # Editors leave lone CRs, and web pages no-break spaces; TOML takes neither.
-    text = re.sub(r"\r+\n?", "\n", read_text(path)).replace("\xa0", " ")
+    return re.sub(r"\r+\n?", "\n", read_text(path)).replace("\xa0", " ")
+
+
+def load_settings(kind: type[S], path: Path) -> S:
+    text = read_toml_text(path)
     if not text.strip():
         raise FinerError(f"{path}: is empty, as a failed copy leaves a file. Restore it.")
     try:

@@ -62,7 +62,7 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
     if not following:
         await models.load(resolve_release(model))
     stop = stop_signal()
-    pulse = _Pulse()
+    pulse, age = _Pulse(), settings.max_connection_seconds
     probes = Probes(alive=pulse.is_recent, ready=lambda: pulse.serving and not stop.is_set())
     with (
         metrics_endpoint(settings.metrics_listen, probes=probes),
@@ -76,6 +76,8 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
             listen=join_address(host, port),
             credentials=credentials,
             max_message_bytes=settings.max_message_bytes,
+            # Calls in flight, streams too, outlive the age: gRPC's grace is unbounded by default.
+            options=[("grpc.max_connection_age_ms", 1000 * age)] if age else [],
         ) as listening:
 
             async def ready() -> None:
