@@ -6,62 +6,23 @@ See docs/benchmarks-learning.md. Each figure goes into --out as it is made, and 
 import argparse
 import json
 import multiprocessing
-import shutil
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from benchmarks.learnbench import detector, speed, suite, tables
-from finer.simulate.dealing import sentences
-from finer.simulate.federation import Federation
-from finer.simulate.runs import Watcher, Workspace, load_task
-from finer_core.corpus.reading import read_corpus
+from benchmarks.learnbench.running import Bench, hardware
 from finer_core.files import write_atomic
 from finer_core.weights.checkpoint import open_checkpoint
 
-DETECTED = "pg2 fsl"  # the run whose models the detector is measured under
 
-
-class _KeepModels(Watcher):
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def checkpoint(self, folder: Path) -> None:
-        shutil.copytree(folder, self._folder / folder.name, dirs_exist_ok=True)
-
-
-def _suite(options: argparse.Namespace) -> list[suite.Run]:
-    return suite.runs(dict(setting.split("=", 1) for setting in options.set))
-
-
-def _workspace(options: argparse.Namespace, corpus: str) -> Workspace:
-    train, devel, test = (options.corpora / name for name in suite.CORPORA[corpus])
-    scored = read_corpus(devel if options.devel else test).documents
-    return Workspace(options.work, open_checkpoint(options.encoder), read_corpus(train).documents, scored)
-
-
-def _simulate(options: argparse.Namespace, run: suite.Run) -> dict[str, Any]:
-    if options.workers > 1:
-        torch.set_num_threads(1)
-    watcher = _KeepModels(options.work / "models") if run.name == DETECTED else None
-    result = _workspace(options, run.corpus).run(run.experiment, watcher)
-    return {
-        "experiment": run.experiment.model_dump(mode="json", exclude_defaults=True),
-        "hardware": _hardware(),
-        "micro": [step.micro_f1 for step in result.steps],
-        "macro": [step.macro_f1 for step in result.steps],
-        "first_task_micro": [step.first_task_micro_f1 for step in result.steps],
-        "last_per_type": result.steps[-1].per_type,
-    }
-
-
-def _runs(options: argparse.Namespace, figures: dict[str, Any]) -> None:
-    wanted = [run for run in _suite(options) if any(fnmatch(run.name, pattern) for pattern in options.only)]
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
-        names = {pool.submit(_simulate, options, run): run.name for run in wanted if run.name not in figures}
+def _runs(bench: Bench, options: argparse.Namespace, figures: dict[str, Any]) -> None:
+    threads = max(1, torch.get_num_threads() // options.workers)
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(options.workers, context, torch.set_num_threads, (threads,)) as pool:
+        names = {pool.submit(bench.run, name): name for name in options.only if name not in figures}
         for done in as_completed(names):
             if error := done.exception():
                 print(f"{names[done]}: failed: {error!r}", flush=True)
@@ -69,29 +30,15 @@ def _runs(options: argparse.Namespace, figures: dict[str, Any]) -> None:
                 _record(options, figures, names[done], done.result())
 
 
-def _detector(options: argparse.Namespace, figures: dict[str, Any]) -> None:
-    run = next(run for run in _suite(options) if run.name == DETECTED)
-    workspace = _workspace(options, run.corpus)
-    federation = Federation(run.experiment, workspace.base, workspace.train)
-    notes = read_corpus(options.corpora / "maccrobat/maccrobat.tar.gz").documents
-    other = [sentence for note in notes[options.devel :: 2] for sentence in sentences(note)]
-    stream = [*workspace.test, *other, *(s for note in workspace.train for s in sentences(note))]
-    readers = []
-    for number in range(1, len(federation.stages) + 1):
-        path = options.work / f"readings-{'devel' if options.devel else 'test'}-{number}.json"
-        if not path.exists():
-            published, _ = load_task(options.work / "models" / f"task-{number}")
-            write_atomic(path, detector.Readings.of(federation.trainer, published, stream).encode())
-        readers.append(detector.Readings.decode(path.read_bytes(), place=path))
-    counts = detector.measure(readers, federation.stages, same=workspace.test, other=other)
-    _record(options, figures, "detector", counts)
+def _detector(bench: Bench, options: argparse.Namespace, figures: dict[str, Any]) -> None:
+    _record(options, figures, "detector", detector.on_both_splits(bench))
 
 
-def _speed(options: argparse.Namespace, figures: dict[str, Any]) -> None:
-    documents = read_corpus(options.corpora / suite.CORPORA["bionlp13cg"][0]).documents
+def _speed(bench: Bench, options: argparse.Namespace, figures: dict[str, Any]) -> None:
+    documents = bench.splits("bionlp13cg")[0]
     sample = documents[:: max(1, len(documents) // options.sentences)]
     rates = speed.measure(open_checkpoint(options.encoder), sample, repeats=options.repeats)
-    _record(options, figures, f"speed {_hardware()}", {"sentences": len(sample), "pieces_a_second": rates})
+    _record(options, figures, f"speed {hardware()}", {"sentences": len(sample), "pieces_a_second": rates})
 
 
 def _record(options: argparse.Namespace, figures: dict[str, Any], name: str, value: object) -> None:
@@ -101,10 +48,6 @@ def _record(options: argparse.Namespace, figures: dict[str, Any], name: str, val
     print(f"{name}: done", flush=True)
 
 
-def _hardware() -> str:
-    return torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("step", choices=("runs", "detector", "speed", "tables"))
@@ -112,18 +55,19 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/learning.json"))
     parser.add_argument("--work", type=Path, default=Path("runs/learning"), help="the folder for checkpoints")
     parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--only", nargs="+", default=["*"], help="patterns of run names, such as 'pg2 fsl*'")
+    parser.add_argument("--only", nargs="+", default=suite.NAMES, help="runs, such as 'pg2 fsl kd_weight=2'")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="changes to the recipe")
     parser.add_argument("--workers", type=int, default=1, help="runs side by side")
-    parser.add_argument("--devel", action="store_true", help="score on the development split")
     parser.add_argument("--sentences", type=int, default=3033, help="about how many `speed` trains on")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     figures = json.loads(options.out.read_bytes()) if options.out.exists() else {}
     if options.step == "tables":
         print(tables.render(figures))
-    else:
-        {"runs": _runs, "detector": _detector, "speed": _speed}[options.step](options, figures)
+        return
+    settings = dict(setting.split("=", 1) for setting in options.set)
+    bench = Bench(options.corpora, options.work, options.encoder, settings)
+    {"runs": _runs, "detector": _detector, "speed": _speed}[options.step](bench, options, figures)
 
 
 if __name__ == "__main__":

@@ -13,14 +13,19 @@ from itertools import islice
 from statistics import fmean
 from typing import cast
 
+from benchmarks.learnbench.running import DETECTED, Bench
+from benchmarks.learnbench.suite import Run
 from finer.simulate.consortium import InProcessConsortium, MemoryHistory, Site
-from finer.simulate.dealing import Stage
+from finer.simulate.dealing import Stage, sentences
 from finer.simulate.federation import Published
+from finer.simulate.runs import load_task
+from finer_core.corpus.reading import read_corpus
 from finer_core.federation.detector import TaskRules, decide
 from finer_core.federation.plan import PollPlan
 from finer_core.federation.poll import decode_tally, poll_length
 from finer_core.federation.published import ModelCard
 from finer_core.federation.site import Drift, Trainer
+from finer_core.files import write_atomic
 from finer_core.learning.batches import make_examples
 from finer_core.learning.entropy import Reading, compare
 from finer_core.learning.trainer import LocalTrainer
@@ -57,6 +62,27 @@ class Readings(Record):
 
 def _key(text: str) -> str:
     return sha256_hex(text.encode())[:12]
+
+
+def on_both_splits(bench: Bench) -> dict[str, dict[str, dict[str, int]]]:
+    """The development split goes with one half of MACCROBAT's notes, and the test split with the other."""
+    run = Run.named(DETECTED, bench.settings)
+    federation, (_, devel, test) = bench.federation(run), bench.splits(run.corpus)
+    notes = read_corpus(bench.corpora / "maccrobat/maccrobat.tar.gz").documents
+    halves = [[sentence for note in notes[half::2] for sentence in sentences(note)] for half in (0, 1)]
+    arriving = [d for stage in federation.stages for held in stage.holdings.values() for d in held[:ARRIVING]]
+    readers = []
+    for number in range(1, len(federation.stages) + 1):
+        path = bench.work / f"readings-{number}.json"
+        if not path.exists():
+            published, _ = load_task(bench.work / "models" / f"task-{number}")
+            stream = [*devel, *test, *halves[0], *halves[1], *arriving]
+            write_atomic(path, Readings.of(federation.trainer, published, stream).encode())
+        readers.append(Readings.decode(path.read_bytes(), place=path))
+    return {
+        "devel": measure(readers, federation.stages, same=devel, other=halves[1]),
+        "test": measure(readers, federation.stages, same=test, other=halves[0]),
+    }
 
 
 def measure(

@@ -1,4 +1,4 @@
-"""The runs of docs/benchmarks-learning.md."""
+"""The runs of docs/benchmarks-learning.md. A run's name is its protocol, its method and any changes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,53 +13,49 @@ CORPORA = {
     "bionlp13cg": ("bionlp13cg/train.tsv", "bionlp13cg/devel.tsv", "bionlp13cg/test.tsv"),
     "meddocan": ("meddocan/train.tar.gz", "meddocan/dev.tar.gz", "meddocan/test.tar.gz"),
 }
-COMMONEST = ("Gene_or_gene_product", "Cell", "Cancer", "Simple_chemical")
-BEST_BASELINE = "extendner"
+_COMMONEST = ("Gene_or_gene_product", "Cell", "Cancer", "Simple_chemical")
+_CENTRAL = {"first": 1, "step": 1, "sites": 1, "rounds": 1, "slicing": "mentions", "review_sentences": 500}
+_PROTOCOLS: dict[str, dict[str, object]] = {
+    "pg2": {"first": 8, "step": 2},
+    "pg1": {"first": 8, "step": 1},
+    "meddocan": {"first": 8, "step": 2},
+    "commonest-first": _CENTRAL | {"order": _COMMONEST},
+    "commonest-last": _CENTRAL | {"order": _COMMONEST[::-1]},
+}
+REVIEW_ORDERS = ("commonest-first", "commonest-last")
+REVIEW_METHODS = ("extendner", "learn-review", "fsl", "fsl-review")
+
+NAMES = (
+    *(f"pg2 {method}" for method in METHODS),
+    "pg2 fsl partial_first=true",
+    *(f"pg2 {method} seed={seed}" for method in ("fsl", "extendner") for seed in (1, 2)),
+    "pg1 fsl",
+    "pg1 fsl-paper",
+    "meddocan fsl",
+    "meddocan fsl-paper",
+    "meddocan joint first=21",  # joint starts afresh at each step, so one task of all types is its last step
+    *(f"{order} {method}" for order in REVIEW_ORDERS for method in REVIEW_METHODS),
+)
 
 
 @dataclass(frozen=True)
 class Run:
-    table: str
     corpus: str
     experiment: Experiment
-    variant: str = ""
 
-    @property
-    def name(self) -> str:
-        return " ".join(filter(None, (self.table, self.experiment.method, self.variant)))
-
-
-def runs(settings: Mapping[str, object]) -> list[Run]:
-    """`settings` change the recipe of every run."""
-
-    def run(table: str, method: str, variant: str = "", **changes: object) -> Run:
-        own = {name: changes.pop(name) for name in Recipe.model_fields if name in changes}
-        experiment = Experiment(
-            method=method,
-            scenario=Scenario.model_validate({"first": 8, "step": 2} | changes),
-            recipe=Recipe.model_validate({"review_sentences": 100, **settings, **own}),
+    @classmethod
+    def named(cls, name: str, settings: Mapping[str, object]) -> "Run":
+        """`settings` change the recipe, unless the name has its own."""
+        protocol, method, *changes = name.split()
+        fields = {"review_sentences": 100, **settings, **_PROTOCOLS[protocol]}
+        fields |= dict(change.split("=", 1) for change in changes)
+        scenario = {field: fields.pop(field) for field in Scenario.model_fields if field in fields}
+        experiment = {
+            "method": method,
+            "strength": fields.pop("strength", 1),
+            "scenario": Scenario.model_validate(scenario),
+            "recipe": Recipe.model_validate(fields),
+        }
+        return cls(
+            "meddocan" if protocol == "meddocan" else "bionlp13cg", Experiment.model_validate(experiment)
         )
-        return Run(table, "meddocan" if table == "meddocan" else "bionlp13cg", experiment, variant)
-
-    central = {"first": 1, "step": 1, "sites": 1, "rounds": 1, "slicing": "mentions", "review_sentences": 500}
-    return [
-        run("meddocan", "fsl"),
-        run("meddocan", "fsl-paper"),
-        # joint starts afresh at each step, so one task of all types is its last step.
-        run("meddocan", "joint", "last step", first=21),
-        run("pg2", "joint", "last step", first=16),
-        *(run("pg2", method) for method in METHODS),
-        run("pg2", "fsl", "uncovered rows frozen", freeze_uncovered=True),
-        run("pg2", "fsl", "partial first", partial_first=True),
-        *(
-            run("pg2", method, f"seed {seed}", seed=seed)
-            for seed in (1, 2)
-            for method in ("fsl", BEST_BASELINE)
-        ),
-        *(run("pg1", method, step=1) for method in ("fsl", "fsl-paper", "joint")),
-        *(
-            run("review", method, variant, order=order, **central)
-            for method in ("extendner", "learn-review", "fsl", "fsl-review")
-            for variant, order in (("commonest first", COMMONEST), ("commonest last", COMMONEST[::-1]))
-        ),
-    ]

@@ -5,11 +5,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from finer_core.learning.batches import Batch
+from finer_core.learning.head import train_only, warm_up
 from finer_core.learning.network import NEVER, merge_into_outside
 from finer_core.learning.objective import Lesson, Objective, cross_entropy, divergence, mean_over
 from finer_core.learning.prototypes import Prototypes, prototype_distillation
 from finer_core.text.labels import OUTSIDE
-from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT
 
 
 class Fsl(Objective):
@@ -20,12 +20,12 @@ class Fsl(Objective):
         student, teacher, recipe = self._student, self._teacher, self._recipe
         taught = teacher.types if teacher else frozenset()
         self._untaught = student.rows(student.labels, frozenset(student.labels.types) - taught)
+        covered = student.rows(student.labels, frozenset[str]().union(*(e.coverage for e in lesson.examples)))
+        if teacher and recipe.head_warm_up_steps and (fresh := covered & student.folded).any():
+            warm_up(student, teacher, lesson.examples, fresh, steps=recipe.head_warm_up_steps)
         if recipe.freeze_uncovered:
-            # These rows get only a faint gradient, which Adam would blow up into steps of full size.
-            trained = student.rows(student.labels, taught.union(*(e.coverage for e in lesson.examples)))
-            trained[OUTSIDE] = True
-            student.head[HEAD_WEIGHT].register_hook(lambda gradient: gradient * trained[:, None])
-            student.head[HEAD_BIAS].register_hook(lambda gradient: gradient * trained)
+            covered[OUTSIDE] = teacher is None
+            train_only(student, covered)
         self._prototypes = None
         if teacher and (recipe.pseudo_label_weight or recipe.prd_weight):
             self._prototypes = Prototypes.from_teacher(teacher, lesson.examples)

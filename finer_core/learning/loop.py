@@ -18,7 +18,7 @@ def fit(student: Network, objective: Objective, batches: Sequence[Sequence[Examp
     """Train `student` in place with AdamW, whose rate rises over a tenth of the steps and then falls."""
     body, head = list(student.body.values()), list(student.head.values())
     peaks = (recipe.learning_rate, recipe.head_learning_rate)
-    groups = [{"params": body}, {"params": head}]
+    groups: list[dict[str, object]] = [{"params": body}, {"params": head, "weight_decay": 0.0}]
     optimiser = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
     student.set_dropout(recipe.dropout)
     student.train()

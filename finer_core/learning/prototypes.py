@@ -12,11 +12,10 @@ from torch import Tensor
 from finer_core.learning.batches import Example
 from finer_core.learning.network import NEVER
 from finer_core.learning.objective import divergence, mean_over
-from finer_core.learning.teacher import Teacher
+from finer_core.learning.teacher import Teacher, even_sample
 from finer_core.text.labels import OUTSIDE
 
 NEAREST = 100
-_MOST_TOKENS = 100_000
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,7 @@ class Prototypes:
 
     @classmethod
     def from_teacher(cls, teacher: Teacher, examples: Sequence[Example]) -> "Prototypes":
-        """A large store is sampled evenly, which bounds the memory."""
-        stride = 1 + sum(len(example.positions) for example in examples) // _MOST_TOKENS
-        features = teacher.features(examples[::stride])
+        features = teacher.features(even_sample(examples))
         return cls.of(features, teacher.logits(features).argmax(1), len(teacher.labels))
 
     def pseudo_labels(self, features: Tensor, teacher_logits: Tensor) -> Tensor:

@@ -12,6 +12,13 @@ from finer_core.learning.network import NEVER, Network, merge_into_outside
 from finer_core.text.labels import Labels
 from finer_core.weights.model import Model
 
+_MOST_TOKENS = 100_000
+
+
+def even_sample(examples: Sequence[Example]) -> Sequence[Example]:
+    """So few of `examples` that their features fit in memory together."""
+    return examples[:: 1 + sum(len(example.positions) for example in examples) // _MOST_TOKENS]
+
 
 class Teacher:
     """Keeps token features in memory, in half precision, until the snapshot changes.

@@ -21,7 +21,10 @@ class Recipe(Record):
     prd_weight: float = Field(0.1, ge=0, description="Weight of prototype-level distillation.")
     kd_weight: float = Field(1.0, ge=0, description="Weight of token-level distillation.")
     freeze_uncovered: bool = Field(
-        False, description="A site leaves alone the head rows of new types that it does not annotate."
+        True, description="A site trains only the head rows of types it annotates."
+    )
+    head_warm_up_steps: int = Field(
+        60, ge=0, le=1000, description="Steps for a new type's head rows alone, in its first round."
     )
     review_sentences: int = Field(3000, ge=1, le=100_000, description="Sentences drawn from each generator.")
 

@@ -61,11 +61,26 @@ def test_documents_that_cover_different_types_do_not_cancel_each_other(base, tra
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-def test_freeze_uncovered_holds_only_the_rows_of_new_types_that_the_site_lacks(trainer, first, frozen):
+def test_freeze_uncovered_holds_every_row_but_those_of_the_types_that_the_site_annotates(
+    trainer, first, frozen
+):
     recipe = RECIPE.model_copy(update={"freeze_uncovered": frozen})
     learned = learn(trainer, first, NEW, notes(24, types=("DRUG",)), recipe=recipe)
     before, after = (model.tensors["classifier.weight"] for model in (grow(first, NEW), learned))
-    assert (np.abs(after - before).max(1) > 0.01).tolist() == [True] * 7 + [not frozen] * 2
+    assert (after != before).any(1).tolist() == [not frozen] * 5 + [True] * 2 + [not frozen] * 2
+
+
+def test_the_warm_up_alone_learns_new_types_from_documents_of_mixed_coverage(trainer, first):
+    documents = notes(30, seed=1, types=("DRUG",)) + notes(120, seed=2, types=("SIGN",))
+    still = {"learning_rate": 1e-12, "head_learning_rate": 1e-12, "epochs": 1}
+
+    def recall(steps, documents):
+        recipe = RECIPE.model_copy(update=still | {"head_warm_up_steps": steps})
+        return scores(trainer, learn(trainer, first, NEW, documents, recipe=recipe)).per_type["DRUG"].recall
+
+    claimed = [replace(document, types=frozenset(NEW)) for document in documents]
+    assert recall(0, documents) == 0
+    assert recall(200, claimed) + 30 < recall(200, documents)
 
 
 def test_a_seed_fixes_the_result_whatever_the_trainer_did_before(base, trainer, first):
@@ -170,7 +185,8 @@ def test_a_generator_writes_the_kind_of_text_it_read(trainer):
 def test_review_keeps_old_types_that_the_new_text_never_mentions(trainer, first):
     generators = [trainer.make_generator(notes(40, mentioning=OLD), seed=0)]
     documents = notes(120, seed=1, types=NEW, mentioning=NEW)
-    recipe = RECIPE.model_copy(update={"learning_rate": 2e-2, "review_sentences": 100})
+    forgetful = {"learning_rate": 2e-2, "freeze_uncovered": False, "head_warm_up_steps": 0}
+    recipe = RECIPE.model_copy(update=forgetful | {"review_sentences": 100})
     plain = learn(trainer, first, NEW, documents, recipe=recipe, generators=generators)
     recipe = recipe.model_copy(update={"method": "fsl-review"})
     reviewed = learn(trainer, first, NEW, documents, recipe=recipe, generators=generators)

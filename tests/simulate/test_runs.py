@@ -65,7 +65,7 @@ def test_a_first_task_is_shared_only_where_it_is_identical(base, tmp_path):
 
     assert rounds(experiment("finetune", rounds=1)) == 2
     assert rounds(experiment("extendner", rounds=1)) == 1
-    assert rounds(experiment("fsl", {"kd_weight": 3, "freeze_uncovered": True}, rounds=1)) == 1
+    assert rounds(experiment("fsl", {"kd_weight": 3, "freeze_uncovered": False}, rounds=1)) == 1
     assert rounds(experiment("finetune", {"epochs": 1}, rounds=1)) == 2
     assert rounds(experiment("finetune", rounds=1, seed=1)) == 2
     assert rounds(experiment("finetune", rounds=1, partial_first=True)) == 2

@@ -24,7 +24,14 @@ from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import Checkpoint
 
 RESULT = "result.json"
-_NEED_A_TEACHER = {"method", "pseudo_label_weight", "prd_weight", "kd_weight", "review_sentences"}
+_NEED_A_TEACHER = {
+    "method",
+    "pseudo_label_weight",
+    "prd_weight",
+    "kd_weight",
+    "head_warm_up_steps",
+    "review_sentences",
+}
 
 
 class Saved(Record):
