@@ -1,4 +1,4 @@
-"""One run through `finer simulate`'s workspace, scored on the development split as well as on the test split."""
+"""One run through `finer simulate`'s workspace, scored on the development and the test split."""
 
 import json
 import shutil
