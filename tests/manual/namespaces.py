@@ -32,6 +32,13 @@ class Sandbox:
         assert process.returncode == status, f"{command}\n{output}"
         return output
 
+    def prepare(self, script):
+        """Build links or mounts inside. A kernel or a container that does not offer them skips the test."""
+        process = self.start("bash", "-ec", script)
+        output, _ = process.communicate()
+        if process.returncode:
+            pytest.skip(f"network namespaces cannot be joined here: {output.strip()}")
+
 
 @contextmanager
 def sandbox(**variables):

@@ -86,7 +86,9 @@ def admit(
     steward, requests = _open(folder), _read(files)
     charter = steward.admit(requests)
     _welcome(steward, charter, requests)
-    say(_tolerance(charter), _next_install(steward, charter))
+    say(_tolerance(charter))
+    if all(request.role == "site" for request in requests):  # an aggregator's welcome file is the charter
+        say(_next_install(steward, charter))
 
 
 @app.command()

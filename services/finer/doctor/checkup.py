@@ -131,6 +131,13 @@ def _member(home: MemberHome) -> Generator[Finding, None, bool]:
         identity = home.identity
     except (FinerError, OSError):
         return False  # reported with the keys
+    if not identity.joined:
+        remedy = (
+            f"Send {identity.request_file} to the steward; its fingerprint is "
+            f"{identity.request.fingerprint}. Then run `join` with the welcome file."
+        )
+        yield fail("charter", f"{identity.name} has not joined a federation", remedy)
+        return False
     try:
         yield from credentials.charter(identity)
     except (FinerError, OSError) as error:
