@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 
 from finer_core.release.manifest import TENSORS
 
-_PAGE = 4096  # ONNX Runtime maps aligned tensors instead of copying them
+_PAGE = 4096  # so that loading one graph reads no page of the others' tensors
 
 
 class TensorFile:

@@ -14,7 +14,7 @@ from finer_core.errors import FinerError
 from finer_core.inference.batches import fill, pack
 from finer_core.inference.host import missing_gpu, usable_cores
 from finer_core.inference.options import Device, EngineOptions
-from finer_core.release.manifest import Precision, Release, graph_file
+from finer_core.release.manifest import TENSORS, Precision, Release, graph_file
 from finer_core.text.decode import Logits
 from finer_core.text.windows import Window
 
@@ -95,8 +95,12 @@ class Session:
         path, layers = self._release.folder / graph_file(self.precision), self._release.manifest.layers
         provider = _provider(self.device, self._options)
         ort.set_default_logger_severity(_FATAL_ONLY)
+        # Given the bytes, ONNX Runtime copies them. Left to itself it would keep the file mapped, and damage
+        # to the file would then change a running model's answers or kill the process.
+        settings, tensors = _settings(threads), np.memmap(self._release.folder / TENSORS, np.uint8, "r")
+        settings.add_external_initializers_from_files_in_memory([TENSORS], [tensors], [tensors.size])
         try:
-            session = ort.InferenceSession(path, _settings(threads), [provider], enable_fallback=False)
+            session = ort.InferenceSession(path, settings, [provider], enable_fallback=False)
         except Exception as error:  # ONNX Runtime's errors share no base class; no note is in play yet
             raise FinerError(f"{path}: ONNX Runtime cannot load it on {self.device}: {error}") from None
         if _PROVIDERS[self.device] not in session.get_providers():

@@ -156,3 +156,16 @@ print(seen[0], "torch" in sys.modules)
         "1",
         "False",
     ]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_damage_on_the_disk_does_not_reach_a_loaded_model(tmp_path, precision):
+    release = lexicon_release(tmp_path)
+    engine = load_engine(release, EngineOptions(device="cpu", precision=precision, threads=2))
+    notes = ["Oriel Vask takes torvexin. " * 100]
+    before = engine.tag(notes)
+
+    with (release.folder / "tensors.bin").open("r+b") as file:
+        file.write(bytes(len(file.read()) + file.seek(0)))
+
+    assert engine.tag(notes) == before != [[]]
