@@ -174,3 +174,13 @@ def test_a_batch_ends_at_its_count_of_notes_or_of_characters(tmp_path):
     archive = Archive.open(write_jsonl(tmp_path / "a.jsonl", notes), Reading(shard_notes=3))
 
     assert [len(batch.notes) for batch in archive.batches()] == [3, 2, 1]
+
+
+def test_a_large_row_group_of_parquet_is_never_held_whole(tmp_path):
+    texts = [os.urandom(5000).hex() for _ in range(4000)]
+    pq.write_table(pa.table({"text": texts}), path := tmp_path / "a.parquet", write_batch_size=50)
+    before = pa.total_allocated_bytes()
+
+    peak = max(pa.total_allocated_bytes() for _ in Archive.open(path, Reading()).notes())
+
+    assert 0 < peak - before < 10_000_000  # of 40 MB
