@@ -68,6 +68,7 @@ class Federation(ExitStack):
         self.folder, self.base, self.address = folder, base, free_address()
         self.steward = folder / "steward"
         self.sites, self.processes, self._imports = [], {}, 0
+        self._threads = {}
         types = [part for name in NAMES for part in ("--type", name)]
         finer("steward", "init", "--dir", self.steward, "--name", "Test", "--encoder", base.folder, *types)
         recipe = {f"recipe.{key}": value for key, value in RECIPE.model_dump(exclude_unset=True).items()}
@@ -120,8 +121,10 @@ class Federation(ExitStack):
         self.command(site, "add", path)
 
     def round(self):
-        ledger = self.aggregator.ledger
-        return self.ended(ledger.request("operator"))
+        round = self.ended(self.aggregator.ledger.request("operator"))
+        while round.successor:
+            round = self.ended(round.successor)
+        return round
 
     def ended(self, number):
         ledger = self.aggregator.ledger
@@ -159,6 +162,10 @@ class Federation(ExitStack):
         for name in names or (AGGREGATOR, *self.sites):
             self._start_aggregator() if name == AGGREGATOR else self._start_learner(name)
 
+    def stop(self, name):
+        """End a member that `start` began."""
+        self._threads.pop(name).close()
+
     def spawn(self, name, *flags, dying_at=None):
         """With `dying_at`, the process kills itself at that step of an update."""
         program = [Path(__file__).with_name("dying.py"), dying_at] if dying_at else ["-m", "finer"]
@@ -180,12 +187,13 @@ class Federation(ExitStack):
 
     def _start_aggregator(self):
         home, loop, stop = self.aggregator, asyncio.new_event_loop(), asyncio.Event()
-        self.enter_context(locked(home.lock))
+        running = self._threads[AGGREGATOR] = self.enter_context(ExitStack())
+        running.enter_context(locked(home.lock))
         server.prepare(home)
         thread = threading.Thread(target=loop.run_until_complete, args=[server.serve(home, stop)])
         thread.start()
-        self.callback(thread.join)
-        self.callback(loop.call_soon_threadsafe, stop.set)
+        running.callback(thread.join)
+        running.callback(loop.call_soon_threadsafe, stop.set)
 
     def _start_learner(self, site):
         learner, stop = Learner(self.node(site)), threading.Event()
@@ -196,5 +204,6 @@ class Federation(ExitStack):
                     stop.wait(0.2)
 
         threading.Thread(target=run, daemon=True).start()
-        self.callback(learner.close)
-        self.callback(stop.set)
+        running = self._threads[site] = self.enter_context(ExitStack())
+        running.callback(learner.close)
+        running.callback(stop.set)

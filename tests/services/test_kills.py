@@ -55,7 +55,7 @@ def test_an_aggregator_killed_earlier_runs_the_round_again(federation):
     federation.start(AGGREGATOR)
 
     assert "stopped at step update.confirm" in federation.ended(number).detail
-    assert federation.ended(number + 1).model == 1
+    assert federation.ended(federation.ended(number).successor).model == 1
 
 
 def test_tagging_goes_on_while_a_killed_learner_is_restarted(federation):

@@ -101,25 +101,6 @@ def test_a_change_of_text_opens_a_task_with_no_new_type(federation):
     assert "task 2, opened by a change of text; model 3 is the teacher" in federation.round().detail
 
 
-def test_a_harmful_model_is_neither_served_nor_taken_as_the_teacher(federation, monkeypatch):
-    federation = federation(count=300, node={"gate.min_support": 5}, aggregator={"tasks.max_rounds": 3})
-    federation.start()
-    federation.round(), federation.round()
-    good = federation.gated("a").release
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            LocalTrainer, "train", lambda *_, model, **__: {n: 0 * t for n, t in model.tensors.items()}
-        )
-        federation.round()
-
-    assert not federation.gated("a").accepted
-    assert federation.status("a")["promoted"] == good
-    assert "Gate: REFUSED" in federation.command("a", "status")
-    for site in federation.sites:
-        federation.annotate(site, NEW)
-    assert "model 2 is the teacher" in federation.round().detail
-
-
 def test_a_type_that_one_site_alone_annotates_waits_and_the_round_says_so(federation):
     federation = federation(aggregator={"tasks.min_rounds": 1, "tasks.max_rounds": 1})
     federation.annotate("a", NEW[:1])

@@ -88,6 +88,7 @@ class RemoteConsortium:
 
     def sum(self, plan: Plan, sites: tuple[str, ...], *, length: int) -> Total:
         self._purpose, self._calls.model = plan.purpose, plan.model.version
+        sites = self._enough(sites, f"are left for the {plan.purpose}")
         if training := isinstance(plan, TrainPlan):
             self._check_room(len(sites), length)
         requests = dict.fromkeys(sites, pb.Prepare(plan=plan.encode()))

@@ -104,12 +104,6 @@ class Ledger:
         with self._database.read() as rows:
             return _round(rows.execute("SELECT * FROM rounds WHERE number = ?", (number,)).fetchone())
 
-    def follow(self, number: int) -> Round:
-        """That round, or the last of those that took its place."""
-        while (round := self.get(number)).successor:
-            number = round.successor
-        return round
-
     def recent(self, count: int) -> list[Round]:
         with self._database.read() as rows:
             return list(

@@ -43,7 +43,9 @@ class Schedule(Record):
     def next_after(self, moment: datetime) -> datetime | None:
         if not self.cron:
             return None
-        return next(CronSim(self.cron, moment.astimezone(ZoneInfo(self.timezone))), None)
+        # Within the hour that autumn repeats, cronsim offers a fixed time's first occurrence, which is past.
+        times = CronSim(self.cron, moment.astimezone(ZoneInfo(self.timezone)))
+        return next((time for time in times if time.timestamp() > moment.timestamp()), None)
 
 
 class Deadlines(Record):

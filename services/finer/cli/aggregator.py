@@ -161,18 +161,22 @@ def backup(
 @app.command()
 def restore(
     file: Annotated[Path, typer.Argument(help="A backup.")],
-    folder: AggregatorDir,
+    folder: Annotated[
+        Path | None, typer.Option("--dir", envvar="FINER_DIR", help="A new or empty folder.")
+    ] = None,
     check: Annotated[bool, typer.Option("--check", help="Only check the backup. Write nothing.")] = False,
 ) -> None:
     """Make a new folder from a backup. Once it runs, it takes back from the sites what came after."""
     from finer.aggregator.backup import restore
     from finer.runtime.archive import verify_backup
 
-    manifest = verify_backup(file) if check else restore(file, folder)
-    made = f"made {manifest.created:%Y-%m-%d %H:%M} UTC"
     if check:
-        say(f"{file} is whole: {len(manifest.files)} files of {manifest.name}, {made}.")
+        manifest = verify_backup(file)
+        say(f"{file} is whole: {len(manifest.files)} files, saved {manifest.created:%Y-%m-%d %H:%M} UTC.")
         return
+    if folder is None:
+        raise FinerError("name the folder to restore into with --dir, or give --check.")
+    made = f"of {restore(file, folder).created:%Y-%m-%d %H:%M} UTC"
     held = _open(folder).identity.held_charter().charter
     say(
         f"Restored {folder} from the backup {made}, with version {held.version} of the charter.",

@@ -1,0 +1,118 @@
+"""What must hold after every fault, checked from the members' folders alone."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from itertools import pairwise
+from pathlib import Path
+
+from finer.aggregator.home import AggregatorHome
+from finer.learner.home import NodeHome
+from finer.runtime.member import MemberHome
+from finer_core.errors import FinerError
+from finer_core.federation.published import ModelCard
+from finer_core.trust.audit import AuditEntry, read_verified
+
+
+class Witness:
+    """Remembers what it has seen, since a restore makes a member forget."""
+
+    def __init__(self, aggregator: Path, sites: Mapping[str, Path], *, private: Collection[str] = ()) -> None:
+        self._aggregator, self._sites, self._private = aggregator, sites, private
+        self._cards: dict[int, ModelCard] = {}
+        self._releases: set[str] = set()
+        self._charges: dict[str, set[bytes]] = {site: set() for site in sites}
+        self._sent: dict[str, dict[str, tuple[int, int]]] = {site: {} for site in sites}  # round and model
+        self._broken: list[str] = []
+        self.superseded: set[int] = set()
+
+    def watch_models(self) -> None:
+        for card in _cards(AggregatorHome(self._aggregator)):
+            if self._cards.setdefault(card.ref.version, card) != card:
+                self._broken.append(f"models: version {card.ref.version} was published twice")
+                self._cards[card.ref.version] = card
+
+    def watch_site(self, site: str) -> None:
+        for entry in _audit(NodeHome(self._sites[site])):
+            if entry.event == "masked_vector_sent" and entry.fields["purpose"] == "update":
+                self._sent[site][entry.nonce] = entry.fields["round"], entry.fields["model"]
+            elif entry.event == "model_judged":
+                self._releases.add(entry.fields["release"])
+
+    def violations(self, notes: Mapping[str, Collection[str]]) -> list[str]:
+        """Call between rounds. `notes` holds the texts that each site was given."""
+        try:
+            self.watch_models()
+            for site in self._sites:
+                self.watch_site(site)
+            found = [
+                *self._broken,
+                *self._models(),
+                *self._rounds(),
+                *self._examples(notes),
+                *self._privacy(),
+            ]
+        except FinerError as error:
+            return [f"records: {error}"]
+        self._broken = []
+        return found
+
+    def _models(self) -> Iterator[str]:
+        """Only a model that a later one was trained from may go missing, and only with a record of it."""
+        home = AggregatorHome(self._aggregator)
+        held = {card.ref.version: card for card in _cards(home)}
+        latest = held[max(held)]
+        lost = [entry.fields for entry in _audit(home) if entry.event == "models_lost"]
+        for version, card in self._cards.items():
+            if latest.withdraws(version):
+                yield f"models: model {version} was withdrawn"
+            elif version not in held:
+                self.superseded.add(version)
+                if version > latest.ref.version or not any(f["first"] <= version <= f["last"] for f in lost):
+                    yield f"models: model {version} is gone, and nothing says so"
+            if card.parent and (parent := self._cards.get(card.parent.version)) and parent.ref != card.parent:
+                yield f"models: model {version} does not descend from model {card.parent.version}"
+        for release in sorted(self._releases):
+            version, digest = release.split("-")[:2]
+            if (seen := self._cards.get(int(version))) and not seen.ref.digest.startswith(digest):
+                yield f"models: a site judged {release}, and another model has its version"
+        for ref in (latest.ref, latest.task.teacher):
+            if ref and not home.history.is_whole(ref):
+                yield f"models: the weights of model {ref.version} are missing or damaged"
+
+    def _rounds(self) -> Iterator[str]:
+        trained = [card for _, card in sorted(self._cards.items()) if card.parent and not card.restores]
+        for before, card in pairwise(trained):
+            if card.round <= before.round:
+                yield f"rounds: model {card.ref.version} comes from round {card.round}, which is not new"
+        sent = Counter(update for updates in self._sent.values() for update in updates.values())
+        for card in trained:
+            if sent[card.round, card.ref.version - 1] < card.contributors:
+                yield f"rounds: model {card.ref.version} holds updates that were not sent for it"
+        for site, updates in self._sent.items():
+            rounds = Counter(round for round, _ in updates.values())
+            yield from (f"rounds: {site} sent {n} updates in round {r}" for r, n in rounds.items() if n > 1)
+
+    def _examples(self, notes: Mapping[str, Collection[str]]) -> Iterator[str]:
+        for site, texts in notes.items():
+            store = NodeHome(self._sites[site]).examples()
+            if missing := set(texts) - {document.text for document in store.training() + store.holdout()}:
+                yield f"examples: {site} lost {len(missing)}"
+
+    def _privacy(self) -> Iterator[str]:
+        for site in self._private:
+            charges = {charge.id for charge in NodeHome(self._sites[site]).ledger().charges()}
+            if missing := self._charges[site] - charges:
+                yield f"privacy: {site} lost {len(missing)} charges"
+            if len(charges) < len(self._sent[site]):
+                yield f"privacy: {site} sent {len(self._sent[site])} updates, and paid for {len(charges)}"
+            self._charges[site] |= charges
+
+
+def _cards(home: AggregatorHome) -> list[ModelCard]:
+    versions = range(home.history.latest().ref.version + 1)
+    return [card for version in versions if (card := home.history.card(version))]
+
+
+def _audit(home: MemberHome) -> list[AuditEntry]:
+    path = home.folder / "audit.log"
+    return [entry for entry, _ in read_verified(path, home.identity.public_key)] if path.exists() else []

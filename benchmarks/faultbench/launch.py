@@ -1,0 +1,53 @@
+"""`finer` commands as processes that start in milliseconds: forked from one that has imported everything."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from multiprocessing.context import ForkServerProcess
+from pathlib import Path
+
+from benchmarks.faultbench.tripwire import Tripwire
+from finer.cli import main as cli
+
+Process = ForkServerProcess
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        __name__,
+        *(f"finer.cli.{name}" for name in ("aggregator", "node", "steward")),
+        *(
+            "finer.aggregator.server",
+            "finer.learner.service",
+            "finer.learner.importing",
+            "finer.tagger.server",
+        ),
+        *("transformers.models.bert.modeling_bert", "torch._dynamo", "onnxruntime", "opacus.accountants"),
+    ]
+)
+
+
+def launch(arguments: Sequence[object], *, log: Path, tripwire: Tripwire | None = None) -> Process:
+    process = _CONTEXT.Process(target=_run, args=(list(map(str, arguments)), log, tripwire))
+    process.start()
+    return process
+
+
+def _run(arguments: list[str], log: Path, tripwire: Tripwire | None) -> None:
+    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    for stream in (1, 2):
+        os.dup2(output, stream)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if tripwire:
+        tripwire.install()
+    sys.argv = ["finer", *arguments]
+    cli.main()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGKILL)
