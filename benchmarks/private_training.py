@@ -52,13 +52,13 @@ def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, A
         read_corpus(options.corpora / "bc5cdr" / f"{part}.tsv").documents
         for part in ("train", "devel", "test")
     )
-    first = read_corpus(options.corpora / "ncbi-disease" / "train.tsv").documents if public else ()
+    first = read_corpus(options.corpora / "ncbi-disease" / "train.tsv").documents
     model = grow(initial_model(base, recipe), TYPES)
 
     network = Network
-    if options.cache and not public:
+    if options.cache:
         plain = LocalTrainer(base, device=options.device)
-        examples = make_examples([*train, *devel, *test], plain.windower, model.labels)
+        examples = make_examples([*train, *devel, *test, *first], plain.windower, model.labels)
         level = base.config["num_hidden_layers"] if head_only else recipe.frozen_layers
         network = with_frozen_layers(
             plain.network(model), examples, level=level, folder=options.cache, encoder=base.digest()

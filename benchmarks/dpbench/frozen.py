@@ -11,7 +11,7 @@ from finer_core.files import atomic_path
 from finer_core.learning.batches import Batch, Example, sorted_batches
 from finer_core.learning.network import NEVER, Network, Output
 
-_TOP_LEVELS = 3
+_TOP_LEVELS = 4
 
 
 def with_frozen_layers(
