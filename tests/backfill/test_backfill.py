@@ -8,7 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from finer.backfill import output, runners
+from finer.backfill import output
 from finer_core.errors import FinerError
 from finer_core.files import locked
 from finer_core.inference.session import Session
@@ -211,8 +211,8 @@ def test_changed_notes_replace_their_shards_only_when_asked(release, source, out
 
 @pytest.mark.parametrize("later", [NOTES | {"n00012": "other"}, dict(list(NOTES.items())[:20])])
 def test_an_input_that_changes_during_the_run_never_looks_complete(release, source, out, monkeypatch, later):
-    load = runners.load_engine
-    monkeypatch.setattr(runners, "load_engine", lambda *given: write_jsonl(source, later) and load(*given))
+    begin = output.Output.begin
+    monkeypatch.setattr(output.Output, "begin", lambda *given: write_jsonl(source, later) and begin(*given))
 
     with pytest.raises(FinerError, match="changed while it was being tagged"):
         backfill(source, release.folder, out, *TENS)

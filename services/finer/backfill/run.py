@@ -44,10 +44,10 @@ def backfill(
         if earlier:
             _check_same(earlier, output, reading, wanted, options)
             options = options.model_copy(update={"precision": earlier.precision})
+        runner = start(release, options)  # first, as a node may prune the release while the input is read
         survey = _survey(archive)
         kept, done = _finished(output, survey, retag_changed=retag_changed)
         pending = set(range(len(survey.digests))) - kept
-        runner = start(release, options)
         job = earlier or Job(
             model_version=release.version,
             model_digest=_digest(release),

@@ -55,6 +55,8 @@ def _node(folder: Path) -> Iterator[Finding]:
     yield ok("settings", f"{home.settings_file} is valid")
     yield from attempt("keys", lambda: credentials.sealing(home))
     yield from attempt("tagger", lambda: credentials.tagger(tagger))
+    if joined and settings.base_model:  # otherwise the learner fetches it from the aggregator
+        yield from attempt("base_model", lambda: _base_model(home, settings.base_model))
     by_precision: dict[str, DeviceChoice] = {"fp16": "cuda", "int8": "cpu"}
     tagging = by_precision.get(tagger.precision, "auto") if tagger.device == "auto" else tagger.device
     yield from attempt(
