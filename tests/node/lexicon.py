@@ -99,10 +99,7 @@ class Site:
         challenge(self.home)
         return release
 
-    def card_of(self, ref):
-        if not self.published[ref.version]:
-            raise FinerError("pruned")
-        return self.published[ref.version][0]
-
     def load(self, card):
+        if not self.published[card.ref.version]:
+            raise FinerError("pruned")
         return self.published[card.ref.version][1]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from finer.learner.checkpoints import held_back
+from finer.learner.checkpoints import check_echo, held_back, sign_checkpoint
 from finer.learner.home import NodeHome
 from finer_core.errors import FinerError
 from finer_core.federation.published import ModelRef
@@ -46,6 +46,20 @@ def test_a_lost_node_comes_back_serving_with_its_notes_spend_and_pin(site, file,
     assert (stored(site.home), site.status(), site.served) == (notes, status, release)
     assert status["last_backup"] and status["privacy"]["private_rounds"] == 1
     assert site.home.releases().is_intact(release) and len(site.audit("restored")) == 1
+
+
+def test_spend_after_the_backup_of_a_lost_node_comes_back_through_the_echo(site, file):
+    site = site(PRIVATE)
+    site.run("backup", file)
+    spend(site.home)
+    echo, spent = sign_checkpoint(site.home), site.status()["privacy"]["dp"]["epsilon_spent"]
+    shutil.rmtree(site.home.folder)
+
+    assert "until `finer node reconcile`" in site.run("restore", file)
+    check_echo(site.home, echo)
+    assert held_back(site.home)
+    site.run("reconcile")
+    assert site.status()["privacy"]["dp"]["epsilon_spent"] == spent > 0
 
 
 def test_a_restore_over_the_folder_keeps_later_spend_updates_and_forgettings(site, file):

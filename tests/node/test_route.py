@@ -4,16 +4,18 @@ import shutil
 import socket
 import socketserver
 import threading
+from contextlib import closing
 from urllib.parse import quote
 
 import pytest
 
 from finer.learner import link
 from finer.learner.base_model import obtain_base_model
+from finer.learner.service import Learner
 from finer.runtime.member import MemberHome
 from finer_core.errors import FinerError
 from tests.privacy.sites import updates_sent
-from tests.services.rig import AGGREGATOR, OLD
+from tests.services.rig import AGGREGATOR, OLD, wait_for
 
 PASSWORD = "hunter2@:/ å"
 LOGIN = base64.b64encode(f"ward:{PASSWORD}".encode())
@@ -60,18 +62,29 @@ def offline(federation, tmp_path, **options):
     return federation, lambda: federation.base.folder.rename(tmp_path / "kept")
 
 
-def test_a_site_with_only_a_proxy_gets_the_base_model_and_trains(federation, proxy, tmp_path, monkeypatch):
+def test_a_site_with_only_a_proxy_gets_the_base_model_trains_and_mends_itself_when_cut_off(
+    federation, proxy, tmp_path, monkeypatch
+):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     federation, take_away = offline(federation, tmp_path, sites=("a", "b"))
     federation.admit("c", settings={"proxy": f"http://ward:{quote(PASSWORD, safe='')}@{proxy.address}"})
     federation.annotate("c", OLD, count=10)
     proxy.target, weights = federation.address, take_away() / "model.safetensors"
-    federation.start()
-    federation.round()
+    federation.start(AGGREGATOR, "a", "b")
+    federation.aggregator.ledger.request("operator")
+    with closing(Learner(federation.node("c"))) as learner:
+        wait_for(lambda: learner.turn() and federation.node("c").journal().last_report())
 
     assert updates_sent(federation, "c") == [1] and len(federation.audit("c", "base_model_fetched")) == 1
     assert proxy.carried > 2 * weights.stat().st_size
     assert obtain_base_model(federation.node("c"), link=None).folder == federation.folder / "c/base/model"
+    proxy.target, store, release = "nowhere", federation.node("c").releases(), federation.gated("c").release
+    (store.folder / release / "tensors.bin").write_bytes(b"")
+    monkeypatch.setattr(link, "_TRIES", 1)
+    with closing(Learner(federation.node("c"))) as cut_off:
+        assert not cut_off.turn()
+    assert store.is_intact(release)
+
     said = federation.command("c", "status", "--json") + federation.command("c", "report")
     assert "hunter2" not in said + (federation.folder / "c/audit.log").read_text()
 

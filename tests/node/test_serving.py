@@ -133,8 +133,10 @@ def test_an_incumbent_is_served_until_a_model_beats_it(site, tmp_path):
 
 
 def test_an_incumbent_that_is_already_beaten_is_never_served(site, tmp_path):
-    site = site()
-    good, pointer = site.publish(GOOD), site.home.releases().pointer()
+    site = site({"gate.promotion": "manual"})
+    good = site.publish(GOOD)
+    site.run("promote")
+    pointer = site.home.releases().pointer()
     assert "already beats" in site.run("incumbent", *own_model(tmp_path, FAIR))
     assert (site.served, site.home.releases().pointer()) == (good, pointer)
 
@@ -162,4 +164,5 @@ def test_a_damaged_release_that_cannot_be_rebuilt_is_deleted_but_stays_the_bar(s
     site.upkeep.tend()
     assert site.states() == {fair: "serving"}
     site.add(range(200, 210))
-    assert site.states() | {site.publish(FAIR): "refused"} == site.states()
+    again = site.publish(FAIR)
+    assert site.states()[again] == "refused"

@@ -66,23 +66,14 @@ class Gatekeeper:
         scores = score_release(self._home, name, holdout)
         judged = {type: scores.get(type, Counts()) for type in {*card.trained_types, *best}}
         checks = check_types(judged, {t: entry.counts for t, entry in best.items()}, self._home.settings.gate)
-        report = GateReport(
-            release=name,
-            model=card.ref,
-            task=card.task.number,
-            checks=checks,
-            types=card.trained_types,
-            revision=revision,
-        )
+        report = GateReport(release=name, card=card, revision=revision, checks=checks)
 
         failed = [check.type for check in checks if check.status == "failed"]
         self._home.audit().append("model_judged", release=name, accepted=report.accepted, failed=failed)
         if report.accepted:
             if hold := self._serving.offer(name):
                 logs.info("model passed, and is not served", release=name, because=hold)
-            for type in card.trained_types:
-                if type not in best or judged[type].f1 >= best[type].counts.f1:
-                    best[type] = Best(name, revision, judged[type])
+            _raise_bars(best, report)
         else:
             logs.warning("model refused by the gate", release=name, failed_types=failed)
         self._journal.record_report(report, best)
@@ -101,9 +92,7 @@ class Gatekeeper:
         standing = standing[max((n for n, r in enumerate(standing) if not r.accepted), default=0) :]
         best: dict[str, Best] = {}
         for report in standing:
-            for type, counts in ((c.type, c.counts) for c in report.checks if c.type in report.types):
-                if type not in best or counts.f1 >= best[type].counts.f1:
-                    best[type] = Best(report.release, report.revision, counts)
+            _raise_bars(best, report)
         # The journal's choice was made between scores on one hold-out, so it comes first.
         names = {report.release for report in standing}
         return best | {type: entry for type, entry in self._journal.best().items() if entry.release in names}
@@ -120,3 +109,10 @@ class Gatekeeper:
             else entry
             for type, entry in best.items()
         }
+
+
+def _raise_bars(best: dict[str, Best], report: GateReport) -> None:
+    for check in report.checks:
+        bar = best.get(check.type)
+        if check.type in report.card.trained_types and (bar is None or check.counts.f1 >= bar.counts.f1):
+            best[check.type] = Best(report.release, report.revision, check.counts)

@@ -12,7 +12,7 @@ from finer.learner.controls import Controls
 from finer.learner.scrubbing import scrub
 from finer.runtime.database import Database
 from finer_core.federation.gate import TypeCheck
-from finer_core.federation.published import ModelRef
+from finer_core.federation.published import ModelCard, ModelRef
 from finer_core.records import Record
 from finer_core.text.scoring import Counts
 
@@ -59,11 +59,17 @@ _MIGRATIONS = [
 class GateReport(Record):
     format: Literal[1] = 1
     release: str
-    model: ModelRef
-    task: int
+    card: ModelCard
+    revision: int  # of the examples
     checks: tuple[TypeCheck, ...]
-    types: tuple[str, ...] = ()  # that the model finds
-    revision: int = 0  # of the examples
+
+    @property
+    def model(self) -> ModelRef:
+        return self.card.ref
+
+    @property
+    def task(self) -> int:
+        return self.card.task.number
 
     @property
     def accepted(self) -> bool:

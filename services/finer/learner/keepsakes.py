@@ -11,6 +11,7 @@ from finer.learner.home import NodeHome
 from finer.runtime.wire import CHUNK_BYTES
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
+from finer_core.federation.published import ModelCard
 from finer_core.files import write_atomic
 from finer_core.records import Record
 
@@ -68,21 +69,38 @@ class Keepsakes:
         )
 
     def hand_back(self, instruction: pb.Instruction) -> pb.ReplyRequest | _Chunks:
-        path = self._weights(instruction.hand_back.version)
-        if path.exists() and path.stat().st_size == instruction.upload_bytes:
-            return _Chunks(path)
+        version = instruction.hand_back.version
+        listed = [held for held in self._models() if held.weights_bytes == instruction.upload_bytes > 0]
+        if any(ModelCard.decode(held.card, place=self._folder).ref.version == version for held in listed):
+            return _Chunks(self._weights(version))
         return pb.ReplyRequest(instruction_id=instruction.id, declined=pb.Declined(reason="not_held"))
 
     def _models(self) -> list[pb.HeldModel]:
-        """Cards whose weights have been pruned are deleted on the way."""
-        models, newest = [], self.newest_version()
+        """The newest model and its teacher; until its weights have come, also its parent and that one's.
+
+        Never the model that the site serves as such, which would show its gate's verdict.
+        """
+        newest = self.newest_version()
         for version in self._versions():
-            size = self._weights(version).stat().st_size if self._weights(version).exists() else 0
-            if not size and version != newest:
+            if version != newest and not self._size(version):
                 self._card(version).unlink()
-            elif signed := _read(_SignedCard, self._card(version)):
-                models.append(pb.HeldModel(card=signed.card, signature=signed.signature, weights_bytes=size))
-        return models
+        cards = [card] if (card := self._decoded(newest)) else []
+        if card and card.parent and card.trained_types and not self._size(newest):
+            cards += filter(None, [self._decoded(card.parent.version)])
+        return [
+            pb.HeldModel(card=signed.card, signature=signed.signature, weights_bytes=self._size(version))
+            for version in sorted({ref.version for c in cards for ref in (c.ref, c.task.teacher) if ref})
+            if (signed := _read(_SignedCard, self._card(version)))
+        ]
+
+    def _decoded(self, version: int) -> ModelCard | None:
+        signed = _read(_SignedCard, self._card(version))
+        with suppress(FinerError):
+            return ModelCard.decode(signed.card, place=self._card(version)) if signed else None
+        return None
+
+    def _size(self, version: int) -> int:
+        return self._weights(version).stat().st_size if self._weights(version).exists() else 0
 
     def _versions(self) -> list[int]:
         return sorted(int(path.stem) for path in self._folder.glob("*.card") if path.stem.isdecimal())

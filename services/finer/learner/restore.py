@@ -170,7 +170,7 @@ def _move_in(staged: Path, folder: Path, kept: tuple[str, ...], store: ReleaseSt
         (folder / _AUDIT).rename(folder / f"audit-before-{datetime.now(UTC):%Y%m%dT%H%M%S}.log")
     for path in staged.iterdir():
         target = folder / path.name
-        if path.name in kept or (path.suffix == ".json" and target.exists()):
+        if path.name in kept or (path.name == "last-backup.json" and target.exists()):
             continue
         if path.is_dir():
             shutil.rmtree(target, ignore_errors=True)

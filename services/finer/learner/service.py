@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from finer.learner import metrics
 from finer.learner.base_model import obtain_base_model
@@ -103,6 +103,8 @@ class Learner:
         except LinkDown as error:
             metrics.CONNECTED.set(0)
             logs.failure("no link to the aggregator", error)
+            with suppress(Unreachable), _surviving("releases"):
+                self._workshop.run(self._upkeep.tend)
             return False
         except Exception as error:
             metrics.FAILURES.labels("learner").inc()
@@ -142,9 +144,9 @@ class Learner:
                 self._home.accept_charter(self._connect().charter())
         self._heard = news
         step = news.instruction.WhichOneof("step")
-        # Before a check-in, so that the poll has the verdict; never within a sum, whose deadlines are short.
+        # Before a check-in, so that the poll has the verdict; never before a step of a sum, which is timed.
         if step in (None, "check_in"):
-            self._workshop.run(lambda: self._between_sums(news.model_version, checking_in=bool(step)))
+            self._workshop.run(lambda: self._catch_up(news.model_version, checking_in=bool(step)))
         if news.HasField("instruction"):
             self._answer(step, news.instruction)
 
@@ -166,7 +168,7 @@ class Learner:
                 sent.keepsakes.CopyFrom(self._keepsakes.check_in(instruction))
         return self._connect().reply(sent)
 
-    def _between_sums(self, version: int, *, checking_in: bool) -> None:
+    def _catch_up(self, version: int, *, checking_in: bool) -> None:
         # An aggregator that is behind was restored, and needs the models that adopting would prune.
         if (checking_in or version != self._adopted) and version >= self._keepsakes.newest_version():
             with _surviving("gate"):

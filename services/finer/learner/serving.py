@@ -107,7 +107,10 @@ class Serving:
             outcome = contest.model_dump() if contest else None
             self._home.audit().append("incumbent_named", release=release, contest=outcome)
             named = controls.serving(release).but(incumbent=release, contest=contest)
-            self._advance(named.but(waiting=controls.challenger))
+            if contest and contest.won and contest.release == controls.current:
+                self._commit(named.serving(contest.release))
+            else:
+                self._advance(named.but(waiting=controls.challenger))
 
     def pause(self, paused: bool) -> None:
         with self._deciding() as controls:

@@ -10,7 +10,7 @@ from finer.learner.models import Models
 from finer.learner.serving import Serving
 from finer.runtime import logs
 from finer.runtime.failures import describe
-from finer_core.errors import FinerError
+from finer_core.errors import FinerError, StorageError
 
 _DAY = 86_400
 
@@ -26,25 +26,29 @@ class Upkeep:
         self._verified: dict[str, tuple[object, float]] = {}
 
     def tend(self) -> None:
-        """Files are hashed when their size or time changes, and once a day."""
-        controls, verified = self._journal.controls(), {}
+        """Files are hashed when they change, and once a day. One failure stops no other mend."""
+        controls, verified, failures = self._journal.controls(), {}, []
         for name in {*self._releases.names(), *filter(None, (controls.waiting, controls.current))}:
             stamp = (self._releases.stamp(name), time.time() // _DAY)
             if self._verified.get(name) == stamp or self._releases.is_intact(name):
                 verified[name] = stamp
-            else:
+                continue
+            try:
                 self._rebuild(name, served=name == controls.current)
+            except (FinerError, OSError) as error:
+                failures.append(error)
         self._verified = verified
         self._serving.settle()
         self._serving.prune()
+        if failures:
+            raise failures[0]
 
     def _rebuild(self, name: str, *, served: bool) -> None:
         try:
             if (report := self._journal.report(name)) is None:
                 raise FinerError("the gate has no record of it")
-            card = self._models.card_of(report.model)
-            model = self._models.load(card)
-        except Unreachable:
+            model = self._models.load(report.card)
+        except (Unreachable, StorageError):
             raise
         except FinerError as error:
             if served:
@@ -55,7 +59,7 @@ class Upkeep:
             logs.warning("damaged release deleted", release=name, error=describe(error))
             self._serving.give_up(name)
             return
-        self._gatekeeper.export(card, model)
+        self._gatekeeper.export(report.card, model)
         self._home.audit().append("release_rebuilt", release=name)
         logs.warning("damaged release built again", release=name)
         metrics.REBUILT.inc()
