@@ -15,7 +15,7 @@ ENV HOME=/var/lib/finer
 WORKDIR /var/lib/finer
 ENTRYPOINT ["finer"]
 
-# Dependencies are installed from these lists first, so that a change of source rebuilds only the last layer.
+# Dependencies are installed from these lists first, so that a change of source rebuilds only the last layers.
 FROM base AS requirements
 COPY pyproject.toml constraints.txt ops/docker/requirements.py /lists/
 RUN python /lists/requirements.py /lists
@@ -32,7 +32,8 @@ RUN pip install --constraint /opt/finer/lists/constraints.txt --requirement /opt
 COPY ops/docker/healthcheck.py /opt/finer/
 
 FROM light AS aggregator
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl && pip check
+COPY --from=wheel /wheel /opt/finer/wheel
+RUN pip install --no-deps /opt/finer/wheel/*.whl && pip check
 ENV FINER_DIR=/var/lib/finer/aggregator \
     FINER_AGGREGATOR_METRICS_LISTEN=0.0.0.0:9460 \
     HEALTH_PORTS=9460
@@ -44,7 +45,8 @@ CMD ["aggregator", "run"]
 # CUDA and cuDNN come as wheels, so the host needs only NVIDIA's driver and container toolkit.
 FROM light AS node-gpu
 RUN pip install --constraint /opt/finer/lists/constraints.txt --requirement /opt/finer/lists/gpu.txt
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl && pip check
+COPY --from=wheel /wheel /opt/finer/wheel
+RUN pip install --no-deps /opt/finer/wheel/*.whl && pip check
 ENV FINER_DIR=/var/lib/finer/node \
     FINER_NODE_LEARNER__METRICS_LISTEN=0.0.0.0:9461 \
     FINER_NODE_TAGGER__METRICS_LISTEN=0.0.0.0:9462 \
@@ -62,7 +64,8 @@ RUN if [ -n "$TORCH_INDEX" ]; then \
         pip install --constraint /opt/finer/lists/constraints.txt --no-deps --index-url "$TORCH_INDEX" torch; \
     fi \
     && pip install --constraint /opt/finer/lists/constraints.txt --requirement /opt/finer/lists/cpu.txt
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl && pip check
+COPY --from=wheel /wheel /opt/finer/wheel
+RUN pip install --no-deps /opt/finer/wheel/*.whl && pip check
 ENV FINER_DIR=/var/lib/finer/node \
     FINER_NODE_LEARNER__METRICS_LISTEN=0.0.0.0:9461 \
     FINER_NODE_TAGGER__METRICS_LISTEN=0.0.0.0:9462 \

@@ -1,6 +1,6 @@
 """The images' health check: fails unless /healthz answers on each of HEALTH_PORTS.
 
-It asks whether the process is alive, not whether it is ready: a tagger that waits for its first model is well.
+It asks whether the process is alive, not whether it is ready: a tagger with no model yet is well.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""The demo as a new user runs it, on the real encoder, and the README's lines against what it leaves up."""
+"""The demo as a new user runs it, then the README's lines, the alerts and the dashboard against it."""
 
 import json
 import os
@@ -8,10 +8,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection
+from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
 
 import psutil
 import pytest
@@ -22,7 +20,10 @@ from finer.demo.script import corpus_script, synthetic_script
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.errors import FinerError
 from tests.learning.tiny import notes as toy_notes
-from tests.services.rig import finer, free_address, wait_for
+from tests.ops.queries import Query, alert_queries, documented, panel_queries
+from tests.ops.rendering import needs, output
+from tests.ops.watching import exposed, fetch, targets, watching
+from tests.services.rig import finer, wait_for
 
 ROOT = Path(__file__).parents[2]
 FIRST, SECOND = notes.TASKS
@@ -111,10 +112,10 @@ def test_the_readmes_grpcurl_line_tags_a_note_through_reflection(demo):
 def test_the_readmes_tag_line_redacts_a_note(demo):
     line = readme_line("echo ", demo).replace(".venv/bin/finer", f"{shlex.quote(sys.executable)} -m finer")
 
-    output = subprocess.run(["sh", "-c", line], capture_output=True, check=True, text=True).stdout
+    redacted = subprocess.run(["sh", "-c", line], capture_output=True, check=True, text=True).stdout
 
-    assert "[NAME]" in output
-    assert "Oriel Vask" not in output
+    assert "[NAME]" in redacted
+    assert "Oriel Vask" not in redacted
 
 
 def test_all_three_services_show_the_work_in_their_metrics(demo):
@@ -127,25 +128,52 @@ def test_all_three_services_show_the_work_in_their_metrics(demo):
     assert any(name.startswith("finer_tagger_requests_total") and count for name, count in tagger.items())
 
 
-@pytest.mark.skipif(not shutil.which("prometheus"), reason="Prometheus is not installed")
-def test_prometheus_scrapes_all_three_services(demo, tmp_path):
-    at, listen = addresses(demo), free_address()
-    targets = [at["aggregator"]["metrics"], at["site-1"]["learner_metrics"], at["site-1"]["tagger_metrics"]]
-    job = {"job_name": "finer", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}
-    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    query = quote('{__name__=~"finer_aggregator_task|finer_learner_task|finer_tagger_model_info"}')
+@pytest.fixture(scope="module")
+def pages(demo):
+    return [fetch(group["targets"][0], "/metrics") for group in targets(addresses(demo))[:3]]
 
-    def scraped():
-        with suppress(OSError, ValueError), closing(HTTPConnection(listen)) as connection:
-            connection.request("GET", f"/api/v1/query?query={query}")
-            found = json.load(connection.getresponse())["data"]["result"]
-            return len(found) == 3 and {row["metric"]["instance"]: row["value"][1] for row in found}
 
-    with subprocess.Popen(["prometheus", f"--web.listen-address={listen}"], cwd=tmp_path) as prometheus:
-        try:
-            assert wait_for(scraped) == dict(zip(targets, ["2", "2", "1"], strict=True))
-        finally:
-            prometheus.terminate()
+@pytest.fixture(scope="module")
+def prometheus(demo, tmp_path_factory):
+    with watching(tmp_path_factory.mktemp("prometheus"), addresses(demo)) as running:
+        yield running
+
+
+def test_the_manual_lists_each_metric_with_its_type_and_labels(pages):
+    assert documented() == exposed(pages)
+
+
+@needs("promtool")
+def test_the_metrics_follow_prometheuss_conventions(pages):
+    assert [output("promtool", "check", "metrics", input=page) for page in pages] == [""] * 3
+
+
+@needs("prometheus")
+def test_every_alert_and_panel_asks_only_for_metrics_and_labels_that_exist(prometheus):
+    queries = [*alert_queries(), *panel_queries()]
+
+    assert [fault for query in queries for fault in prometheus.faults(query)] == []
+
+    wrong = Query("x", 'sum by (kind) (finer_learner_examples{side="test", s="a"}) / finer_tasks', ("name",))
+    assert len(prometheus.faults(wrong)) == 5
+
+
+@needs("prometheus")
+def test_every_panel_has_data_unless_there_is_nothing_to_show(prometheus):
+    empty = {query.place for query in panel_queries() if not prometheus.query(query.text)}
+
+    idle = {"Next round in", "Round has run for", "Waiting for", "Drop-outs and failures by step"}
+    assert empty == idle | {"Alerts", "Epsilon", "Backup age", "Gate verdicts and declined steps"}
+
+
+@needs("prometheus")
+def test_a_sound_federation_raises_no_false_alarm(prometheus):
+    rules = prometheus.rules()
+
+    assert [rule["health"] for rule in rules] == ["ok"] * len(alert_queries())
+    raised = {rule["name"] for rule in rules if rule["alerts"]}
+    # The demo makes no backup. Its gates may refuse a model, and its host may be short of disk.
+    assert raised - {"FinerGateRefusing", "FinerModelRefused", "FinerDiskLow"} == {"FinerBackupOld"}
 
 
 def test_ctrl_c_while_starting_stops_every_process(tmp_path, tiny_base):

@@ -15,6 +15,9 @@ stewardFingerprint: ""
 # Stop the learner or the aggregator but keep its pod and volume, as a restore needs. Taggers go on.
 maintenance: false
 
+# A Secret of environment variables for either, such as FINER_NODE_PROXY with a password in it.
+envSecret: ""
+
 listenHost: 0.0.0.0  # "[::]" on an IPv6 cluster
 
 # Set the three ids to null where the platform assigns them, as OpenShift does.
@@ -34,7 +37,7 @@ learner:
   resources:
     requests: {cpu: "2", memory: 8Gi}
     limits: {cpu: "4", memory: 12Gi}
-  # Network policy rules beside DNS. By default: the aggregator's port, at any address.
+  # Network policy rules beside DNS. By default: the port of settings.proxy or the aggregator, at any address.
   egress: []
   pod: {}  # nodeSelector, tolerations, affinity, priorityClassName, runtimeClassName
 

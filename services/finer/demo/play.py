@@ -158,6 +158,7 @@ class _Demo:
         settings = {
             "learner.threads": threads,
             "learner.keep_releases": 1,
+            "learner.yield_cpu": False,  # somebody is waiting, and the host may be busy with other work
             "tagger.threads": threads,
             "policy.keep_examples": "task",
         }

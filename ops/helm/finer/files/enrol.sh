@@ -15,10 +15,8 @@ mv "$FINER_DIR/.settings.new" "$FINER_DIR/$member.toml"
 if [ -s "$given/welcome.txt" ] && ! cmp -s "$given/welcome.txt" "$HOME/welcome.used"; then
   if finer "$member" join --fingerprint "$STEWARD_FINGERPRINT" "$given/welcome.txt"; then
     cat "$given/welcome.txt" >"$HOME/welcome.used"
-  elif [ -e "$FINER_DIR/identity/charter.txt" ]; then
-    echo "The welcome file was refused. Going on with the charter that this member holds."
   else
-    exit 1
+    echo "The welcome file was refused. A member that has joined before goes on with the charter that it holds."
   fi
 fi
 

@@ -10,7 +10,6 @@ Takes a dict of root, part, member (its command group), settings, init and run (
 {{- end }}
 {{- $files := dict "enrol.sh" (.root.Files.Get "files/enrol.sh") "welcome.txt" $values.welcome }}
 {{- $_ := set $files "settings.toml" (print "# Written by Helm at each start. Change the release's values instead.\nformat = 1" (include "finer.toml" (list "" .settings)) "\n") }}
-{{- $env := .env }}
 {{- $mounts := concat .mounts (list (dict "name" "data" "mountPath" "/var/lib/finer") (dict "name" "tmp" "mountPath" "/tmp")) }}
 {{- include "finer.claim" $this }}
 ---
@@ -46,7 +45,7 @@ spec:
           {{- include "finer.container" $this | nindent 10 }}
           command: [sh, /etc/finer/given/enrol.sh, {{ .member }}]
           args: {{ toJson .init }}
-          env: {{ append $env (dict "name" "STEWARD_FINGERPRINT" "value" $values.stewardFingerprint) | toJson }}
+          env: {{ append .env (dict "name" "STEWARD_FINGERPRINT" "value" $values.stewardFingerprint) | toJson }}
           volumeMounts: {{ append $mounts (dict "name" "given" "mountPath" "/etc/finer/given" "readOnly" true) | toJson }}
       {{- end }}
       containers:
@@ -58,7 +57,10 @@ spec:
           args: {{ concat (list .member "run") .run | toJson }}
           {{- include "finer.probes" . | nindent 10 }}
           {{- end }}
-          env: {{ toJson $env }}
+          env: {{ toJson .env }}
+          {{- with $values.envSecret }}
+          envFrom: [{secretRef: {name: {{ quote . }}}}]
+          {{- end }}
           ports: {{ toJson .ports }}
           volumeMounts: {{ toJson $mounts }}
       volumes:

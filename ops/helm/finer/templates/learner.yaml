@@ -22,9 +22,7 @@
   "settings" (merge $own (deepCopy $learner.settings))
   "init" (list "--name" $name "--aggregator" $aggregator "--key-file" $key "--set" "releases=/srv/finer/releases")
   "run" (list "--only" "learner")
-  "env" (list
-    (dict "name" "FINER_NODE_LEARNER__METRICS_LISTEN" "value" (print .Values.listenHost ":9461"))
-    (dict "name" "HF_HUB_OFFLINE" "value" "1"))
+  "env" (list (dict "name" "FINER_NODE_LEARNER__METRICS_LISTEN" "value" (print .Values.listenHost ":9461")))
   "ports" (list (dict "name" "metrics" "containerPort" 9461))
   "mounts" (list
     (dict "name" "releases" "mountPath" "/srv/finer/releases")

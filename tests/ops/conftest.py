@@ -1,0 +1,1 @@
+from tests.services.conftest import tiny_base  # noqa: F401
