@@ -99,7 +99,7 @@ class Site:
         challenge(self.home)
         return release
 
-    def load(self, card):
+    def recover(self, card):
         if not self.published[card.ref.version]:
             raise FinerError("pruned")
         return self.published[card.ref.version][1]

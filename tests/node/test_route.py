@@ -80,10 +80,12 @@ def test_a_site_with_only_a_proxy_gets_the_base_model_trains_and_mends_itself_wh
     assert obtain_base_model(federation.node("c"), link=None).folder == federation.folder / "c/base/model"
     proxy.target, store, release = "nowhere", federation.node("c").releases(), federation.gated("c").release
     (store.folder / release / "tensors.bin").write_bytes(b"")
+    (federation.node("c").models / "1.safetensors").unlink()
     monkeypatch.setattr(link, "_TRIES", 1)
     with closing(Learner(federation.node("c"))) as cut_off:
         assert not cut_off.turn()
     assert store.is_intact(release)
+    assert not list(federation.node("c").models.glob("*.safetensors"))  # which the aggregator could sense
 
     said = federation.command("c", "status", "--json") + federation.command("c", "report")
     assert "hunter2" not in said + (federation.folder / "c/audit.log").read_text()

@@ -65,6 +65,8 @@ def _leaving(home: NodeHome, budget: Budget | None) -> list[str]:
             if budget
             else "."
         ),
+        "Handed back, so that a restored aggregator can catch up: its own ticket, model cards and weights, "
+        "and the charter. Which ones does not depend on this site's notes.",
     ]
     if home.journal().controls().paused:
         points.append("This site is PAUSED: nothing masked leaves it until `finer node pause --off`.")

@@ -190,9 +190,10 @@ class Learner:
         if card.task.teacher:
             taught = self._models.card_of(card.task.teacher).trained_types
             self._retention.retire(card.task.number, taught=frozenset(taught))
-        # With the served release's weights, it can be built again after the aggregator has pruned them.
-        served = self._journal.report(self._journal.controls().current or "")
-        self._models.keep_only([card.ref, card.task.teacher, served.model if served else None])
+        self._models.keep_only([card.ref, card.task.teacher])
+        controls = self._journal.controls()
+        reports = map(self._journal.report, filter(None, (controls.current, controls.waiting)))
+        self._models.keep_spares([report.model for report in reports if report])
         self._adopted = version
 
     def _connect(self) -> Link:

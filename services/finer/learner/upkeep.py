@@ -47,7 +47,7 @@ class Upkeep:
         try:
             if (report := self._journal.report(name)) is None:
                 raise FinerError("the gate has no record of it")
-            model = self._models.load(report.card)
+            model = self._models.recover(report.card)
         except (Unreachable, StorageError):
             raise
         except FinerError as error:
