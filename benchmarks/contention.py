@@ -40,9 +40,9 @@ def main(
     encoder: Annotated[
         str, typer.Option(help="What sites train.")
     ] = "sentence-transformers/all-MiniLM-L6-v2",
-    rate: Annotated[float, typer.Option(min=0.1, help="Calls a second, each of one line of a note.")] = 8,
+    rate: Annotated[float, typer.Option(min=0.1, help="Calls a second, each of one line of a note.")] = 10,
     seconds: Annotated[float, typer.Option(min=1, help="Of each turn.")] = 15,
-    turns: Annotated[int, typer.Option(min=1)] = 5,
+    turns: Annotated[int, typer.Option(min=1)] = 4,
 ) -> None:
     texts = lines(note.text for note in generate(200, seed=0, split="test"))
     latencies: dict[str, list[float]] = defaultdict(list)

@@ -2,6 +2,7 @@ import stat
 
 import pytest
 
+from finer.learner.home import NodeHome
 from finer_core.errors import FinerError
 from tests.services.rig import AGGREGATOR, finer
 
@@ -27,6 +28,14 @@ def test_init_changes_nothing_in_a_folder_that_is_in_use(tmp_path):
 
     assert not (tmp_path / "north.key").exists()
     assert [path.name for path in (tmp_path / "north").iterdir()] == ["notes.txt"]
+
+
+def test_init_takes_a_folder_in_which_the_release_store_is_mounted(tmp_path):
+    (tmp_path / "north/shared/lost+found").mkdir(parents=True)
+
+    init(tmp_path / "north", "--set", "releases=shared")
+
+    assert NodeHome(tmp_path / "north").releases().folder == tmp_path / "north/shared"
 
 
 def test_a_node_that_has_not_joined_says_what_to_do(tmp_path):

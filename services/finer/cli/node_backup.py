@@ -51,9 +51,9 @@ def restore(
             f"Later requests to forget that were repeated: {done.requests_repeated:,}, "
             f"which took out {done.notes_forgotten:,} notes."
         )
-    other = " other" if done.requests_repeated else ""
+    rest = " remaining" if done.requests_repeated else ""
     lines += [
-        f"BEFORE you start the node, repeat every{other} `finer node forget` made since the backup.",
+        f"BEFORE you start the node, repeat any{rest} `finer node forget` made since the backup.",
         "Add again the notes that were added since.",
     ]
     if LEDGER not in done.kept:

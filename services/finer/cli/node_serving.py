@@ -97,7 +97,7 @@ def pause(
     say(
         "This site takes part again from the next round."
         if off
-        else "Paused: nothing more leaves this site for a sum until `finer node pause --off`."
+        else "Paused: no update or poll answer leaves this site until `finer node pause --off`."
     )
 
 

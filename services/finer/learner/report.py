@@ -157,8 +157,9 @@ def _risks(home: NodeHome, budget: Budget | None) -> list[str]:
                 "Sites under differential privacy withhold their scores. If all the others do, the poll's "
                 "total is this site's own; policy.withhold_scores prevents that."
             )
-    if floor.min_sites_per_type == 1:
-        risks.append("A type that this site alone annotates shows through the model's rows for that type.")
+    risks.append(
+        "If no other site in a sum annotates a type, the model's rows for it show this site's change."
+    )
     return [
         *risks,
         f"The aggregator with more than {floor.max_colluders} other site(s), or with the steward, can "

@@ -17,6 +17,7 @@ from finer.learner.rotation import reseal_generators
 from finer.learner.serving import Serving
 from finer.learner.settings import NodeSettings
 from finer.runtime.archive import Manifest, restoring
+from finer.runtime.member import is_vacant
 from finer.runtime.settings import load_settings, read_toml_text
 from finer_core.errors import FinerError
 from finer_core.files import locked, write_atomic
@@ -77,8 +78,8 @@ def restore(source: Path, folder: Path, *, key_file: Path | None, replace: bool)
 
 
 def _check_target(folder: Path, *, replace: bool) -> None:
-    names = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    if RESTORING in names or all(name in ("lost+found", "releases") or name[0] == "." for name in names):
+    names = {path.name for path in folder.glob("*") if not is_vacant(path)}
+    if RESTORING in names or all(name == "releases" or name.startswith(".") for name in names):
         return
     if not names & {_SETTINGS, _IDENTITY, EXAMPLES, LEDGER}:
         raise FinerError(f"{folder}: is neither empty nor a node's folder. Choose another.")

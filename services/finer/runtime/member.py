@@ -21,16 +21,16 @@ def settings_file(folder: Path, role: Role) -> Path:
 
 
 def create_member(folder: Path, *, name: str, role: Role, hosts: Sequence[str] = (), settings: bytes) -> None:
-    # A volume has a lost+found, and empty folders where other volumes are mounted.
-    if folder.exists() and not all(map(_is_vacant, folder.iterdir())):
+    if folder.exists() and not all(map(is_vacant, folder.iterdir())):
         raise FinerError(f"{folder}: is not empty, and nothing in it was changed. Choose a new folder.")
     Identity.create(folder / "identity", name, role, hosts)
     folder.chmod(0o700)
     write_atomic(settings_file(folder, role), settings)
 
 
-def _is_vacant(path: Path) -> bool:
-    return path.name == "lost+found" or (path.is_dir() and all(map(_is_vacant, path.iterdir())))
+def is_vacant(path: Path) -> bool:
+    """A new volume has a lost+found, and empty folders where other volumes are mounted."""
+    return path.name == "lost+found" or (path.is_dir() and all(map(is_vacant, path.iterdir())))
 
 
 class MemberHome:
