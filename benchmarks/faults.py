@@ -54,6 +54,7 @@ def back_up_all(lab: Lab) -> None:
 
 def inject(lab: Lab, fault: Fault, *, backing_up: bool) -> dict[str, Any]:
     started, rounds, violations = time.monotonic(), None, []
+    superseded = set(lab.witness.superseded)
     try:
         reach(lab, fault.step)
         if backing_up:
@@ -82,6 +83,7 @@ def inject(lab: Lab, fault: Fault, *, backing_up: bool) -> dict[str, Any]:
         "violations": violations,
         "rounds_to_recover": rounds,
         "tag_requests": requests,
+        "superseded_models": len(lab.witness.superseded - superseded),
         "seconds": round(time.monotonic() - started, 1),
     }
 
@@ -126,6 +128,7 @@ def summary(results: list[dict[str, Any]], *, seed: int) -> dict[str, Any]:
         "by_kind": dict(Counter(result["kind"] for result in results)),
         "by_rounds_to_recover": dict(sorted(recoveries.items())),
         "tag_requests": sum(result["tag_requests"] for result in results),
+        "superseded_models": sum(result["superseded_models"] for result in results),
         "seconds": round(sum(result["seconds"] for result in results)),
     }
 

@@ -35,7 +35,8 @@ Sample = dict[str, dict[str, float]]
 
 
 def soak(folder: Path, rounds: int) -> list[Sample]:
-    members, samples = Members(folder, SITES, random.Random(0)), []
+    members = Members(folder, SITES, random.Random(0))
+    samples: list[Sample] = []
     members.found(aggregator={"tasks.max_rounds": _ROUNDS_PER_TASK}, nodes={}, notes=24)
     commands = {AGGREGATOR: members.arguments(AGGREGATOR, "run")}
     for site in SITES:

@@ -23,7 +23,7 @@ class Witness:
         self._charges: dict[str, set[bytes]] = {site: set() for site in sites}
         self._sent: dict[str, dict[str, tuple[int, int]]] = {site: {} for site in sites}  # round and model
         self._broken: list[str] = []
-        self.superseded: set[int] = set()
+        self.superseded: set[int] = set()  # versions that a restore could not bring back
 
     def watch_models(self) -> None:
         for card in _cards(AggregatorHome(self._aggregator)):
@@ -72,8 +72,8 @@ class Witness:
             if card.parent and (parent := self._cards.get(card.parent.version)) and parent.ref != card.parent:
                 yield f"models: model {version} does not descend from model {card.parent.version}"
         for release in sorted(self._releases):
-            version, digest = release.split("-")[:2]
-            if (seen := self._cards.get(int(version))) and not seen.ref.digest.startswith(digest):
+            number, digest = release.split("-")
+            if (seen := self._cards.get(int(number))) and not seen.ref.digest.startswith(digest):
                 yield f"models: a site judged {release}, and another model has its version"
         for ref in (latest.ref, latest.task.teacher):
             if ref and not home.history.is_whole(ref):

@@ -54,8 +54,8 @@ class Lab(ExitStack):
         self.folder.mkdir(parents=True)
         for name in (AGGREGATOR, *SITES) if self._small_disks else ():
             (disk := self.folder / name).mkdir()
-            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", disk], check=True)
-            self.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
+            subprocess.check_call(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", disk])
+            self.callback(subprocess.check_call, ["umount", "--lazy", disk])
         for site in SITES:
             self.relays[site] = self.enter_context(closing(Relay(self.members.ports[AGGREGATOR])))
         nodes: dict[str, dict[str, object]] = {s: {"aggregator": r.address} for s, r in self.relays.items()}

@@ -54,7 +54,7 @@ def test_an_aggregator_killed_earlier_runs_the_round_again(federation):
 
     federation.start(AGGREGATOR)
 
-    assert "stopped at step update.confirm" in federation.ended(number).detail
+    assert "at step update.confirm" in federation.ended(number).detail
     assert federation.ended(federation.ended(number).successor).model == 1
 
 

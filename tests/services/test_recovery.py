@@ -1,5 +1,6 @@
 """Restores, rollbacks and hold-ups in a running federation."""
 
+import json
 import shutil
 import threading
 
@@ -7,7 +8,9 @@ import numpy as np
 from prometheus_client import CollectorRegistry
 
 from finer.aggregator.folder_metrics import FolderMetrics
+from finer.learner.keepsakes import Keepsakes
 from finer.learner.preparation import Preparation
+from finer.v1 import federation_pb2 as pb
 from finer_core.learning.trainer import LocalTrainer
 from tests.services.rig import AGGREGATOR, NEW, OLD, finer, wait_for
 
@@ -105,6 +108,16 @@ def test_one_sites_harmful_update_passes_no_gate_and_a_rollback_mends_the_federa
     assert not any(federation.gated(site).accepted for site in federation.sites)
     assert {site: federation.status(site)["promoted"] for site in federation.sites} == good
     assert "Gate: REFUSED" in federation.command("a", "status")
+    # What it shows the aggregator does not give that verdict away.
+    keepsakes, size = (
+        Keepsakes(federation.node("a")),
+        federation.aggregator.history.weights_path(2).stat().st_size,
+    )
+    assert [
+        json.loads(held.card)["ref"]["version"] for held in keepsakes.check_in(pb.Instruction()).models
+    ] == [3]
+    served = pb.Instruction(hand_back=pb.HandBack(version=2), upload_bytes=size)
+    assert keepsakes.hand_back(served).declined.reason == "not_held"
     for site in "ab":
         federation.annotate(site, NEW, count=20)
     assert "model 2 is the teacher" in federation.round().detail

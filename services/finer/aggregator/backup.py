@@ -1,7 +1,9 @@
 """The aggregator's backup and its restore."""
 
 import os
-import tempfile
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from finer.aggregator.home import AggregatorHome
@@ -9,20 +11,24 @@ from finer.runtime.archive import Manifest, restoring, write_backup
 from finer.runtime.database import copy_database
 from finer_core.errors import FinerError
 from finer_core.federation.published import ModelCard, decode_weights
+from finer_core.files import locked
 
 
 def back_up(home: AggregatorHome, target: Path) -> Manifest:
     """Safe while the aggregator runs. A round in progress is left out."""
     history = home.history
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=home.folder) as name:
-        files = {home.database.name: Path(name) / home.database.name}
+    with _staging(home) as staging:
+        files = {home.database.name: staging / home.database.name}
         # Hard links hold the weights that go with this copy of the cards, whatever is pruned afterwards.
         with history.frozen():
             copy_database(home.database, files[home.database.name])
             cards = {_name(card): card for card in history.kept()}
             for entry, card in cards.items():
-                files[entry] = Path(name) / str(card.ref.version)
-                os.link(history.weights_path(card.ref.version), files[entry])
+                files[entry] = staging / str(card.ref.version)
+                try:
+                    os.link(history.weights_path(card.ref.version), files[entry])
+                except OSError:  # some network file systems have no hard links
+                    shutil.copyfile(history.weights_path(card.ref.version), files[entry])
         for entry, card in cards.items():
             try:
                 decode_weights(card, files[entry].read_bytes(), place=entry)
@@ -45,6 +51,19 @@ def restore(source: Path, folder: Path) -> Manifest:
         home.ledger.request("restore")
         home.audit().append("restored", backup_made=manifest.created.isoformat())
     return manifest
+
+
+@contextmanager
+def _staging(home: AggregatorHome) -> Iterator[Path]:
+    """Always the same folder, so that the next backup clears what a killed one left."""
+    folder = home.folder / ".backup"
+    with locked(home.folder / ".backup.lock", busy=f"{home.folder}: another backup of it is being made."):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder)
 
 
 def _name(card: ModelCard) -> str:

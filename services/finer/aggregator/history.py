@@ -77,6 +77,10 @@ class ModelHistory:
         with self._database.write() as rows:
             rows.execute("UPDATE models SET accepted = 1 WHERE version = ?", (ref.version,))
 
+    def unaccept(self, ref: ModelRef) -> None:
+        with self._database.write() as rows:
+            rows.execute("UPDATE models SET accepted = 0 WHERE version = ?", (ref.version,))
+
     def load(self, ref: ModelRef) -> Model:
         path, card = self.weights_path(ref.version), self.card(ref.version)
         if card is None or card.ref != ref or not path.exists():

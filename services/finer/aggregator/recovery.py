@@ -64,9 +64,9 @@ class Recovery:
         if (last := max(rounds, default=0)) >= self._round:
             self.last_round = last
             self._note("round", f"the sites have seen round {last}")
-        self._take_cards(offers.values())
+        taken = self._take_cards(offers.values())
         quorum = len(keepsakes) >= self._home.identity.charter().charter.privacy.max_colluders + 2
-        self._take_weights(offers, fetch, may_withdraw=quorum)
+        self._take_weights(offers, fetch, also=taken, may_withdraw=quorum)
         if quorum and "restored" in self._home.flags:
             self._home.flags.discard("restored")
 
@@ -115,8 +115,9 @@ class Recovery:
                         offer.holders |= {site: held.weights_bytes} if held.weights_bytes else {}
         return offers
 
-    def _take_cards(self, offers: Iterable[_Offer]) -> None:
+    def _take_cards(self, offers: Iterable[_Offer]) -> list[ModelRef]:
         """Before any weights, so that whatever happens next, no version is used twice."""
+        taken = []
         for offer in sorted(offers, key=lambda offer: (offer.card.ref.version, -len(offer.holders))):
             card, latest = offer.card, self._history.latest()
             if card.ref.version <= latest.ref.version:
@@ -128,14 +129,25 @@ class Recovery:
             self._history.take_back_card(card, pausing_tasks=card.withdrawn != latest.withdrawn)
             if card.task.teacher:
                 self._history.accept(card.task.teacher)
+            taken.append(card.ref)
+        return taken
 
-    def _take_weights(self, offers: Mapping[ModelRef, _Offer], fetch: Fetch, *, may_withdraw: bool) -> None:
+    def _take_weights(
+        self, offers: Mapping[ModelRef, _Offer], fetch: Fetch, *, also: list[ModelRef], may_withdraw: bool
+    ) -> None:
         latest = self._history.latest()
         needed = [ref for ref in (latest.ref, latest.task.teacher) if ref]
-        for ref in dict.fromkeys([*needed, self._history.accepted().ref]):
-            if not self._history.is_whole(ref) and self._fetch(ref, offers.get(ref), fetch):
+        missing = []
+        for ref in dict.fromkeys([*needed, self._history.accepted().ref, *also]):
+            if self._history.is_whole(ref):
+                continue
+            if self._fetch(ref, offers.get(ref), fetch):
                 self._note("model", f"took back model {ref.version}")
-        if missing := [ref for ref in needed if not self._history.is_whole(ref)]:
+            elif ref in needed:
+                missing.append(ref)
+            else:
+                self._history.unaccept(ref)  # the next task takes an earlier teacher
+        if missing:
             name = f"model {missing[0].version}"
             if not may_withdraw or any(offers[ref].holders for ref in missing if ref in offers):
                 raise FinerError(
@@ -174,8 +186,10 @@ class Recovery:
         return model is not None
 
     def _from_sites(self, card: ModelCard, holders: Mapping[str, int], fetch: Fetch) -> Model | None:
-        # As at the sites: a base model stored in 16 bits doubles in size when it is trained in 32.
-        largest = 2 * (self._home.base_model().folder / "model.safetensors").stat().st_size + _HEAD_ROOM_BYTES
+        sizes = [self._history.weights_path(kept.ref.version).stat().st_size for kept in self._history.kept()]
+        with suppress(FinerError):  # a base model stored in 16 bits doubles in size when it is trained in 32
+            sizes.append(2 * (self._home.base_model().folder / "model.safetensors").stat().st_size)
+        largest = max(sizes, default=0) + _HEAD_ROOM_BYTES
         for site, size in holders.items():
             if size <= largest and (data := fetch(site, card.ref.version, size)):
                 with suppress(FinerError):

@@ -140,7 +140,7 @@ class RoundRunner:
             return _published(publish_sum(plan, total, self._home.history), plan.new_types)
         # An aggregator that dies at one step each time would otherwise use up the sites' updates and budgets.
         again = not self._home.ledger.replaces_a_failure(round.number)
-        detail = f"the aggregator stopped at step {round.step}" + (
+        detail = f"the aggregator stopped, or could not write, at step {round.step}" + (
             "" if again else ", as in the round before"
         )
         return _Result("failed", detail, again=again)

@@ -541,7 +541,7 @@ class Keepsakes(_message.Message):
     """The site's charter, if it is not the one that the check-in names."""
     @_builtins.property
     def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldModel]:
-        """The newest model that the site has heard of, and those whose weights it holds."""
+        """The newest model that the site has heard of, and its teacher. Until its weights have come, its parent too."""
 
     def __init__(
         self,
