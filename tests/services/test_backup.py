@@ -1,17 +1,22 @@
 """The aggregator's backup file, and what it takes back from sites. No server runs here."""
 
+import asyncio
 import gzip
 import io
 import json
 import stat
 import tarfile
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from finer.aggregator import server
 from finer.aggregator.home import AggregatorHome
+from finer.aggregator.ledger import Step
 from finer.aggregator.recovery import Recovery
+from finer.aggregator.rounds import RoundRunner
+from finer.aggregator.switchboard import Switchboard
 from finer.runtime.archive import last_backup
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
@@ -128,6 +133,23 @@ def test_no_backup_is_made_of_damaged_weights(home, tmp_path):
     with pytest.raises(FinerError, match=r"1\.safetensors: is damaged"):
         finer("aggregator", "backup", tmp_path / "second.tar", "--dir", home.folder)
     assert not (tmp_path / "second.tar").exists()
+
+
+def test_a_round_that_is_cut_off_runs_again_but_only_once(home):
+    home.ledger.skip_past(9, running=0)  # beyond the rounds of the made-up models
+    with closing(asyncio.new_event_loop()) as loop:
+        runner = RoundRunner(home, Switchboard(loop, {}))
+        for _ in range(2):
+            number = home.ledger.unfinished().number
+            nobody = {"waiting_for": (), "working": (), "dropped": {}, "last_seen": {}}
+            home.ledger.progress(number, Step("update.mask", 0, 0), **nobody)
+            runner._work_on(home.ledger.get(number))
+
+    assert [(round.state, round.successor) for round in home.ledger.recent(2)] == [
+        ("failed", None),
+        ("failed", number),
+    ]
+    assert (home.ledger.unfinished(), home.ledger.failures_in_a_row()) == (None, 2)
 
 
 def held(signer, card, size):

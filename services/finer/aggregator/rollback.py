@@ -48,6 +48,7 @@ def is_usable(history: ModelHistory, card: ModelCard) -> bool:
 
 def _last_accepted(history: ModelHistory, latest: ModelCard) -> ModelCard | None:
     for card in history.kept():
-        if card.ref.digest != latest.ref.digest and card.types and history.is_accepted(card.ref.version):
+        earlier = card.ref.digest != latest.ref.digest and not latest.withdraws(card.ref.version)
+        if earlier and card.types and history.is_accepted(card.ref.version):
             return card
     return None

@@ -126,6 +126,8 @@ def _unpack(source: Path, folder: Path | None) -> Manifest:
     def damaged(how: str) -> FinerError:
         return FinerError(f"{source}: not a whole FINER backup ({how}). Copy it again, or use another.")
 
+    if source.is_dir():
+        raise FinerError(f"{source}: is a folder. Give the tar file that the `backup` command wrote.")
     try:
         with tarfile.open(source, "r|*") as archive:
             first = archive.next()
