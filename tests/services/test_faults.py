@@ -1,6 +1,7 @@
 """A few faults of benchmarks/faults.py, and proof that its invariants, and the soak's, can fail."""
 
 import json
+import random
 import shutil
 import sqlite3
 import subprocess
@@ -14,8 +15,9 @@ import pytest
 from benchmarks import soak
 from benchmarks.faultbench import kinds
 from benchmarks.faultbench.invariants import Witness
-from benchmarks.faultbench.lab import PRIVATE, SITES
+from benchmarks.faultbench.lab import PRIVATE, SITES, Lab
 from benchmarks.faultbench.tripwire import STEPS
+from benchmarks.faults import inject
 from finer.aggregator.home import AggregatorHome
 from finer.learner.home import NodeHome
 
@@ -60,6 +62,23 @@ def test_a_fault_of_every_kind_breaks_no_invariant_and_a_run_goes_on_where_it_st
     assert faults(tmp_path, "--faults", 2)["faults"] == 2
 
     assert faults(tmp_path, "--faults", 10)["by_kind"] == dict.fromkeys(kinds.KINDS, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_a_tagger_that_falls_silent_and_a_site_that_never_returns_are_violations(tmp_path, monkeypatch):
+    def unannounced(lab, fault):
+        lab.kill("a.tagger", "b.learner")
+        yield
+
+    monkeypatch.setitem(kinds.KINDS, "unannounced", (unannounced, [""]))
+    with Lab(tmp_path / "lab", random.Random(0), deadline=10, small_disks=False) as lab:
+        lab.start()
+        lab.recover()
+
+        result = inject(lab, kinds.Fault(1, "unannounced", "", "gate", "a", 0, False), backing_up=False)
+
+    assert [words.partition(":")[0] for words in result["violations"]] == ["progress", "tagging"]
 
 
 def test_a_hundred_faults_kill_each_process_at_each_step_and_try_every_variant():
