@@ -174,7 +174,7 @@ groups:
       - alert: FinerRoundOverdue
         expr: |
           time() - (finer_aggregator_next_round_timestamp_seconds > 0) > 900
-            and finer_aggregator_round_started_timestamp_seconds == 0
+            unless finer_aggregator_round_started_timestamp_seconds > 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -20,6 +20,7 @@ from tests.services.rig import finer
 
 pytestmark = needs("helm")
 
+MANUAL = ROOT / "docs/deployment.md"
 KEY = "/etc/finer/key/sealing.key"
 
 
@@ -65,7 +66,7 @@ class Consortium(ExitStack):
 
     def install_site(self, hub):
         host = self.host("north")
-        (line,) = re.findall(r"^printf .*sealing\.key$", (ROOT / "docs/deployment.md").read_text(), re.M)
+        (line,) = re.findall(r"^printf .*sealing\.key$", MANUAL.read_text(), re.M)
         output("sh", "-c", line, cwd=host.volume("finer-sealing-key"))
         host.give_certificate("finer-tagger-tls")
         settings = {"learner": {"threads": 1, "yield_cpu": False}, "policy": {"max_updates_per_model": 7}}
@@ -189,3 +190,23 @@ def test_compose_and_systemd_start_the_aggregator(consortium, way):
     host.wait("aggregator", host.start("aggregator", aggregator), lambda: host.get(9460, "/readyz") == 200)
 
     assert json.loads(host.run(aggregator.running("finer", "aggregator", "status", "--json")))["running"]
+
+
+@pytest.mark.slow
+@needs("openssl")
+def test_the_manuals_lines_move_a_site_to_a_new_cluster(consortium):
+    north, local = consortium.install_site(consortium.host("hub"))
+    back_up, restore = re.findall(r"^ +('cd; .*node\.tar)$", MANUAL.read_text(), re.MULTILINE)
+    write_jsonl(export := north.folder / "notes.jsonl", notes(20))
+    north.run(north.pod(local, "learner").running("finer", "node", "add", export))
+    status = north.pod(local, "learner").running("finer", "node", "status", "--json")
+    before = json.loads(north.run(status))["examples"]
+    north.run(north.pod(local, "learner").running("sh", "-c", f"sh -ec {back_up}"))
+    shutil.rmtree(north.volume("finer-learner"))
+
+    stopped = north.pod(chart(SITE, {"maintenance": True}), "learner")
+    north.run(stopped.running("sh", "-c", f"sh -ec {restore}"))
+    north.run(north.pod(local, "learner", init=True), timeout=120)  # it would wait if it had not joined
+
+    assert json.loads(north.run(status))["examples"] == before
+    assert not (north.volume("finer-learner") / "backup.tar").exists()
