@@ -36,7 +36,8 @@ class Install:
 
     def _start(self, *command, **options):
         """In the install's own folder, where nothing of the checkout can be imported."""
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        dropped = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")  # modules are compiled as they are first used
+        environment = {name: value for name, value in os.environ.items() if name not in dropped}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(list(map(str, command)), cwd=self.folder, env=environment, **pipes | options)
 

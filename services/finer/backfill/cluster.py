@@ -149,9 +149,7 @@ class RayRunner:
 
     def tag(self, archive: Archive, numbers: Set[int], wanted: Wanted) -> Iterator[Shard]:
         context = ray.data.DataContext.get_current()
-        context.target_max_block_size = (
-            1  # so that each batch is a block, and goes to whichever worker is free
-        )
+        context.target_max_block_size = 1  # each batch is then a block, for whichever worker is free
         context.enable_progress_bars = context.print_on_execution_start = False
         envelope = _Envelope(AESGCM.generate_key(256))
         archive = replace(archive, path=archive.path.absolute())
