@@ -136,6 +136,20 @@ def test_a_revoked_site_is_turned_away_on_its_open_connection(federation):
     assert federation.status("d")["promoted"] == before
 
 
+def test_a_round_goes_on_when_a_site_is_revoked_after_its_poll_answers_are_in(federation, tamper):
+    federation = federation(count=20)
+
+    def revoke(site, instruction):
+        if site == "d" and instruction.HasField("confirm"):
+            finer("steward", "revoke", "--dir", federation.steward, "d")
+            federation.install_charter()
+
+    tamper(revoke)
+    federation.start()
+
+    assert "from 3 sites" in federation.round().detail
+
+
 def test_new_certificates_and_a_new_steward_key_need_no_restart(federation):
     federation = federation()
     federation.start()

@@ -102,7 +102,10 @@ class RemoteConsortium:
         running.close_confirmations()
         if isinstance(plan, TrainPlan):
             self._home.pending.save(plan, running)
-        return self._unmask(running)
+            return self._unmask(running)
+        # The polled sites set the update's precision, and sites refuse one made for more than are listed.
+        total, listed = self._unmask(running), self._home.identity.charter().charter.sites
+        return Total(total.vector, tuple(site for site in total.sites if site in listed))
 
     def resume(self, plan: TrainPlan, running: AggregatorSum) -> Total:
         """Finish an update that was saved before a crash. The sites repeat their shares."""
