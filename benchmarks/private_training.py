@@ -59,7 +59,7 @@ def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, A
     if options.cache:
         plain = LocalTrainer(base, device=options.device)
         examples = make_examples([*train, *devel, *test, *first], plain.windower, model.labels)
-        level = base.config["num_hidden_layers"] if head_only else recipe.frozen_layers
+        level = base.config["num_hidden_layers"] if head_only and not public else recipe.frozen_layers
         network = with_frozen_layers(
             plain.network(model), examples, level=level, folder=options.cache, encoder=base.digest()
         )
