@@ -39,13 +39,13 @@ class PrivateRecipe(Record):
     """A site sets these. None comes from the aggregator, or is worked out from the notes."""
 
     rounds: int = Field(default=8, ge=1, le=1000, description="Rounds over which a unit's budget is spread.")
-    steps: int = Field(default=8, ge=1, le=1000, description="Noisy steps in one round.")
-    sampling_rate: float = Field(default=0.25, ge=1e-4, le=1, description="A unit's chance to be in a step.")
+    steps: int = Field(default=4, ge=1, le=1000, description="Noisy steps in one round.")
+    sampling_rate: float = Field(default=0.125, ge=1e-4, le=1, description="A unit's chance to be in a step.")
     clip: float = Field(default=1.0, ge=1e-3, le=1e3, description="Largest norm of one unit's gradient.")
-    learning_rate: float = Field(default=3e-3, gt=0, le=1, description="Adam's rate for LoRA adapters.")
+    learning_rate: float = Field(default=5e-3, gt=0, le=1, description="Adam's rate for LoRA adapters.")
     head_learning_rate: float = Field(default=3e-2, gt=0, le=1, description="Adam's rate for the head.")
     mention_weight: float = Field(
-        default=3.0, gt=0, le=100, description="A marked word's weight in the loss."
+        default=2.0, gt=0, le=100, description="A marked word's weight in the loss."
     )
     weight: int = Field(
         default=50_000, ge=1, le=MAX_COUNT, description="This site's weight in the average, in words."

@@ -4,6 +4,7 @@ import signal
 import pytest
 from prometheus_client import REGISTRY
 
+from finer.aggregator.server import prepare
 from finer.learner.ledger import PrivacyLedger
 from finer.learner.participant import Participant
 from finer.v1 import federation_pb2 as pb
@@ -11,6 +12,7 @@ from finer_core.errors import FinerError
 from finer_core.federation.poll import Tally, decode_tally
 from finer_core.privacy.checkpoint import SiteCheckpoint
 from finer_core.secagg.site import SiteSum
+from finer_core.weights.model import adapted_layers
 from tests.learning.tiny import NAMES
 from tests.privacy.sites import (
     PRIVATE,
@@ -39,6 +41,20 @@ def unmasked(monkeypatch):
 
     monkeypatch.setattr(SiteSum, "mask", watched)
     return vectors
+
+
+@pytest.mark.parametrize(
+    ("private", "settings", "adapted"),
+    [(True, {}, True), (True, {"recipe.lora_rank": 0}, False), (False, {}, False)],
+)
+def test_a_federation_that_starts_private_trains_adapters_unless_told_otherwise(
+    empty, private, settings, adapted
+):
+    federation = empty(sites=THREE, aggregator=settings)
+    if private:
+        require_dp(federation, "--epsilon", 8)
+    prepare(home := federation.aggregator)
+    assert bool(adapted_layers(home.history.load(home.history.latest().ref))) == adapted
 
 
 def test_a_charter_with_dp_trains_until_the_budget_is_spent_and_new_patients_go_on(empty, unmasked):

@@ -13,6 +13,9 @@ from finer.aggregator.settings import AggregatorSettings
 from finer.runtime.member import MemberHome
 from finer.runtime.settings import load_settings
 from finer_core.weights.checkpoint import Checkpoint
+from finer_core.weights.model import Model, initial_model
+
+_PRIVATE_LORA_RANK = 8
 
 
 class AggregatorHome(MemberHome):
@@ -31,6 +34,13 @@ class AggregatorHome(MemberHome):
     @cached_property
     def settings(self) -> AggregatorSettings:
         return load_settings(AggregatorSettings, self.settings_file)
+
+    def first_model(self, *, private: bool) -> Model:
+        """Model 0. Noise falls on every trainable number, so a private federation defaults to adapters."""
+        recipe = self.settings.recipe
+        if private and "lora_rank" not in recipe.model_fields_set:
+            recipe = recipe.model_copy(update={"lora_rank": _PRIVATE_LORA_RANK})
+        return initial_model(self.base_model(), recipe)
 
     def base_model(self) -> Checkpoint:
         """Checked against the charter at each call, so a file that was damaged is never passed on."""

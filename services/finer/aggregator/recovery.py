@@ -22,7 +22,7 @@ from finer_core.records import Record
 from finer_core.trust.charter import SignedCharter
 from finer_core.trust.members import SIGNATURE_BYTES
 from finer_core.trust.signatures import verify
-from finer_core.weights.model import Model, initial_model
+from finer_core.weights.model import Model
 
 _TICKET_DOMAIN = "round ticket"
 _HEAD_ROOM_BYTES = 64 << 20
@@ -177,8 +177,9 @@ class Recovery:
         if card is None or card.ref != ref:
             return False
         if ref.version == 0:
-            first = initial_model(self._home.base_model(), self._home.settings.recipe)
-            model = first if model_digest(first) == ref.digest else None
+            # The charter may have gained its budget since then.
+            candidates = (self._home.first_model(private=private) for private in (False, True))
+            model = next((first for first in candidates if model_digest(first) == ref.digest), None)
         else:
             model = self._from_sites(card, offer.holders if offer else {}, fetch)
         if model:

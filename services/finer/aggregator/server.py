@@ -20,7 +20,6 @@ from finer.v1.federation_pb2_grpc import add_FederationServiceServicer_to_server
 from finer_core.federation.coordinator import first_card
 from finer_core.files import locked
 from finer_core.trust.identity import Identity
-from finer_core.weights.model import initial_model
 
 
 def run(home: AggregatorHome) -> None:
@@ -35,7 +34,7 @@ def prepare(home: AggregatorHome) -> None:
     """Publish model 0 on the first start, and clear what a crash left."""
     charter = home.identity.charter().charter
     if home.history.is_empty():
-        model = initial_model(home.base_model(), home.settings.recipe)
+        model = home.first_model(private=charter.privacy.dp is not None)
         card = first_card(model, federation=charter.federation, base=charter.encoder.digest)
         home.history.publish(card, model)
     shutil.rmtree(home.uploads, ignore_errors=True)
