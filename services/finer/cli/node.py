@@ -55,8 +55,10 @@ def init(
         raise
     home = _open(folder)
     home.releases().folder.mkdir(parents=True, exist_ok=True)
+    tagger = home.settings.tagger
+    to_do = "" if tagger.tls_cert or tagger.insecure else "; give the tagger its TLS files there"
     say(
-        f"Made {folder}. Its settings are in {home.settings_file}; give the tagger its TLS files there.",
+        f"Made {folder}. Its settings are in {home.settings_file}{to_do}.",
         f"Back up {key_file} apart from the folder: without it the examples cannot be opened.",
     )
     membership.show_request(home, command="node")
