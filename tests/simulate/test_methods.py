@@ -53,7 +53,8 @@ class Fixed(Network):
         self.table = torch.tensor(features, dtype=torch.float32)
         logits = torch.tensor(probabilities or [[1.0] * len(self.labels)] * len(features)).log()
         weight = (torch.linalg.pinv(self.table.double()) @ (logits.double() + 1)).T.float()
-        self.head = {HEAD_WEIGHT: weight, HEAD_BIAS: torch.zeros(len(self.labels))}
+        bias = torch.zeros(len(self.labels), requires_grad=True)
+        self.head = {HEAD_WEIGHT: weight.requires_grad_(), HEAD_BIAS: bias}
         self.model = Model(self.labels, {}, frozenset(folded))
 
     def forward(self, batch, **_):
