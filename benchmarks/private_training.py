@@ -17,11 +17,10 @@ from typing import Any
 
 import torch
 
-from benchmarks.dpbench.frozen import with_frozen_layers
+from benchmarks.frozen import with_frozen_layers
 from finer_core.corpus.reading import read_corpus
 from finer_core.federation.averaging import apply_update, encode_update
 from finer_core.federation.quantiser import Quantiser
-from finer_core.learning.batches import make_examples
 from finer_core.learning.network import Network
 from finer_core.learning.private import PrivateTrainer
 from finer_core.learning.tagging import tag
@@ -55,14 +54,8 @@ def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, A
     first = read_corpus(options.corpora / "ncbi-disease" / "train.tsv").documents
     model = grow(initial_model(base, recipe), TYPES)
 
-    network = Network
-    if options.cache:
-        plain = LocalTrainer(base, device=options.device)
-        examples = make_examples([*train, *devel, *test, *first], plain.windower, model.labels)
-        level = base.config["num_hidden_layers"] if head_only and not public else recipe.frozen_layers
-        network = with_frozen_layers(
-            plain.network(model), examples, level=level, folder=options.cache, encoder=base.digest()
-        )
+    level = base.config["num_hidden_layers"] if head_only and not public else recipe.frozen_layers
+    network = with_frozen_layers(Network, level)
     if options.tune:
         devel, test = devel[:-TUNING_SENTENCES], devel[-TUNING_SENTENCES:]
     # A sentence that occurs twice is one unit, at one site.
@@ -118,7 +111,6 @@ def main() -> None:
     parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--cache", type=Path, help="keep the output of frozen layers here")
     parser.add_argument("--tune", action="store_true", help="score on the end of devel, and not on test")
     options = parser.parse_args()
     if options.corpora is None:

@@ -9,11 +9,14 @@ from typing import Any
 
 import torch
 
+from benchmarks.frozen import with_frozen_layers
 from benchmarks.learnbench.suite import CORPORA, Run
 from finer.simulate.federation import Federation
+from finer.simulate.results import Experiment
 from finer.simulate.runs import Watcher, Workspace, load_task
 from finer_core.corpus.reading import read_corpus
 from finer_core.files import write_atomic
+from finer_core.learning.network import Network
 from finer_core.records import sha256_hex
 from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import open_checkpoint
@@ -32,15 +35,14 @@ class Bench:
         return [_documents(self.corpora / name) for name in CORPORA[corpus]]
 
     def federation(self, run: Run) -> Federation:
-        return Federation(run.experiment, open_checkpoint(self.encoder), self.splits(run.corpus)[0])
+        return _Federation(run.experiment, open_checkpoint(self.encoder), self.splits(run.corpus)[0])
 
     def run(self, name: str) -> dict[str, Any]:
         run = Run.named(name, self.settings)
         train, _, test = self.splits(run.corpus)
         devel = _Development(self, run, keep=name == DETECTED)
-        steps = (
-            Workspace(self.work, open_checkpoint(self.encoder), train, test).run(run.experiment, devel).steps
-        )
+        workspace = _Workspace(self.work, open_checkpoint(self.encoder), train, test)
+        steps = workspace.run(run.experiment, devel).steps
         return {
             "hardware": hardware(),
             "micro": [step.micro_f1 for step in steps],
@@ -49,6 +51,16 @@ class Bench:
             "devel_macro": [devel.macro(number) for number in range(1, len(steps) + 1)],
             "last_per_type": steps[-1].per_type,
         }
+
+
+class _Federation(Federation):
+    def _network(self) -> type[Network]:
+        return with_frozen_layers(super()._network(), self._recipe.frozen_layers)
+
+
+class _Workspace(Workspace):
+    def _federation(self, experiment: Experiment) -> Federation:
+        return _Federation(experiment, self.base, self.train, device=self.device)
 
 
 class _Development(Watcher):

@@ -55,7 +55,7 @@ class Federation:
             base,
             device=device,
             objective=partial(self._method.objective, strength=experiment.strength),
-            network=CosineNetwork if self._method.cosine else Network,
+            network=self._network(),
         )
         self._generator = cache(self._make_generator)
 
@@ -86,6 +86,9 @@ class Federation:
     def score(self, number: int, model: Model, test: Sequence[Document]) -> Step:
         found = tag(self.trainer.network(model), self.trainer.windower, test)
         return score_step(test, found, [(*self._inherited, *self.tasks[0]), *self.tasks[1 : number + 1]])
+
+    def _network(self) -> type[Network]:
+        return CosineNetwork if self._method.cosine else Network
 
     def _pooled(self, documents: Sequence[Document]) -> list[Stage]:
         pool = [sentence for document in documents for sentence in sentences(document)]
