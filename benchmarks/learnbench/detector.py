@@ -9,7 +9,6 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from statistics import fmean
 from typing import cast
 
@@ -27,7 +26,8 @@ from finer_core.federation.published import ModelCard
 from finer_core.federation.site import Drift, Trainer
 from finer_core.files import write_atomic
 from finer_core.learning.batches import make_examples
-from finer_core.learning.entropy import Reading, compare
+from finer_core.learning.common_words import usage, usage_changed
+from finer_core.learning.entropy import Reading, compare, read
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.records import Record, sha256_hex
 from finer_core.text.labels import Labels
@@ -44,20 +44,29 @@ class Readings(Record):
 
     card: ModelCard
     by_text: dict[str, Reading]
+    words: dict[str, dict[int, int]]
 
     @classmethod
     def of(cls, trainer: LocalTrainer, published: Published, documents: Sequence[Document]) -> "Readings":
-        examples = {d.text: make_examples([d], trainer.windower, published.model.labels) for d in documents}
-        scores = iter(trainer.network(published.model).predict([e for own in examples.values() for e in own]))
-        found = {_key(text): Reading.of(list(islice(scores, len(own)))) for text, own in examples.items()}
-        return cls(card=published.card, by_text=found)
+        labels = published.model.labels
+        examples = {_key(d.text): make_examples([d], trainer.windower, labels) for d in documents}
+        found = read(trainer.network(published.model), list(examples.values()))
+        words = {key: dict(usage(own)) for key, own in examples.items()}
+        return cls(card=published.card, by_text=dict(zip(examples, found, strict=True)), words=words)
 
     def readings(self, documents: Sequence[Document]) -> list[Reading]:
         return [self.by_text[_key(document.text)] for document in documents]
 
     def text_changed(self, model: Model, *, earlier: Sequence[Document], unseen: Sequence[Document]) -> Drift:
         shift = compare(self.readings(earlier), self.readings(unseen))
-        return Drift(shift.rise, shift.changed)
+        return Drift(shift.rise, any(self.signs(earlier, unseen).values()))
+
+    def signs(self, earlier: Sequence[Document], unseen: Sequence[Document]) -> dict[str, bool]:
+        before, after = ([Counter(self.words[_key(d.text)]) for d in side] for side in (earlier, unseen))
+        return {
+            "entropy_alone": compare(self.readings(earlier), self.readings(unseen)).changed,
+            "words_alone": usage_changed(before, after),
+        }
 
 
 def _key(text: str) -> str:
@@ -122,6 +131,10 @@ def measure(
                 site_votes=tally.entropy_votes,
                 paper_rule=int(risen >= rules.entropy_quorum * SITES),
                 paper_site_votes=risen,
+            )
+            signs = [reader.signs(*sides) for sides in zip(held_out, arrived, strict=True)]
+            counts[kind].update(
+                {sign: int(sum(s[sign] for s in signs) >= rules.entropy_quorum * SITES) for sign in signs[0]}
             )
     return {kind: dict(count) for kind, count in counts.items()}
 

@@ -19,7 +19,7 @@ from finer_core.weights.recipe import Recipe
 
 @dataclass(frozen=True)
 class Drift:
-    """How far entropy on unseen text lies above that on earlier text, and whether that is a change."""
+    """How far entropy on unseen text lies above that on earlier text, and whether the text changed."""
 
     rise: float
     vote: bool

@@ -8,9 +8,13 @@ unseen text's sentence length, and a change must be both large and far beyond wh
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
+
+from finer_core.learning.batches import Example
+from finer_core.learning.network import Network
 
 LEAST_DOCUMENTS = 8
 STANDARD_ERRORS = 4.0
@@ -42,6 +46,11 @@ class Shift:
     def changed(self) -> bool:
         """A fall counts too: other text can hold fewer of the words that a model is unsure of."""
         return abs(self.standard_errors) >= STANDARD_ERRORS and not 1 / LEAST_RATIO < self.ratio < LEAST_RATIO
+
+
+def read(network: Network, documents: Sequence[Sequence[Example]]) -> list[Reading]:
+    scores = iter(network.predict([window for document in documents for window in document]))
+    return [Reading.of(list(islice(scores, len(document)))) for document in documents]
 
 
 def compare(earlier: Sequence[Reading], unseen: Sequence[Reading]) -> Shift:

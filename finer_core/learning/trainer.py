@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import torch
@@ -11,7 +10,8 @@ import torch
 from finer_core.errors import FinerError
 from finer_core.federation.site import Drift
 from finer_core.learning.batches import Example, make_example, make_examples, shuffled_batches
-from finer_core.learning.entropy import Reading, compare
+from finer_core.learning.common_words import usage, usage_changed
+from finer_core.learning.entropy import compare, read
 from finer_core.learning.fsl import Fsl
 from finer_core.learning.generator import Generator
 from finer_core.learning.hardware import Hardware
@@ -26,7 +26,7 @@ from finer_core.weights.checkpoint import Checkpoint, Weights
 from finer_core.weights.model import Model
 from finer_core.weights.recipe import Recipe
 
-# The entropy of each side is read from at most this many windows.
+# A change of text is judged, on each side, from at most this many windows.
 _READ_WINDOWS, _READ_WINDOWS_A_DOCUMENT = 400, 12
 
 
@@ -96,22 +96,9 @@ class LocalTrainer:
     def text_changed(self, model: Model, *, earlier: Sequence[Document], unseen: Sequence[Document]) -> Drift:
         """Compare two sets of documents that `model` was not trained on."""
         network = self.network(model)
-        shift = compare(self.read(network, earlier), self.read(network, unseen))
-        return Drift(shift.rise, shift.changed)
-
-    def read(self, network: Network, documents: Sequence[Document]) -> list[Reading]:
-        """The entropy of a bounded sample of `documents`, the same sample each time."""
-        random = np.random.default_rng(0)
-        sample: list[list[Example]] = []
-        room = _READ_WINDOWS
-        for n in random.permutation(len(documents)):
-            if windows := self.windower.split(documents[n].text):
-                chosen = random.permutation(len(windows))[:_READ_WINDOWS_A_DOCUMENT]
-                sample.append([make_example(windows[w], documents[n], network.labels) for w in chosen])
-                if (room := room - len(chosen)) <= 0:
-                    break
-        scores = iter(network.predict([example for examples in sample for example in examples]))
-        return [Reading.of(list(islice(scores, len(examples)))) for examples in sample]
+        before, after = self._sample(earlier, model), self._sample(unseen, model)
+        shift = compare(read(network, before), read(network, after))
+        return Drift(shift.rise, shift.changed or usage_changed([*map(usage, before)], [*map(usage, after)]))
 
     def drop_caches(self) -> None:
         """Forget what the teacher made of the examples."""
@@ -124,6 +111,19 @@ class LocalTrainer:
         else:
             self._student = self._build(model)
         return self._student
+
+    def _sample(self, documents: Sequence[Document], model: Model) -> list[list[Example]]:
+        """A bounded sample of windows, by document; the same sample each time."""
+        random = np.random.default_rng(0)
+        sample: list[list[Example]] = []
+        room = _READ_WINDOWS
+        for n in random.permutation(len(documents)):
+            if windows := self.windower.split(documents[n].text):
+                chosen = random.permutation(len(windows))[:_READ_WINDOWS_A_DOCUMENT]
+                sample.append([make_example(windows[w], documents[n], model.labels) for w in chosen])
+                if (room := room - len(chosen)) <= 0:
+                    break
+        return sample
 
     def _warm_teacher(self, model: Model, examples: Sequence[Example]) -> Teacher:
         if self._teacher is not None and self._teacher.network.fits(model):
