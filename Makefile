@@ -28,7 +28,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "FINER needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	test -e $@ || $(BIN)/pip uninstall --quiet --quiet --yes onnxruntime onnxruntime-gpu
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRA),dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$(EXTRA),dev]'
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true  # on all cores; some packages ship files for other Pythons
 	rm -f .venv/.installed-* && touch $@
 
 stubs: install
