@@ -57,6 +57,7 @@ def main() -> None:
     parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--only", nargs="+", default=suite.NAMES, help="runs, such as 'pg2 fsl kd_weight=2'")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="changes to the recipe")
+    parser.add_argument("--test-only", action="store_true", help="do not score the development split")
     parser.add_argument("--workers", type=int, default=1, help="runs side by side")
     parser.add_argument("--sentences", type=int, default=3033, help="about how many `speed` trains on")
     parser.add_argument("--repeats", type=int, default=3)
@@ -66,7 +67,7 @@ def main() -> None:
         print(tables.render(figures))
         return
     settings = dict(setting.split("=", 1) for setting in options.set)
-    bench = Bench(options.corpora, options.work, options.encoder, settings)
+    bench = Bench(options.corpora, options.work, options.encoder, settings, not options.test_only)
     {"runs": _runs, "detector": _detector, "speed": _speed}[options.step](bench, options, figures)
 
 

@@ -30,6 +30,7 @@ class Bench:
     work: Path
     encoder: str
     settings: dict[str, str]
+    devel: bool = True
 
     def splits(self, corpus: str) -> list[tuple[Document, ...]]:
         return [_documents(self.corpora / name) for name in CORPORA[corpus]]
@@ -42,13 +43,13 @@ class Bench:
         train, _, test = self.splits(run.corpus)
         devel = _Development(self, run, keep=name == DETECTED)
         workspace = _Workspace(self.work, open_checkpoint(self.encoder), train, test)
-        steps = workspace.run(run.experiment, devel).steps
+        steps = workspace.run(run.experiment, devel if self.devel else None).steps
         return {
             "hardware": hardware(),
             "micro": [step.micro_f1 for step in steps],
             "macro": [step.macro_f1 for step in steps],
             "first_task_micro": [step.first_task_micro_f1 for step in steps],
-            "devel_macro": [devel.macro(number) for number in range(1, len(steps) + 1)],
+            "devel_macro": [devel.macro(number) for number in range(1, len(steps) + 1) if self.devel],
             "last_per_type": steps[-1].per_type,
         }
 

@@ -19,15 +19,9 @@ def render(figures: Mapping[str, Any]) -> str:
         }
         for name, run in sorted(runs.items(), key=lambda item: -fmean(item[1]["macro"])):
             micro, macro, first = run["micro"], run["macro"], run["first_task_micro"]
-            cells = (
-                fmean(micro),
-                fmean(macro),
-                micro[-1],
-                macro[-1],
-                first[0] - first[-1],
-                fmean(run["devel_macro"]),
-            )
-            lines.append(f"| {name} | {' | '.join(f'{cell:z.1f}' for cell in cells)} |")
+            cells = (fmean(micro), fmean(macro), micro[-1], macro[-1], first[0] - first[-1])
+            devel = f"{fmean(run['devel_macro']):.1f}" if run["devel_macro"] else ""
+            lines.append(f"| {name} | {' | '.join(f'{cell:z.1f}' for cell in cells)} | {devel} |")
     lines += ["", "| review | Step 1 | Step 2 | Step 3 | Step 4 |", "|---|--:|--:|--:|--:|"]
     for method in REVIEW_METHODS:
         orders = [
