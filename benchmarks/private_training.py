@@ -2,7 +2,7 @@
 
     python -m benchmarks.private_training --out runs.jsonl epsilon=8,lora_rank=8 epsilon=0
 
-Each argument is one run: `epsilon` (0 for none), `public` (epochs of a first task on NCBI Disease),
+Each argument is one run: `epsilon` (0 for none), `public` (epochs of a first task on public corpora),
 `head_only`, and any field of the recipe; under DP, the private recipe's fields come first. Runs already in
 --out are skipped.
 """
@@ -12,6 +12,7 @@ import json
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from finer_core.learning.tagging import tag
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.privacy.accounting import Mechanism, calibrate, epsilon_spent
 from finer_core.privacy.terms import Budget, PrivateRecipe
-from finer_core.text.scoring import score
+from finer_core.text.scoring import Scores, score
 from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import Checkpoint, open_checkpoint
 from finer_core.weights.model import Model, grow, initial_model
@@ -37,6 +38,19 @@ SITES = 4
 TYPES = ("Chemical", "Disease")
 DELTA = 1e-5
 TUNING_SENTENCES = 1000
+
+
+def public_examples(corpora: Path) -> list[Document]:
+    """NCBI Disease covers the diseases, and BioNLP13CG the chemicals."""
+    chemicals = [
+        replace(
+            document,
+            spans=tuple(replace(s, type="Chemical") for s in document.spans if s.type == "Simple_chemical"),
+            types=frozenset({"Chemical"}),
+        )
+        for document in read_corpus(corpora / "bionlp13cg" / "train.tsv").documents
+    ]
+    return [*read_corpus(corpora / "ncbi-disease" / "train.tsv").documents, *chemicals]
 
 
 def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, Any]:
@@ -51,7 +65,6 @@ def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, A
         read_corpus(options.corpora / "bc5cdr" / f"{part}.tsv").documents
         for part in ("train", "devel", "test")
     )
-    first = read_corpus(options.corpora / "ncbi-disease" / "train.tsv").documents
     model = grow(initial_model(base, recipe), TYPES)
 
     level = base.config["num_hidden_layers"] if head_only and not public else recipe.frozen_layers
@@ -64,12 +77,18 @@ def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, A
 
     started = time.process_time()
     trainer = LocalTrainer(base, device=options.device, network=network)
+
+    def scored(model: Model) -> Scores:
+        return score(zip(test, tag(trainer.network(model), trainer.windower, test), strict=True))
+
+    result: dict[str, Any] = {"run": spec, "tuning": options.tune, "encoder": options.encoder}
     if public:
+        first = public_examples(options.corpora)
         warm = recipe.model_copy(
             update={"epochs": public, "learning_rate": 1e-3 if recipe.lora_rank else 1e-4}
         )
         model = Model(model.labels, trainer.train(first, model=model, teacher=None, recipe=warm, seed=0))
-    result: dict[str, Any] = {"run": spec, "tuning": options.tune, "encoder": options.encoder}
+        result["f1_after_public"] = scored(model).micro_f1
     if epsilon:
         noise = calibrate(budget=Budget(epsilon=epsilon, delta=DELTA, unit="document"), recipe=private)
         mechanism = Mechanism(noise, private.sampling_rate, private.steps)
@@ -93,7 +112,7 @@ def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, A
         ]
         total = sum(updates[1:], start=updates[0])
         model = apply_update(model, total, contributors=SITES, quantiser=quantiser)
-    scores = score(zip(test, tag(trainer.network(model), trainer.windower, test), strict=True))
+    scores = scored(model)
     return result | {
         "f1": scores.micro_f1,
         "precision": scores.micro.precision,
