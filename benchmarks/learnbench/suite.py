@@ -26,14 +26,17 @@ REVIEW_ORDERS = ("commonest-first", "commonest-last")
 REVIEW_METHODS = ("extendner", "learn-review", "fsl", "fsl-review")
 
 NAMES = (
-    *(f"pg2 {method}" for method in METHODS),
+    *(f"pg2 {method}" for method in METHODS if method != "joint"),
+    # `joint` starts afresh at each step, so one task of all types is its last step. With twice the epochs it
+    # sees a sentence about as often as the sampled sites do together.
+    "pg2 joint first=16 epochs=2",
+    "meddocan joint first=21 epochs=2",
     "pg2 fsl partial_first=true",
-    *(f"pg2 {method} seed={seed}" for method in ("fsl", "extendner") for seed in (1, 2)),
+    *(f"pg2 {method} seed={seed}" for method in ("fsl", "dld") for seed in (1, 2)),
     "pg1 fsl",
     "pg1 fsl-paper",
     "meddocan fsl",
     "meddocan fsl-paper",
-    "meddocan joint first=21",  # joint starts afresh at each step, so one task of all types is its last step
     *(f"{order} {method}" for order in REVIEW_ORDERS for method in REVIEW_METHODS),
 )
 
