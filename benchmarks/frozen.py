@@ -1,6 +1,7 @@
 """A network that looks up what its frozen lower layers make of a window, so that a CPU can keep up."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -24,6 +25,9 @@ def with_frozen_layers(kind: type[Network], level: int) -> type[Network]:
     if not level:
         return kind
 
+    def padded(upper: Sequence[Tensor]) -> list[Tensor]:
+        return [torch.zeros_like(first) for first in upper[:1]] * level + list(upper)
+
     class Upper(kind):  # type: ignore[valid-type,misc]
         def __init__(self, base: Checkpoint, model: Model, hardware: Hardware) -> None:
             super().__init__(base, model, hardware)
@@ -36,11 +40,7 @@ def with_frozen_layers(kind: type[Network], level: int) -> type[Network]:
         def forward(self, batch: Batch, *, levels: bool = False, attentions: bool = False) -> Output:
             output: Output = super().forward(batch, levels=levels, attentions=attentions)
             # A student and its teacher agree on frozen layers, so zeros leave their distance as it is.
-            return replace(
-                output,
-                levels=[*map(torch.zeros_like, output.levels[:1] * level), *output.levels],
-                attentions=[*map(torch.zeros_like, output.attentions[:1] * level), *output.attentions],
-            )
+            return replace(output, levels=padded(output.levels), attentions=padded(output.attentions))
 
     return Upper
 

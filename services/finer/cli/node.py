@@ -42,8 +42,8 @@ def init(
     from finer_core.trust.sealing import Sealer
 
     key_file = (key_file or Path(f"{folder.resolve()}.key")).absolute()
-    tagger = {"metrics_listen": "127.0.0.1:9462"}
-    values: dict[str, Any] = {"aggregator": aggregator, "key_file": key_file, "tagger": tagger}
+    metrics = {"metrics_listen": "127.0.0.1:9462"}
+    values: dict[str, Any] = {"aggregator": aggregator, "key_file": key_file, "tagger": metrics}
     settings = render_settings(NodeSettings, values, assignments or ())
     mounted = key_file.exists()
     (Sealer.load if mounted else Sealer.create)(key_file, data_dir=folder)
