@@ -71,6 +71,9 @@ class LocalTrainer:
                 "training: the teacher's types are not the first types of the model. "
                 "The aggregator's operator should check that it runs an unmodified FINER."
             )
+        if teacher:
+            rate = recipe.learning_rate * recipe.later_rate_scale
+            recipe = recipe.model_copy(update={"learning_rate": rate})
         student = self.network(model)
         lesson = Lesson(student, self._warm_teacher(teacher, examples) if teacher else None, examples, recipe)
         with self._seeded(seed) as random:

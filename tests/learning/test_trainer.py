@@ -70,6 +70,21 @@ def test_freeze_uncovered_holds_every_row_but_those_of_the_types_that_the_site_a
     assert (after != before).any(1).tolist() == [not frozen] * 5 + [True] * 2 + [not frozen] * 2
 
 
+def test_later_rate_scale_lowers_the_encoders_rate_only_once_there_is_a_teacher(base, trainer, first):
+    scaled = RECIPE.model_copy(update={"later_rate_scale": 0.25})
+    lower = RECIPE.model_copy(update={"learning_rate": RECIPE.learning_rate / 4})
+    for start, types, equal, other in (
+        (initial_model(base, RECIPE), OLD, RECIPE, lower),
+        (first, NEW, lower, RECIPE),
+    ):
+        found, expected, unexpected = (
+            learn(trainer, start, types, notes(16, types=types), recipe=recipe).tensors
+            for recipe in (scaled, equal, other)
+        )
+        assert same(found, expected)
+        assert not same(found, unexpected)
+
+
 def test_the_warm_up_alone_learns_new_types_from_documents_of_mixed_coverage(trainer, first):
     documents = notes(30, seed=1, types=("DRUG",)) + notes(120, seed=2, types=("SIGN",))
     still = {"learning_rate": 1e-12, "head_learning_rate": 1e-12, "epochs": 1}

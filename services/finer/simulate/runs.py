@@ -30,6 +30,7 @@ _NEED_A_TEACHER = {
     "prd_weight",
     "kd_weight",
     "head_warm_up_steps",
+    "later_rate_scale",
     "review_sentences",
 }
 
