@@ -59,4 +59,6 @@ class _Lookup(nn.Module):
             hidden = self._encode(input_ids[missing], attention_mask=mask).last_hidden_state
             for n, states in zip(missing, hidden, strict=True):
                 self._known[keys[n]] = states[present[n]].half()
-        return nn.utils.rnn.pad_sequence([self._known[key] for key in keys], batch_first=True).float()
+        found = nn.utils.rnn.pad_sequence([self._known[key] for key in keys], batch_first=True)
+        # Private training pads beyond the longest window.
+        return nn.functional.pad(found.float(), (0, 0, 0, input_ids.shape[1] - found.shape[1]))

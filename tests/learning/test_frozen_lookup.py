@@ -5,7 +5,9 @@ import torch
 from benchmarks.frozen import with_frozen_layers
 from finer_core.learning.batches import make_examples
 from finer_core.learning.network import Network
+from finer_core.learning.private import PrivateTrainer
 from finer_core.learning.trainer import LocalTrainer
+from finer_core.privacy.terms import PrivateRecipe
 from finer_core.weights.model import grow, initial_model
 from tests.learning.tiny import NAMES, RECIPE, notes, save_encoder
 
@@ -30,3 +32,17 @@ def test_looked_up_layers_give_the_same_outputs_and_gradients(tmp_path):
     torch.testing.assert_close(short.attentions[1] * present, whole.attentions[1] * present, **close)
     for name, parameter in plain.body.items():
         torch.testing.assert_close(upper.body[name].grad, parameter.grad, **close)
+
+
+def test_looked_up_layers_give_the_same_private_gradients(tmp_path):
+    base = save_encoder(tmp_path)
+    model = grow(initial_model(base, RECIPE.model_copy(update={"frozen_layers": 1})), tuple(NAMES))
+
+    def clipped_sum(network):
+        trainer = PrivateTrainer(base, device="cpu", network=network)
+        units = [make_examples([note], trainer.windower, model.labels) for note in notes(4)]
+        gradients = trainer.gradients(model, teacher=None, recipe=RECIPE, private=PrivateRecipe())
+        return gradients.clipped_sum(units, clip=1.0)
+
+    short, whole = clipped_sum(with_frozen_layers(Network, 1)), clipped_sum(Network)
+    assert (short - whole).norm() < 0.01 * whole.norm()
