@@ -16,7 +16,7 @@ class Recipe(Record):
     learning_rate: float = Field(3e-4, gt=0, le=1, description="AdamW's peak rate for the encoder.")
     head_learning_rate: float = Field(1e-2, gt=0, le=1, description="AdamW's peak rate for the head.")
     later_rate_scale: float = Field(
-        1.0, gt=0, le=1, description="Multiplies the encoder's rate once there is a teacher."
+        0.15, gt=0, le=1, description="Multiplies the encoder's rate once there is a teacher."
     )
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout on hidden states.")
 

@@ -72,10 +72,11 @@ def test_freeze_uncovered_holds_every_row_but_those_of_the_types_that_the_site_a
 
 def test_later_rate_scale_lowers_the_encoders_rate_only_once_there_is_a_teacher(base, trainer, first):
     scaled = RECIPE.model_copy(update={"later_rate_scale": 0.25})
-    lower = RECIPE.model_copy(update={"learning_rate": RECIPE.learning_rate / 4})
+    whole = RECIPE.model_copy(update={"later_rate_scale": 1.0})
+    lower = whole.model_copy(update={"learning_rate": RECIPE.learning_rate / 4})
     for start, types, equal, other in (
-        (initial_model(base, RECIPE), OLD, RECIPE, lower),
-        (first, NEW, lower, RECIPE),
+        (initial_model(base, RECIPE), OLD, whole, lower),
+        (first, NEW, lower, whole),
     ):
         found, expected, unexpected = (
             learn(trainer, start, types, notes(16, types=types), recipe=recipe).tensors
@@ -201,7 +202,7 @@ def test_review_keeps_old_types_that_the_new_text_never_mentions(trainer, first)
     generators = [trainer.make_generator(notes(40, mentioning=OLD), seed=0)]
     documents = notes(120, seed=1, types=NEW, mentioning=NEW)
     forgetful = {"learning_rate": 2e-2, "freeze_uncovered": False, "head_warm_up_steps": 0}
-    recipe = RECIPE.model_copy(update=forgetful | {"review_sentences": 100})
+    recipe = RECIPE.model_copy(update=forgetful | {"later_rate_scale": 1.0, "review_sentences": 100})
     plain = learn(trainer, first, NEW, documents, recipe=recipe, generators=generators)
     recipe = recipe.model_copy(update={"method": "fsl-review"})
     reviewed = learn(trainer, first, NEW, documents, recipe=recipe, generators=generators)
