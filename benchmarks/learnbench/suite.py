@@ -23,20 +23,36 @@ _PROTOCOLS: dict[str, dict[str, object]] = {
     "commonest-last": _CENTRAL | {"order": _COMMONEST[::-1]},
 }
 REVIEW_ORDERS = ("commonest-first", "commonest-last")
-REVIEW_METHODS = ("extendner", "learn-review", "fsl", "fsl-review")
+_FULL_RATE = "later_rate_scale=1"
+REVIEW_METHODS = (f"extendner {_FULL_RATE}", f"learn-review {_FULL_RATE}", "fsl", "fsl-review")
+_AT_BOTH_RATES = (
+    "fsl",
+    "fsl-paper",
+    "learn-review",
+    "finetune",
+    "self-training",
+    "extendner",
+    "dld",
+    "lucir",
+    "podnet",
+    "cfner",
+    "cpfd",
+)
 
 NAMES = (
     *(f"pg2 {method}" for method in METHODS if method != "joint"),
-    # `joint` starts afresh at each step, so one task of all types is its last step. With twice the epochs it
-    # sees a sentence about as often as the sampled sites do together.
+    *(f"pg2 {method} {_FULL_RATE}" for method in _AT_BOTH_RATES),
+    "pg2 fsl later_rate_scale=0.4",
+    # `joint` starts afresh at each step, so one task of all types is its last step. On BioNLP13CG, twice the
+    # epochs show it a sentence about as often as the sampled sites see one together.
     "pg2 joint first=16 epochs=2",
-    "meddocan joint first=21 epochs=2",
+    "meddocan joint first=21",
     "pg2 fsl partial_first=true",
-    *(f"pg2 {method} seed={seed}" for method in ("fsl", "dld") for seed in (1, 2)),
+    *(f"pg2 {method} seed={seed}" for method in ("fsl", f"lucir {_FULL_RATE}") for seed in (1, 2)),
     "pg1 fsl",
     "pg1 fsl-paper",
     "meddocan fsl",
-    "meddocan fsl-paper",
+    *(f"meddocan {method} {_FULL_RATE}" for method in ("fsl", "fsl-paper")),
     *(f"{order} {method}" for order in REVIEW_ORDERS for method in REVIEW_METHODS),
 )
 
