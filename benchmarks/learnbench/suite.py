@@ -24,7 +24,17 @@ _PROTOCOLS: dict[str, dict[str, object]] = {
 }
 REVIEW_ORDERS = ("commonest-first", "commonest-last")
 _FULL_RATE = "later_rate_scale=1"
-REVIEW_METHODS = (f"extendner {_FULL_RATE}", f"learn-review {_FULL_RATE}", "fsl", "fsl-review")
+REVIEW_METHODS = (
+    f"extendner {_FULL_RATE}",
+    f"learn-review {_FULL_RATE}",
+    f"learn-review {_FULL_RATE} strength=8",
+    # With one generated sentence, a review is a second pass over the real ones: its control.
+    f"learn-review {_FULL_RATE} strength=8 review_sentences=1",
+    "fsl",
+    "fsl-review",
+    "fsl-review review_sentences=1",
+)
+_BEST_BASELINES = (f"dld {_FULL_RATE}", f"lucir {_FULL_RATE}")
 _AT_BOTH_RATES = (
     "fsl",
     "fsl-paper",
@@ -43,15 +53,18 @@ NAMES = (
     *(f"pg2 {method}" for method in METHODS if method != "joint"),
     *(f"pg2 {method} {_FULL_RATE}" for method in _AT_BOTH_RATES),
     "pg2 fsl later_rate_scale=0.4",
+    *(f"pg2 {method} strength=4" for method in ("extendner", f"extendner {_FULL_RATE}", *_BEST_BASELINES)),
     # `joint` starts afresh at each step, so one task of all types is its last step. On BioNLP13CG, twice the
     # epochs show it a sentence about as often as the sampled sites see one together.
     "pg2 joint first=16 epochs=2",
     "meddocan joint first=21",
     "pg2 fsl partial_first=true",
-    *(f"pg2 {method} seed={seed}" for method in ("fsl", f"lucir {_FULL_RATE}") for seed in (1, 2)),
+    *(f"pg2 {method} seed={seed}" for method in ("fsl", *_BEST_BASELINES) for seed in (1, 2)),
     "pg1 fsl",
     "pg1 fsl-paper",
     "meddocan fsl",
+    "meddocan fsl slicing=random",
+    "meddocan fsl-paper",
     *(f"meddocan {method} {_FULL_RATE}" for method in ("fsl", "fsl-paper")),
     *(f"{order} {method}" for order in REVIEW_ORDERS for method in REVIEW_METHODS),
 )
