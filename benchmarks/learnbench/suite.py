@@ -34,7 +34,7 @@ REVIEW_METHODS = (
     "fsl-review",
     "fsl-review review_sentences=1",
 )
-_BEST_BASELINES = (f"dld {_FULL_RATE}", f"lucir {_FULL_RATE}")
+_BEST_BASELINES = ("extendner", f"dld {_FULL_RATE}", f"lucir {_FULL_RATE}")
 _AT_BOTH_RATES = (
     "fsl",
     "fsl-paper",
@@ -53,7 +53,7 @@ NAMES = (
     *(f"pg2 {method}" for method in METHODS if method != "joint"),
     *(f"pg2 {method} {_FULL_RATE}" for method in _AT_BOTH_RATES),
     "pg2 fsl later_rate_scale=0.4",
-    *(f"pg2 {method} strength=4" for method in ("extendner", f"extendner {_FULL_RATE}", *_BEST_BASELINES)),
+    *(f"pg2 {method} strength=4" for method in (f"extendner {_FULL_RATE}", *_BEST_BASELINES)),
     # `joint` starts afresh at each step, so one task of all types is its last step. On BioNLP13CG, twice the
     # epochs show it a sentence about as often as the sampled sites see one together.
     "pg2 joint first=16 epochs=2",
