@@ -52,10 +52,12 @@ def main(
         running_tagger(model, "--insecure", "--device", "cpu") as tagger,
         _training(Cluster(Path(folder)), encoder) as learners,
     ):
-        for turn in range(turns):
+        for poll_once in range(turns):
             for name in (IDLE, *SITES):
                 with _running(learners.get(name)) as used:
-                    latencies[name] += asyncio.run(_load(tagger.address, texts, rate, seconds, seed=turn))
+                    latencies[name] += asyncio.run(
+                        _load(tagger.address, texts, rate, seconds, seed=poll_once)
+                    )
                 cores[name] += sum(used) / turns
     rows = {name: percentiles(latencies[name]) | {"training_cores": round(cores[name], 2)} for name in cores}
     print(json.dumps({"model": model, "encoder": encoder, "rate": rate, "cores": usable_cores(), **rows}))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from finer_core.learning.batches import Batch
 from finer_core.learning.hardware import Hardware
 from finer_core.learning.network import NEVER, Network, Output
-from finer_core.weights.checkpoint import Checkpoint
+from finer_core.weights.checkpoint import BaseCheckpoint
 from finer_core.weights.model import Model
 
 # For the life of the process: by encoder and level, then by window.
@@ -29,7 +29,7 @@ def with_frozen_layers(kind: type[Network], level: int) -> type[Network]:
         return [torch.zeros_like(first) for first in upper[:1]] * level + list(upper)
 
     class Upper(kind):  # type: ignore[valid-type,misc]
-        def __init__(self, base: Checkpoint, model: Model, hardware: Hardware) -> None:
+        def __init__(self, base: BaseCheckpoint, model: Model, hardware: Hardware) -> None:
             super().__init__(base, model, hardware)
             lower = copy.deepcopy(self.encoder).eval()
             del lower.encoder.layer[level:], self.encoder.encoder.layer[:level]

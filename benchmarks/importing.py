@@ -46,18 +46,18 @@ def _write_export(path: Path, count: int, format: str) -> None:
 
 def _new_node(folder: Path) -> None:
     from finer.demo.notes import TASKS
-    from finer.learner.home import NodeHome
-    from finer_core.trust.charter import Encoder, PrivacyFloor
+    from finer.node.storage.directory import NodeDirectory
+    from finer_core.trust.charter import BaseModelRef, PrivacyFloor
     from finer_core.trust.steward import Steward
 
     init = ("node", "init", "--dir", str(folder / "node"), "--name", "north", "--aggregator", "localhost:1")
     subprocess.run([*_FINER, *init], check=True, capture_output=True)
-    home = NodeHome(folder / "node")
+    home = NodeDirectory(folder / "node")
     steward = Steward.create(
         folder / "steward",
         name="benchmark",
         types=[name for task in TASKS for name in task],
-        encoder=Encoder(name="unused", digest="0" * 64),
+        encoder=BaseModelRef(name="unused", digest="0" * 64),
         privacy=PrivacyFloor(),
         days=1,
     )

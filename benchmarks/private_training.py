@@ -27,10 +27,10 @@ from finer_core.learning.private import PrivateTrainer
 from finer_core.learning.tagging import tag
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.privacy.accounting import Mechanism, calibrate, epsilon_spent
-from finer_core.privacy.terms import Budget, PrivateRecipe
+from finer_core.privacy.config import Budget, PrivateRecipe
 from finer_core.text.scoring import Scores, score
 from finer_core.text.spans import Document
-from finer_core.weights.checkpoint import Checkpoint, open_checkpoint
+from finer_core.weights.checkpoint import BaseCheckpoint, open_checkpoint
 from finer_core.weights.model import Model, grow, initial_model
 from finer_core.weights.recipe import Recipe
 
@@ -53,7 +53,7 @@ def public_examples(corpora: Path) -> list[Document]:
     return [*read_corpus(corpora / "ncbi-disease" / "train.tsv").documents, *chemicals]
 
 
-def run(spec: str, base: Checkpoint, options: argparse.Namespace) -> dict[str, Any]:
+def run(spec: str, base: BaseCheckpoint, options: argparse.Namespace) -> dict[str, Any]:
     fields = {name: json.loads(value) for name, value in (pair.split("=") for pair in spec.split(","))}
     epsilon, public = fields.pop("epsilon"), fields.pop("public", 0)
     head_only = fields.pop("head_only", False)

@@ -23,8 +23,8 @@ from finer_core.federation.averaging import apply_update, encode_update, update_
 from finer_core.federation.quantiser import Quantiser
 from finer_core.secagg.aggregator import AggregatorSum
 from finer_core.secagg.messages import SiteMessage
+from finer_core.secagg.parameters import SumParameters
 from finer_core.secagg.site import SiteSum
-from finer_core.secagg.terms import Terms
 from finer_core.text.labels import Labels
 from finer_core.trust.signatures import SigningKey
 from finer_core.weights.model import Model
@@ -46,7 +46,9 @@ def measure_finer(sites: int, size: int) -> dict[str, float]:
 def _one_sum(sites: int, start: Model, trained: dict[str, Any]) -> dict[str, float]:
     keys = {f"site-{n}": SigningKey() for n in range(sites)}
     cohort = {name: key.public for name, key in keys.items()}
-    terms = Terms(attempt=_ID, cohort=cohort, max_colluders=1, length=update_length(start), binding=b"bench")
+    terms = SumParameters(
+        attempt=_ID, cohort=cohort, max_colluders=1, length=update_length(start), binding=b"bench"
+    )
     members, aggregator = {name: SiteSum(terms, name, keys[name]) for name in keys}, AggregatorSum(terms)
     quantiser, sent, masking = Quantiser(sites=sites, max_weight=1000), 0, []
 

@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 
 from benchmarks.sumbench.sites import CHANGE, TYPE, Updates, found, take_part
-from finer.aggregator.home import AggregatorHome
+from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime.children import Child, start_child, stop_children
 from finer_core.federation.averaging import update_length
 from finer_core.weights.model import grow
@@ -32,7 +32,7 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, object]:
     with socket.create_server(("127.0.0.1", 0)) as held:
         address = f"127.0.0.1:{held.getsockname()[1]}"
     home, sites = found(folder, address, options.sites, encoder=options.encoder, lora_rank=options.lora_rank)
-    start = grow(home.history.load(home.history.latest().ref), [TYPE])
+    start = grow(home.registry.load(home.registry.latest().ref), [TYPE])
     updates, stop = Updates(start), threading.Event()
     with (folder / "log").open("wb") as log:
         child = start_child(["aggregator", "run", "--dir", home.folder], output=log)
@@ -54,8 +54,8 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, object]:
         stop.set()
         stop_children([child], seconds=20)
 
-    card, size = home.history.latest(), 4 * update_length(start)
-    published = home.history.load(card.ref).tensors
+    card, size = home.registry.latest(), 4 * update_length(start)
+    published = home.registry.load(card.ref).tensors
     if max(np.abs(published[name] - before - CHANGE).max() for name, before in start.tensors.items()) > 1e-5:
         raise SystemExit("The published model is not the mean of the updates.")
     return {
@@ -70,9 +70,9 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, object]:
     }
 
 
-def _run_round(home: AggregatorHome, child: Child) -> float:
-    number, started = home.ledger.request("operator"), time.monotonic()
-    while (round := home.ledger.get(number)) is None or not round.ended_at:
+def _run_round(home: AggregatorDirectory, child: Child) -> float:
+    number, started = home.rounds.request("operator"), time.monotonic()
+    while (round := home.rounds.get(number)) is None or not round.ended_at:
         if child.poll() is not None:
             raise SystemExit(f"The aggregator ended with status {child.returncode}.")
         if time.monotonic() > started + _LONGEST_SECONDS:

@@ -50,7 +50,7 @@ def soak(folder: Path, rounds: int) -> list[Sample]:
         clients = [stack.enter_context(Client(members.address(site), insecure=True)) for site in SITES]
         while len(samples) < rounds:
             if _publish(members):
-                _wait_until_served(clients, members.aggregator.history.latest().ref.version)
+                _wait_until_served(clients, members.aggregator.registry.latest().ref.version)
                 samples.append({name: _sample(name, child, folder) for name, child in children.items()})
                 print(f"round {len(samples)}: {json.dumps(samples[-1])}", file=sys.stderr, flush=True)
             else:
@@ -76,7 +76,7 @@ def summary(samples: list[Sample]) -> dict[str, Any]:
 
 def _publish(members: Members) -> bool:
     """False if the round found nothing to learn."""
-    ledger = members.aggregator.ledger
+    ledger = members.aggregator.rounds
     number = ledger.request("operator")
     _wait(lambda: ledger.get(number).ended_at)
     if (round := ledger.get(number)).state == "failed":

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 
-from finer.aggregator.home import AggregatorHome
-from finer.learner.home import NodeHome
-from finer.runtime.member import MemberHome
+from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.node.storage.directory import NodeDirectory
+from finer.runtime.member import MemberDirectory
 from finer_core.errors import FinerError
 from finer_core.federation.published import ModelCard
 from finer_core.trust.audit import AuditEntry, read_verified
@@ -26,13 +26,13 @@ class Witness:
         self.superseded: set[int] = set()  # versions that a restore could not bring back
 
     def watch_models(self) -> None:
-        for card in _cards(AggregatorHome(self._aggregator)):
+        for card in _cards(AggregatorDirectory(self._aggregator)):
             if self._cards.setdefault(card.ref.version, card) != card:
                 self._broken.append(f"models: version {card.ref.version} was published twice")
                 self._cards[card.ref.version] = card
 
     def watch_site(self, site: str) -> None:
-        for entry in _audit(NodeHome(self._sites[site])):
+        for entry in _audit(NodeDirectory(self._sites[site])):
             if entry.event == "masked_vector_sent" and entry.fields["purpose"] == "update":
                 self._sent[site][entry.nonce] = entry.fields["round"], entry.fields["model"]
             elif entry.event == "model_judged":
@@ -58,7 +58,7 @@ class Witness:
 
     def _models(self) -> Iterator[str]:
         """Only a model that a later one was trained from may go missing, and only with a record of it."""
-        home = AggregatorHome(self._aggregator)
+        home = AggregatorDirectory(self._aggregator)
         held = {card.ref.version: card for card in _cards(home)}
         latest = held[max(held)]
         lost = [entry.fields for entry in _audit(home) if entry.event == "models_lost"]
@@ -76,7 +76,7 @@ class Witness:
             if (seen := self._cards.get(int(number))) and not seen.ref.digest.startswith(digest):
                 yield f"models: a site judged {release}, and another model has its version"
         for ref in (latest.ref, latest.task.teacher):
-            if ref and not home.history.is_whole(ref):
+            if ref and not home.registry.is_whole(ref):
                 yield f"models: the weights of model {ref.version} are missing or damaged"
 
     def _rounds(self) -> Iterator[str]:
@@ -94,13 +94,13 @@ class Witness:
 
     def _examples(self, notes: Mapping[str, Collection[str]]) -> Iterator[str]:
         for site, texts in notes.items():
-            store = NodeHome(self._sites[site]).examples()
+            store = NodeDirectory(self._sites[site]).examples
             if missing := set(texts) - {document.text for document in store.training() + store.holdout()}:
                 yield f"examples: {site} lost {len(missing)}"
 
     def _privacy(self) -> Iterator[str]:
         for site in self._private:
-            charges = {charge.id for charge in NodeHome(self._sites[site]).ledger().charges()}
+            charges = {charge.id for charge in NodeDirectory(self._sites[site]).ledger.charges()}
             if missing := self._charges[site] - charges:
                 yield f"privacy: {site} lost {len(missing)} charges"
             if len(charges) < len(self._sent[site]):
@@ -108,11 +108,11 @@ class Witness:
             self._charges[site] |= charges
 
 
-def _cards(home: AggregatorHome) -> list[ModelCard]:
-    versions = range(home.history.latest().ref.version + 1)
-    return [card for version in versions if (card := home.history.card(version))]
+def _cards(home: AggregatorDirectory) -> list[ModelCard]:
+    versions = range(home.registry.latest().ref.version + 1)
+    return [card for version in versions if (card := home.registry.card(version))]
 
 
-def _audit(home: MemberHome) -> list[AuditEntry]:
+def _audit(home: MemberDirectory) -> list[AuditEntry]:
     path = home.folder / "audit.log"
     return [entry for entry, _ in read_verified(path, home.identity.public_key)] if path.exists() else []

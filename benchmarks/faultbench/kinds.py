@@ -74,7 +74,7 @@ def _full_disk(lab: Lab, fault: Fault) -> Strike:
 def _damaged_model(lab: Lab, fault: Fault) -> Strike:
     how, _, where = fault.variant.partition(" ")
     if where == "release":
-        release = lab.members.node(fault.site).releases().current()
+        release = lab.members.node(fault.site).releases.current()
         path = max(release.folder.iterdir() if release else (), key=lambda path: path.stat().st_size)
     else:
         folder = lab.folder / (AGGREGATOR if where == AGGREGATOR else fault.site) / "models"

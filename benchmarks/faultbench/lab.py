@@ -14,7 +14,7 @@ from benchmarks.faultbench.launch import Process, launch
 from benchmarks.faultbench.members import AGGREGATOR, Members
 from benchmarks.faultbench.relay import Relay
 from benchmarks.faultbench.tripwire import Tripwire
-from finer.aggregator.ledger import Round
+from finer.aggregator.storage.round_store import Round
 from finer.client import Client, TaggingError
 from finer_core.errors import FinerError
 
@@ -63,14 +63,14 @@ class Lab(ExitStack):
         steps = ("check_in", "poll", "train", "upload", "step")
         self.members.found(aggregator={f"deadlines.{s}": self.deadline for s in steps}, nodes=nodes, notes=24)
         self.callback(lambda: self.kill(*self.processes))
-        self.tend()
+        self.repair_and_prune()
         stop = threading.Event()
         for site in SITES:
             (prober := threading.Thread(target=self._probe, args=[site, stop])).start()
             self.callback(prober.join)
         self.callback(stop.set)
 
-    def tend(self) -> None:
+    def repair_and_prune(self) -> None:
         names = [AGGREGATOR, *(f"{site}.{part}" for site in SITES for part in ("learner", "tagger"))]
         for name in set(names) - self.down:
             if name not in self.processes or not self.processes[name].is_alive():
@@ -98,19 +98,19 @@ class Lab(ExitStack):
                     return True
             if time.monotonic() > end:
                 return False
-            self.tend()
+            self.repair_and_prune()
             time.sleep(0.1)
 
     def open_round(self) -> int:
         """With new notes somewhere, so that there is something to learn, and tasks keep opening."""
         self.members.add_notes(self.rng.choice([site for site in SITES if site != PRIVATE]), 2)
-        return self.members.aggregator.ledger.request("operator")
+        return self.members.aggregator.rounds.request("operator")
 
     def is_idle(self) -> bool:
-        return self.members.aggregator.ledger.unfinished() is None
+        return self.members.aggregator.rounds.unfinished() is None
 
     def last_round(self) -> Round:
-        return self.members.aggregator.ledger.recent(1)[0]
+        return self.members.aggregator.rounds.recent(1)[0]
 
     def recover(self) -> int:
         """Count the rounds until one publishes with every site, and wait until every tagger serves it."""
@@ -119,7 +119,7 @@ class Lab(ExitStack):
             self.open_round()
             self.wait("a round to end", self.is_idle)
             if self.last_round().state == "published" and not self.last_round().dropped:
-                ref = self.members.aggregator.history.latest().ref
+                ref = self.members.aggregator.registry.latest().ref
                 release = f"{ref.version}-{ref.digest[:8]}"
                 self.wait(f"all to serve {release}", lambda: set(self.serving.values()) == {release})  # noqa: B023
                 self.excused.clear()
@@ -136,7 +136,7 @@ class Lab(ExitStack):
 
     def _reconcile(self) -> None:
         """The one act that is asked of an operator: a private site holds back after a restore until then."""
-        if self.members.node(PRIVATE).ledger().is_behind():
+        if self.members.node(PRIVATE).ledger.is_behind():
             self.members.command(PRIVATE, "reconcile")
 
     def _probe(self, site: str, stop: threading.Event) -> None:

@@ -21,8 +21,8 @@ _CONTEXT.set_forkserver_preload(
         *(f"finer.cli.{name}" for name in ("aggregator", "node", "steward")),
         *(
             "finer.aggregator.server",
-            "finer.learner.service",
-            "finer.learner.importing",
+            "finer.node.process.learner",
+            "finer.node.annotations.importer",
             "finer.tagger.server",
         ),
         *("transformers.models.bert.modeling_bert", "torch._dynamo", "onnxruntime", "opacus.accountants"),

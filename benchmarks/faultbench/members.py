@@ -8,9 +8,9 @@ from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
 from benchmarks.faultbench import toy
-from finer.aggregator.home import AggregatorHome
+from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.cli.main import build
-from finer.learner.home import NodeHome
+from finer.node.storage.directory import NodeDirectory
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.text.spans import Document
 
@@ -64,15 +64,15 @@ class Members:
         self._held.close()
 
     @property
-    def aggregator(self) -> AggregatorHome:
-        return AggregatorHome(self.folder / AGGREGATOR)
+    def aggregator(self) -> AggregatorDirectory:
+        return AggregatorDirectory(self.folder / AGGREGATOR)
 
     @property
     def charter(self) -> Path:
         return self.folder / "steward" / "charter.txt"
 
-    def node(self, site: str) -> NodeHome:
-        return NodeHome(self.folder / site)
+    def node(self, site: str) -> NodeDirectory:
+        return NodeDirectory(self.folder / site)
 
     def address(self, name: str) -> str:
         """Where the aggregator, or a site's tagger, listens."""

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from finer.aggregator import metrics
-from finer.aggregator.history import ModelHistory
-from finer.aggregator.roll_call import RollCall
 from finer.aggregator.rounds import RoundRunner
+from finer.aggregator.step_runner import StepRunner
+from finer.aggregator.storage.model_registry import ModelRegistry
 
 # Before the model is stored; before the round is recorded as ended; and while the sites gate the model.
 STEPS = (*(step for step in metrics.STEPS if step != "hand_back"), "publish", "record", "gate")
@@ -41,8 +41,8 @@ class Tripwire:
 
     def install(self) -> None:
         """In the aggregator's process."""
-        self._wrap(RollCall, "ask", before=lambda _, name, *rest: name)
-        self._wrap(ModelHistory, "publish", before=lambda *_: "publish", after=lambda *_: "record")
+        self._wrap(StepRunner, "ask", before=lambda _, name, *rest: name)
+        self._wrap(ModelRegistry, "publish", before=lambda *_: "publish", after=lambda *_: "record")
         self._wrap(RoundRunner, "_end", after=lambda _, number, result, calls: "gate" if result.model else "")
 
     def _wrap(

@@ -14,9 +14,9 @@ from typing import cast
 
 from benchmarks.learnbench.running import DETECTED, Bench
 from benchmarks.learnbench.suite import Run
-from finer.simulate.consortium import InProcessConsortium, MemoryHistory, Site
-from finer.simulate.dealing import Stage, sentences
+from finer.simulate.consortium import InProcessConsortium, MemoryRegistry, Site
 from finer.simulate.federation import Published
+from finer.simulate.partitioning import Stage, sentences
 from finer.simulate.runs import load_task
 from finer_core.corpus.reading import read_corpus
 from finer_core.federation.detector import TaskRules, decide
@@ -27,7 +27,7 @@ from finer_core.federation.site import Drift, Trainer
 from finer_core.files import write_atomic
 from finer_core.learning.batches import make_examples
 from finer_core.learning.common_words import usage, usage_changed
-from finer_core.learning.entropy import Reading, compare, read
+from finer_core.learning.entropy import DocumentEntropy, compare, read
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.records import Record, sha256_hex
 from finer_core.text.labels import Labels
@@ -43,7 +43,7 @@ class Readings(Record):
     """Every sentence of the stream under one model, read once however many rounds it turns up in."""
 
     card: ModelCard
-    by_text: dict[str, Reading]
+    by_text: dict[str, DocumentEntropy]
     words: dict[str, dict[int, int]]
 
     @classmethod
@@ -54,7 +54,7 @@ class Readings(Record):
         words = {key: dict(usage(own)) for key, own in examples.items()}
         return cls(card=published.card, by_text=dict(zip(examples, found, strict=True)), words=words)
 
-    def readings(self, documents: Sequence[Document]) -> list[Reading]:
+    def readings(self, documents: Sequence[Document]) -> list[DocumentEntropy]:
         return [self.by_text[_key(document.text)] for document in documents]
 
     def text_changed(self, model: Model, *, earlier: Sequence[Document], unseen: Sequence[Document]) -> Drift:
@@ -107,13 +107,13 @@ def measure(
     catalogue = tuple(name for stage in stages for name in stage.types)
     last_q = [float("inf")] * SITES
     for number, reader in enumerate(readers):
-        history = MemoryHistory(reader.card, Model(Labels(reader.card.types), {}))
+        registry = MemoryRegistry(reader.card, Model(Labels(reader.card.types), {}))
         for kind, stage, arrived in _rounds(number, stages, same[SITES * HELD_OUT :], other, rng):
             held = list(stage.holdings.values())
             sites = {
                 str(n): Site(cast(Trainer, reader), held[n], held_out[n], arrived[n]) for n in range(SITES)
             }
-            consortium = InProcessConsortium(history, sites)
+            consortium = InProcessConsortium(registry, sites)
             plan = PollPlan(round=1, model=reader.card.ref, catalogue=catalogue)
             tally = decode_tally(
                 consortium.sum(plan, tuple(sites), length=poll_length(catalogue)).vector, catalogue

@@ -13,14 +13,14 @@ import transformers
 from finer_core.learning.batches import Example, make_examples
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.text.spans import Document
-from finer_core.weights.checkpoint import Checkpoint
+from finer_core.weights.checkpoint import BaseCheckpoint
 from finer_core.weights.model import grow, initial_model
 from finer_core.weights.recipe import Recipe
 
 _UNSCORED = -100
 
 
-def measure(base: Checkpoint, documents: Sequence[Document], *, repeats: int) -> dict[str, list[int]]:
+def measure(base: BaseCheckpoint, documents: Sequence[Document], *, repeats: int) -> dict[str, list[int]]:
     """The median, lowest and highest rate of each contender. Loading a model from disk is not timed."""
     types = sorted({span.type for document in documents for span in document.spans})
     recipe, trainer = Recipe(epochs=1), LocalTrainer(base)
@@ -55,7 +55,7 @@ def measure(base: Checkpoint, documents: Sequence[Document], *, repeats: int) ->
 
 
 def _trainer_epoch(
-    base: Checkpoint, examples: Sequence[Example], labels: int, recipe: Recipe, *, tuned: bool
+    base: BaseCheckpoint, examples: Sequence[Example], labels: int, recipe: Recipe, *, tuned: bool
 ) -> float:
     model = transformers.AutoModelForTokenClassification.from_pretrained(
         base.folder, num_labels=labels, dtype=torch.float32

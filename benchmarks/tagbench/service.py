@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.tagbench.setting import Figures, Setting, closed_loop, percentiles, timed
 from finer.client import AsyncClient, Client, TaggingError
-from finer_core.export.foreign import import_classifier
+from finer_core.export.huggingface import import_classifier
 from finer_core.release.store import ReleaseStore
 from finer_core.weights.checkpoint import open_checkpoint
 

@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from finer_core.corpus import limits
-from finer_core.corpus.decoding import read_text
+from finer_core import limits
 from finer_core.corpus.tables import read_pairs
+from finer_core.decoding import read_text
 from finer_core.errors import FinerError
 
 LEAVE_OUT = "-"

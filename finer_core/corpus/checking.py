@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 
-from finer_core.corpus import limits
-from finer_core.corpus.drafts import Draft, Mention
+from finer_core import limits
 from finer_core.corpus.offsets import align, inside_word
+from finer_core.corpus.raw_documents import Mention, RawDocument
 from finer_core.corpus.report import Finding, Report
 from finer_core.errors import FinerError
 from finer_core.text.spans import Document, Span
@@ -14,28 +14,28 @@ Relabel = Callable[[str], str | None]
 """From a file's label to a type, or to None for a label that is left out."""
 
 
-def check(draft: Draft, report: Report, *, relabel: Relabel) -> Document | None:
+def check(raw: RawDocument, report: Report, *, relabel: Relabel) -> Document | None:
     """The document that `draft` stands for, covering only what it declares. None if it has no text."""
-    if len(draft.text) > limits.NOTE_CHARACTERS:
+    if len(raw.text) > limits.NOTE_CHARACTERS:
         raise FinerError(
-            f"{draft.place}: a document of more than {limits.NOTE_CHARACTERS:,} characters. "
+            f"{raw.place}: a document of more than {limits.NOTE_CHARACTERS:,} characters. "
             "Split it into its notes."
         )
     try:
-        f"{draft.text}{draft.id}{draft.patient}".encode()
+        f"{raw.text}{raw.id}{raw.patient}".encode()
     except UnicodeEncodeError:
         raise FinerError(
-            f"{draft.place}: holds half of a character, as when an emoji is cut in two or a file's name is "
+            f"{raw.place}: holds half of a character, as when an emoji is cut in two or a file's name is "
             "not UTF-8. Export it again."
         ) from None
-    text, mentions = align(draft, report)
-    for label in sorted(draft.labels or ()):
-        _register(label, draft.place, report)
+    text, mentions = align(raw, report)
+    for label in sorted(raw.labels or ()):
+        _register(label, raw.place, report)
     places: dict[Span, str] = {}
     for mention in mentions:
         _register(mention.label, mention.place, report)
         report.marked[mention.label] += 1
-        if draft.labels is not None and mention.label not in draft.labels:
+        if raw.labels is not None and mention.label not in raw.labels:
             raise FinerError(
                 f"{mention.place}: a span is marked {mention.label}, which is not among the types that the "
                 "document declares. Add it to them."
@@ -47,7 +47,7 @@ def check(draft: Draft, report: Report, *, relabel: Relabel) -> Document | None:
             report.note(Finding.DUPLICATE, mention.place, span in places)
             places.setdefault(span, mention.place)
     if not text.strip():
-        report.note(Finding.BLANK_NOTE, draft.place)
+        report.note(Finding.BLANK_NOTE, raw.place)
         return None
     spans, dropped = flatten(places)
     for span, finding in dropped:
@@ -56,9 +56,9 @@ def check(draft: Draft, report: Report, *, relabel: Relabel) -> Document | None:
         report.note(
             Finding.INSIDE_WORD, places[span], inside_word(text, span.start) or inside_word(text, span.end)
         )
-    declared = frozenset(filter(None, map(relabel, draft.labels or ())))
-    id = draft.id or hashlib.sha256(text.encode()).hexdigest()[:24]
-    return Document(id, text, spans, declared, draft.patient)
+    declared = frozenset(filter(None, map(relabel, raw.labels or ())))
+    id = raw.id or hashlib.sha256(text.encode()).hexdigest()[:24]
+    return Document(id, text, spans, declared, raw.patient)
 
 
 def flatten(spans: Iterable[Span]) -> tuple[tuple[Span, ...], list[tuple[Span, Finding]]]:

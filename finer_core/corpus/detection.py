@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from finer_core.corpus import decoding
-from finer_core.corpus.drafts import Format
+from finer_core import decoding
 from finer_core.corpus.formats import (
     brat,
     conll,
@@ -18,6 +17,7 @@ from finer_core.corpus.formats import (
     webanno,
 )
 from finer_core.corpus.formats.unsupported import why_unsupported
+from finer_core.corpus.raw_documents import Format
 from finer_core.corpus.report import Finding, Report
 from finer_core.corpus.sources import Listing, Source, plain_source
 from finer_core.errors import FinerError

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, product
 
-from finer_core.corpus.decoding import BOM
-from finer_core.corpus.drafts import Draft, Mention
+from finer_core.corpus.raw_documents import Mention, RawDocument
 from finer_core.corpus.report import Finding, Report
+from finer_core.decoding import BOM
 from finer_core.errors import FinerError
 
 # What one character adds to an offset.
@@ -30,13 +30,13 @@ _PADDING = {
 _LINE_END = re.compile(r"\r{0,2}\n|\r")
 
 
-def align(draft: Draft, report: Report) -> tuple[str, Sequence[Mention]]:
+def align(raw: RawDocument, report: Report) -> tuple[str, Sequence[Mention]]:
     """The note without a byte order mark, and its mentions with offsets into that.
 
     Offsets are changed only when one way of counting makes every quoted text match. Without quotes nothing
     proves a repair, so offsets that look shifted are refused, unless a browser's known habits explain them.
     """
-    text, mentions = draft.text, draft.mentions
+    text, mentions = raw.text, raw.mentions
     quoted = any(mention.quote is not None for mention in mentions)
     misfits = [mention for mention in mentions if not fits(text, mention)]
     if quoted and misfits:
@@ -53,12 +53,12 @@ def align(draft: Draft, report: Report) -> tuple[str, Sequence[Mention]]:
             for mention, whole in zip(mentions, extended, strict=True):
                 report.note(Finding.END_SHORT, mention.place, whole is not mention)
             return _without_bom(text, extended)
-    elif not quoted and draft.from_browser and (converted := _as_a_browser_counts(text, mentions)):
-        report.note(Finding.BROWSER_OFFSETS, draft.place)
+    elif not quoted and raw.from_browser and (converted := _as_a_browser_counts(text, mentions)):
+        report.note(Finding.BROWSER_OFFSETS, raw.place)
         return _without_bom(text, converted)
     elif not quoted and (counting := suspected_counting(text, mentions)):
         raise FinerError(
-            f"{draft.place}: the spans miss the edges of words, and would meet them if the offsets count "
+            f"{raw.place}: the spans miss the edges of words, and would meet them if the offsets count "
             f"{counting}. Write offsets in code points, or give each span its text so that they can be "
             "checked and repaired."
         )

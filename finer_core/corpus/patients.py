@@ -5,8 +5,8 @@ import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
-from finer_core.corpus.decoding import read_text
 from finer_core.corpus.tables import Pair, read_pairs
+from finer_core.decoding import read_text
 from finer_core.errors import FinerError
 from finer_core.text.spans import Document
 

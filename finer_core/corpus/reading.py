@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from finer_core.corpus.adjudication import open_versions
 from finer_core.corpus.checking import Relabel, check
 from finer_core.corpus.detection import FORMATS, annotation_files, format_named, with_partners
-from finer_core.corpus.drafts import Choices, Draft, Reading
+from finer_core.corpus.raw_documents import RawDocument, ReadContext, ReadOptions
 from finer_core.corpus.report import Finding, Report
 from finer_core.corpus.sources import open_sources
-from finer_core.corpus.versions import open_versions
 from finer_core.errors import FinerError
 from finer_core.text.spans import Document
 
-DEFAULTS = Choices()
+DEFAULTS = ReadOptions()
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,43 +35,43 @@ class Entry:
         return self.document if self.declared else replace(self.document, types=types)
 
 
-def read_corpus(path: Path | str, *, choices: Choices = DEFAULTS) -> Corpus:
+def read_corpus(path: Path | str, *, options: ReadOptions = DEFAULTS) -> Corpus:
     """Read `path` into memory. A document that declares no coverage covers every type of the corpus."""
     report = Report()
-    entries = list(stream_corpus(Path(path), report, choices=choices))
+    entries = list(stream_corpus(Path(path), report, options=options))
     types = frozenset(report.labels)
     return Corpus(tuple(entry.covering(types) for entry in entries), types, report)
 
 
 def survey_corpus(
-    path: Path, *, choices: Choices = DEFAULTS, on_document: Callable[[], None] = lambda: None
+    path: Path, *, options: ReadOptions = DEFAULTS, on_document: Callable[[], None] = lambda: None
 ) -> Report:
     """Check all of `path`, keeping no document. The report's `labels` are the corpus's types."""
     report = Report()
-    for _ in stream_corpus(path, report, choices=choices):
+    for _ in stream_corpus(path, report, options=options):
         on_document()
     return report
 
 
 def stream_corpus(
-    path: Path, report: Report, *, choices: Choices = DEFAULTS, relabel: Relabel = lambda label: label
+    path: Path, report: Report, *, options: ReadOptions = DEFAULTS, relabel: Relabel = lambda label: label
 ) -> Iterator[Entry]:
     """Yield one document at a time, and add to `report`.
 
     `relabel` applies before overlaps are resolved, so a span that is left out displaces no other.
     """
     before, found_before = report.documents, report.findings.copy()
-    for draft in _drafts(path, choices, report):
-        document = check(draft, report, relabel=relabel)
+    for raw in _drafts(path, options, report):
+        document = check(raw, report, relabel=relabel)
         if document is None:
             continue
         report.documents += 1
         report.with_patient += document.patient is not None
         report.mentions.update(span.type for span in document.spans)
-        report.note(Finding.NO_MENTION, draft.place, not document.spans)
-        if draft.labels is not None:
+        report.note(Finding.NO_MENTION, raw.place, not document.spans)
+        if raw.labels is not None:
             report.declared[document.types] += 1
-        yield Entry(document, draft.place, draft.labels is not None)
+        yield Entry(document, raw.place, raw.labels is not None)
     if report.documents == before:
         dropped = [
             f"{count:,} {finding.description}"
@@ -85,31 +85,31 @@ def stream_corpus(
         )
 
 
-def _drafts(path: Path, choices: Choices, report: Report) -> Iterator[Draft]:
+def _drafts(path: Path, options: ReadOptions, report: Report) -> Iterator[RawDocument]:
     """The drafts to learn from. Files that may hold several versions of a note are read twice."""
-    forced = format_named(choices.format)
-    with open_sources(path) as found, open_versions(choices.annotators) as versions:
+    forced = format_named(options.format)
+    with open_sources(path) as found, open_versions(options.annotators) as versions:
         alone = len(found) == 1 and not path.is_dir()
         listing = with_partners(path, found) if alone else found
         files = list(annotation_files(listing, forced, report, alone=alone))
-        unheard = Reading(listing, Report(), choices)
+        unheard = ReadContext(listing, Report(), options)
         versions.enter(
-            (draft for source, format in files if format.versioned for draft in format.read(source, unheard)),
+            (raw for source, format in files if format.versioned for raw in format.read(source, unheard)),
             place=path,
         )
-        _check_layers(path, choices, unheard.report.layers)
+        _check_layers(path, options, unheard.report.layers)
         for source, format in files:
-            for draft in format.read(source, Reading(listing, report, choices)):
-                if format.versioned and not versions.is_chosen(draft):
-                    report.note(Finding.OTHER_VERSION, draft.place)
-                elif draft.untouched and not choices.keep_empty:
-                    report.note(Finding.UNTOUCHED, draft.place)
+            for raw in format.read(source, ReadContext(listing, report, options)):
+                if format.versioned and not versions.is_chosen(raw):
+                    report.note(Finding.OTHER_VERSION, raw.place)
+                elif raw.untouched and not options.keep_empty:
+                    report.note(Finding.UNTOUCHED, raw.place)
                 else:
-                    yield draft
+                    yield raw
 
 
-def _check_layers(path: Path, choices: Choices, found: set[str]) -> None:
+def _check_layers(path: Path, options: ReadOptions, found: set[str]) -> None:
     """A file lists only the layers that it uses, so a misspelt one would pass for notes without mentions."""
-    for layer in choices.layers:
+    for layer in options.layers:
         if found and layer.strip().casefold() not in map(str.casefold, found):
             raise FinerError(f"{path}: has no layer {layer}. Choose from {', '.join(sorted(found))}.")

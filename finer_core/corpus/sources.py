@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from finer_core.corpus import decoding, limits
+from finer_core import decoding, limits
 from finer_core.corpus.spool import Spool
 from finer_core.errors import FinerError
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from finer_core.errors import FinerError
-from finer_core.weights.checkpoint import Checkpoint, Weights
+from finer_core.weights.checkpoint import BaseCheckpoint, Weights
 
 Floats = NDArray[np.float32]
 
@@ -54,7 +54,7 @@ class Encoder:
     activation: str  # the ONNX Runtime operator
 
 
-def read_encoder(checkpoint: Checkpoint, weights: Weights) -> Encoder:
+def read_encoder(checkpoint: BaseCheckpoint, weights: Weights) -> Encoder:
     try:
         return _read(checkpoint, weights)
     except KeyError as missing:
@@ -63,7 +63,7 @@ def read_encoder(checkpoint: Checkpoint, weights: Weights) -> Encoder:
         ) from None
 
 
-def _read(checkpoint: Checkpoint, weights: Weights) -> Encoder:
+def _read(checkpoint: BaseCheckpoint, weights: Weights) -> Encoder:
     def affine(name: str) -> Affine:
         return Affine(weights[f"{name}.weight"], weights[f"{name}.bias"])
 

@@ -15,20 +15,20 @@ from finer_core.release.manifest import (
     PRECISIONS,
     TENSORS,
     TOKENIZER,
-    Manifest,
     Release,
+    ReleaseManifest,
     graph_file,
 )
 from finer_core.release.store import ReleaseStore
 from finer_core.text.labels import Labels
 from finer_core.text.windows import MAX_TOKENS
-from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, Checkpoint, Weights
+from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, BaseCheckpoint, Weights
 
 
 def export_release(
     store: ReleaseStore,
     *,
-    checkpoint: Checkpoint,
+    checkpoint: BaseCheckpoint,
     weights: Weights,
     labels: Labels,
     folded: frozenset[str] = frozenset(),
@@ -51,7 +51,7 @@ def export_release(
             for precision in PRECISIONS:
                 graph = build_graph(encoder, head, labels=len(labels), precision=precision, tensors=tensors)
                 (folder / graph_file(precision)).write_bytes(graph.SerializeToString())
-        manifest = Manifest(
+        manifest = ReleaseManifest(
             version=version,
             created=datetime.now(UTC),
             task=task,

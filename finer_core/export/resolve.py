@@ -42,7 +42,7 @@ def _exported(name: str) -> Release:
             if find_spec("onnx") is None:
                 raise ModuleNotFoundError(name="onnx")
             # In a process of its own, whose several copies of the weights all go back to the system.
-            arguments = ["finer_core.export.foreign", str(checkpoint.folder), str(store.folder), version]
+            arguments = ["finer_core.export.huggingface", str(checkpoint.folder), str(store.folder), version]
             done = subprocess.run([sys.executable, "-Pm", *arguments], capture_output=True, text=True)
             if done.returncode:
                 cause = done.stderr.strip().rpartition("\n")[2] or "it was killed. Check the free memory."

@@ -32,7 +32,7 @@ class Consortium(Protocol):
         """Have `sites` carry out `plan`, and sum the vectors of those that finish."""
 
 
-class History(Protocol):
+class Registry(Protocol):
     """The published models."""
 
     def latest(self) -> ModelCard: ...
@@ -94,14 +94,14 @@ def rollback_card(target: ModelCard, latest: ModelCard) -> ModelCard:
     )
 
 
-def run_round(round: int, consortium: Consortium, history: History, rules: Rules) -> Outcome:
+def run_round(round: int, consortium: Consortium, registry: Registry, rules: Rules) -> Outcome:
     sites = consortium.check_in(round)
-    latest = history.latest()
+    latest = registry.latest()
     poll = PollPlan(round=round, model=latest.ref, catalogue=rules.catalogue)
     answers = consortium.sum(poll, sites, length=poll_length(rules.catalogue))
     tally = decode_tally(answers.vector, rules.catalogue)
     if is_accepted(tally):
-        history.accept(latest.ref)
+        registry.accept(latest.ref)
     decision = decide(tally, latest, rules.tasks, min_sites_per_type=rules.min_sites_per_type)
     if decision.cause and rules.tasks_paused:
         decision = Decision(train=latest.task.number > 0 and latest.task_rounds < rules.tasks.max_rounds)
@@ -110,7 +110,7 @@ def run_round(round: int, consortium: Consortium, history: History, rules: Rules
 
     task = latest.task
     if decision.cause:
-        snapshot = history.accepted()
+        snapshot = registry.accepted()
         teacher = snapshot.ref if snapshot.trained_types else None
         task = Task(number=task.number + 1, cause=decision.cause, teacher=teacher)
     plan = TrainPlan(
@@ -122,18 +122,18 @@ def run_round(round: int, consortium: Consortium, history: History, rules: Rules
         quantiser=Quantiser(sites=len(answers.sites), max_weight=rules.max_weight),
         seed=rules.seed,
     )
-    length = update_length(grow(history.load(latest.ref), plan.new_types))
+    length = update_length(grow(registry.load(latest.ref), plan.new_types))
     return Outcome(
-        tally, decision, publish_sum(plan, consortium.sum(plan, answers.sites, length=length), history)
+        tally, decision, publish_sum(plan, consortium.sum(plan, answers.sites, length=length), registry)
     )
 
 
-def publish_sum(plan: TrainPlan, total: Total, history: History) -> ModelCard:
+def publish_sum(plan: TrainPlan, total: Total, registry: Registry) -> ModelCard:
     """Publish the model that `total` leads to. It is also the last step of a round resumed after a crash."""
-    parent = history.latest()
+    parent = registry.latest()
     if parent.ref != plan.model:
         raise FinerError(f"the sum was dropped, since model {parent.ref.version} was published meanwhile.")
-    start = grow(history.load(parent.ref), plan.new_types)
+    start = grow(registry.load(parent.ref), plan.new_types)
     model = apply_update(start, total.vector, contributors=len(total.sites), quantiser=plan.quantiser)
     card = ModelCard(
         federation=parent.federation,
@@ -148,5 +148,5 @@ def publish_sum(plan: TrainPlan, total: Total, history: History) -> ModelCard:
         contributors=len(total.sites),
         withdrawn=parent.withdrawn,
     )
-    history.publish(card, model)
+    registry.publish(card, model)
     return card

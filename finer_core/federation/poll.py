@@ -5,7 +5,8 @@ from dataclasses import astuple, dataclass, field
 
 import numpy as np
 
-from finer_core.federation.quantiser import MAX_COUNT, Vector
+from finer_core.federation.quantiser import Vector
+from finer_core.limits import MAX_COUNT
 from finer_core.text.scoring import Counts
 
 _HEADER = 5

@@ -5,10 +5,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from finer_core.errors import FinerError
+from finer_core.limits import MAX_COUNT, MAX_SITES
 from finer_core.records import Record
-
-MAX_SITES = 1000
-MAX_COUNT = (2**31 - 1) // MAX_SITES
 
 Vector = NDArray[np.uint32]
 

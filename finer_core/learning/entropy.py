@@ -22,7 +22,7 @@ LEAST_RATIO = 1.2
 
 
 @dataclass(frozen=True)
-class Reading:
+class DocumentEntropy:
     """One document under one model."""
 
     entropy: float
@@ -30,7 +30,7 @@ class Reading:
     sentences: int
 
     @classmethod
-    def of(cls, sentences: Sequence[NDArray[np.float32]]) -> "Reading":
+    def of(cls, sentences: Sequence[NDArray[np.float32]]) -> "DocumentEntropy":
         """`sentences` holds log-probabilities by token."""
         entropy = -sum(float((np.exp(scores) * scores).sum()) for scores in sentences)
         return cls(entropy, sum(map(len, sentences)), len(sentences))
@@ -48,12 +48,12 @@ class Shift:
         return abs(self.standard_errors) >= STANDARD_ERRORS and not 1 / LEAST_RATIO < self.ratio < LEAST_RATIO
 
 
-def read(network: Network, documents: Sequence[Sequence[Example]]) -> list[Reading]:
+def read(network: Network, documents: Sequence[Sequence[Example]]) -> list[DocumentEntropy]:
     scores = iter(network.predict([window for document in documents for window in document]))
-    return [Reading.of(list(islice(scores, len(document)))) for document in documents]
+    return [DocumentEntropy.of(list(islice(scores, len(document)))) for document in documents]
 
 
-def compare(earlier: Sequence[Reading], unseen: Sequence[Reading]) -> Shift:
+def compare(earlier: Sequence[DocumentEntropy], unseen: Sequence[DocumentEntropy]) -> Shift:
     if min(len(earlier), len(unseen)) < LEAST_DOCUMENTS:
         return Shift(0.0, 1.0, 0.0)
     (before, before_error), (after, after_error) = _per_token(earlier), _per_token(unseen)
@@ -62,7 +62,7 @@ def compare(earlier: Sequence[Reading], unseen: Sequence[Reading]) -> Shift:
     return Shift((after - before) * length, after / before, math.log(after / before) / error)
 
 
-def _per_token(readings: Sequence[Reading]) -> tuple[float, float]:
+def _per_token(readings: Sequence[DocumentEntropy]) -> tuple[float, float]:
     """Entropy a token, and the standard error of its logarithm with the document as the sampled unit."""
     entropies, tokens = np.array([r.entropy for r in readings]), np.array([r.tokens for r in readings])
     mean = max(float(entropies.sum() / tokens.sum()), 1e-9)

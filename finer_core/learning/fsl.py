@@ -7,7 +7,7 @@ from torch.nn import functional
 from finer_core.learning.batches import Batch
 from finer_core.learning.head import train_only, warm_up
 from finer_core.learning.network import NEVER, merge_into_outside
-from finer_core.learning.objective import Lesson, Objective, cross_entropy, divergence, mean_over
+from finer_core.learning.objective import Objective, TrainingContext, cross_entropy, divergence, mean_over
 from finer_core.learning.prototypes import Prototypes, prototype_distillation
 from finer_core.text.labels import OUTSIDE
 
@@ -15,20 +15,22 @@ from finer_core.text.labels import OUTSIDE
 class Fsl(Objective):
     """Cross-entropy on marked tokens; on the rest, the teacher's view through PAP, PRD and KD."""
 
-    def __init__(self, lesson: Lesson) -> None:
-        self._student, self._teacher, self._recipe = lesson.student, lesson.teacher, lesson.recipe
+    def __init__(self, context: TrainingContext) -> None:
+        self._student, self._teacher, self._recipe = context.student, context.teacher, context.recipe
         student, teacher, recipe = self._student, self._teacher, self._recipe
         taught = teacher.types if teacher else frozenset()
         self._untaught = student.rows(student.labels, frozenset(student.labels.types) - taught)
-        covered = student.rows(student.labels, frozenset[str]().union(*(e.coverage for e in lesson.examples)))
+        covered = student.rows(
+            student.labels, frozenset[str]().union(*(e.coverage for e in context.examples))
+        )
         if teacher and recipe.head_warm_up_steps and (fresh := covered & student.folded).any():
-            warm_up(student, teacher, lesson.examples, fresh, steps=recipe.head_warm_up_steps)
+            warm_up(student, teacher, context.examples, fresh, steps=recipe.head_warm_up_steps)
         if recipe.freeze_uncovered:
             covered[OUTSIDE] = teacher is None
             train_only(student, covered)
         self._prototypes = None
         if teacher and (recipe.pseudo_label_weight or recipe.prd_weight):
-            self._prototypes = Prototypes.from_teacher(teacher, lesson.examples)
+            self._prototypes = Prototypes.from_teacher(teacher, context.examples)
 
     def loss(self, batch: Batch) -> Tensor:
         recipe, marked = self._recipe, batch.annotated

@@ -14,7 +14,7 @@ from finer_core.errors import FinerError
 from finer_core.learning.batches import Batch, Example, collate, sorted_batches
 from finer_core.learning.hardware import Hardware
 from finer_core.text.labels import OUTSIDE, Labels
-from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, Checkpoint, Weights
+from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, BaseCheckpoint, Weights
 from finer_core.weights.model import LORA_DOWN, LORA_SCALE, Model, adapted_layers
 
 # A finite stand-in for log 0: zero times it is zero, and its gradients are not NaN.
@@ -38,7 +38,7 @@ def merge_into_outside(scores: Tensor, rows: Tensor) -> Tensor:
     return torch.where(is_outside, outside, scores.masked_fill(rows, NEVER))
 
 
-class Adapted(nn.Module):
+class LoraLinear(nn.Module):
     """A frozen linear layer plus a low-rank change. LoRA, https://arxiv.org/abs/2106.09685"""
 
     def __init__(self, linear: nn.Module, rank: int) -> None:
@@ -55,14 +55,14 @@ class Adapted(nn.Module):
 class Network(nn.Module):
     """Built once for a federation's layout of tensors; `load` then swaps in any of its models."""
 
-    def __init__(self, base: Checkpoint, model: Model, hardware: Hardware) -> None:
+    def __init__(self, base: BaseCheckpoint, model: Model, hardware: Hardware) -> None:
         super().__init__()
         self.hardware = hardware
         self.encoder = _encoder(base)
         self.pad_id: int = self.encoder.config.pad_token_id or 0
         for layer in adapted_layers(model):
             rank = len(model.tensors[f"{layer}.{LORA_DOWN}"])
-            self.encoder.set_submodule(layer, Adapted(self.encoder.get_submodule(layer), rank))
+            self.encoder.set_submodule(layer, LoraLinear(self.encoder.get_submodule(layer), rank))
         self.encoder.to(hardware.device)
         self.body: dict[str, nn.Parameter] = {}
         for name, parameter in self.encoder.named_parameters():
@@ -157,7 +157,7 @@ class Network(nn.Module):
         return [found[example].numpy() for example in examples]
 
 
-def _encoder(base: Checkpoint) -> PreTrainedModel:
+def _encoder(base: BaseCheckpoint) -> PreTrainedModel:
     config = AutoConfig.for_model(**base.config)
     config.use_cache = False
     encoder = AutoModel.from_config(config, dtype=torch.float32, attn_implementation="sdpa")

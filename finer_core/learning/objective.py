@@ -17,7 +17,7 @@ from finer_core.weights.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingContext:
     """One site's training in one round. The first task has no teacher."""
 
     student: Network
@@ -34,7 +34,7 @@ class Objective(ABC):
         """Run the student on `batch` and return the scalar to minimise."""
 
 
-ObjectiveFactory = Callable[[Lesson], Objective]
+ObjectiveFactory = Callable[[TrainingContext], Objective]
 
 
 def mean_over(values: Tensor, mask: Tensor) -> Tensor:

@@ -13,10 +13,10 @@ from finer_core.learning.teacher import Teacher
 from finer_core.learning.unit_gradients import UnitGradients
 from finer_core.learning.window_loss import WindowLoss
 from finer_core.privacy.accounting import Mechanism
-from finer_core.privacy.terms import PrivateRecipe
+from finer_core.privacy.config import PrivateRecipe
 from finer_core.text.spans import Document
 from finer_core.text.windows import Windower
-from finer_core.weights.checkpoint import Checkpoint, Weights
+from finer_core.weights.checkpoint import BaseCheckpoint, Weights
 from finer_core.weights.model import LORA_DOWN, LORA_UP, Model
 from finer_core.weights.recipe import Recipe
 
@@ -29,7 +29,7 @@ class PrivateTrainer:
 
     def __init__(
         self,
-        base: Checkpoint,
+        base: BaseCheckpoint,
         *,
         device: str = "auto",
         network: type[Network] = Network,

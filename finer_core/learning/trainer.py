@@ -17,12 +17,12 @@ from finer_core.learning.generator import Generator
 from finer_core.learning.hardware import Hardware
 from finer_core.learning.loop import fit
 from finer_core.learning.network import Network
-from finer_core.learning.objective import Lesson, ObjectiveFactory
+from finer_core.learning.objective import ObjectiveFactory, TrainingContext
 from finer_core.learning.review import Review
 from finer_core.learning.teacher import Teacher
 from finer_core.text.spans import Document
 from finer_core.text.windows import Windower
-from finer_core.weights.checkpoint import Checkpoint, Weights
+from finer_core.weights.checkpoint import BaseCheckpoint, Weights
 from finer_core.weights.model import Model
 from finer_core.weights.recipe import Recipe
 
@@ -35,7 +35,7 @@ class LocalTrainer:
 
     def __init__(
         self,
-        base: Checkpoint,
+        base: BaseCheckpoint,
         *,
         device: str = "auto",
         threads: int | None = None,
@@ -75,14 +75,16 @@ class LocalTrainer:
             rate = recipe.learning_rate * recipe.later_rate_scale
             recipe = recipe.model_copy(update={"learning_rate": rate})
         student = self.network(model)
-        lesson = Lesson(student, self._warm_teacher(teacher, examples) if teacher else None, examples, recipe)
+        context = TrainingContext(
+            student, self._warm_teacher(teacher, examples) if teacher else None, examples, recipe
+        )
         with self._seeded(seed) as random:
             batches = partial(shuffled_batches, size=recipe.batch_size, epochs=recipe.epochs, random=random)
-            objective = self._objective(lesson)
+            objective = self._objective(context)
             fit(student, objective, batches([examples]), recipe)
-            if recipe.method == "fsl-review" and lesson.teacher and generators:
+            if recipe.method == "fsl-review" and context.teacher and generators:
                 generated = self._generate(generators, recipe.review_sentences, model)
-                review = Review(objective, student, lesson.teacher, generated)
+                review = Review(objective, student, context.teacher, generated)
                 fit(student, review, batches([examples, generated]), recipe)
         return student.tensors()
 

@@ -21,7 +21,7 @@ from torch.nn import functional
 
 from finer_core.learning.batches import Batch, Example
 from finer_core.learning.hardware import full_precision
-from finer_core.learning.network import Adapted, Network
+from finer_core.learning.network import LoraLinear, Network
 from finer_core.learning.window_loss import WindowLoss
 from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT
 from finer_core.weights.model import LORA_SCALE
@@ -113,7 +113,7 @@ class UnitGradients:
                 student.head[HEAD_BIAS]: at_head.sum(1),
             }
             for (layer, inputs, _), backprop in zip(calls, backprops, strict=True):
-                if isinstance(layer, Adapted):
+                if isinstance(layer, LoraLinear):
                     found[layer.lora_up] = backprop.mT @ (LORA_SCALE * (inputs @ layer.lora_down.T))
                     found[layer.lora_down] = (LORA_SCALE * (backprop @ layer.lora_up)).mT @ inputs
                 else:

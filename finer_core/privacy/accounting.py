@@ -15,7 +15,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from finer_core.privacy.terms import Budget, PrivateRecipe
+from finer_core.privacy.config import Budget, PrivateRecipe
 
 ORDERS = (
     1.5,

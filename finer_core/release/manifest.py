@@ -26,7 +26,7 @@ TOKENIZER = "tokenizer.json"
 FILES = (TENSORS, TOKENIZER, *map(graph_file, PRECISIONS))
 
 
-class Manifest(Record):
+class ReleaseManifest(Record):
     format: Literal[1] = 1
     version: str = Field(pattern=f"^{VERSION_PATTERN}$")
     created: AwareDatetime
@@ -43,7 +43,7 @@ class Manifest(Record):
 @dataclass(frozen=True)
 class Release:
     folder: Path
-    manifest: Manifest
+    manifest: ReleaseManifest
 
     @property
     def version(self) -> str:
@@ -74,4 +74,4 @@ def open_release(folder: Path) -> Release:
         data = (folder / MANIFEST).read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         raise FinerError(f"{folder}: not a release, as it has no {MANIFEST}. Check the name.") from None
-    return Release(folder, Manifest.decode(data, place=folder / MANIFEST))
+    return Release(folder, ReleaseManifest.decode(data, place=folder / MANIFEST))

@@ -15,6 +15,7 @@ from finer_core.secagg.aggregator_states import (
     CollectingShares,
     Upload,
 )
+from finer_core.secagg.errors import ProtocolViolation, Reason, SumFailed
 from finer_core.secagg.masks import Vector
 from finer_core.secagg.messages import (
     Advertisement,
@@ -27,8 +28,7 @@ from finer_core.secagg.messages import (
     SurvivorSet,
     UnmaskRequest,
 )
-from finer_core.secagg.refusal import Reason, Refusal, SumFailed
-from finer_core.secagg.terms import Terms
+from finer_core.secagg.parameters import SumParameters
 
 _State = TypeVar("_State", bound=Collecting[Any])
 _TAKEN_BY: dict[
@@ -48,7 +48,7 @@ class AggregatorSum:
     attempt. `site` is always the name that the transport authenticated.
     """
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: SumParameters) -> None:
         self.terms = terms
         # Who left and why. A site that left after its input was added is still one of the `survivors`.
         self.dropped: dict[str, Reason] = {}
@@ -130,7 +130,7 @@ class AggregatorSum:
 
     def save(self, path: Path) -> None:
         if self._total is not None:
-            raise Refusal(Reason.OUT_OF_ORDER, "a finished sum has no masked total to save")
+            raise ProtocolViolation(Reason.OUT_OF_ORDER, "a finished sum has no masked total to save")
         with self._guard():
             saved.save(path, self._current(CollectingReveals), self.dropped)
 
@@ -150,29 +150,31 @@ class AggregatorSum:
     def _current(self, kind: type[_State]) -> _State:
         state = self._states[-1]
         if not isinstance(state, kind):
-            raise Refusal(Reason.OUT_OF_ORDER, f"the sum is at step {state.step}, not {kind.step}")
+            raise ProtocolViolation(Reason.OUT_OF_ORDER, f"the sum is at step {state.step}, not {kind.step}")
         return state
 
     def _is_repeat(self, kind: type[Collecting[Any]], site: str, message: object) -> bool:
         """Whether this very message was taken before. Refuses one that has no claim to be heard."""
         if site not in self.terms.cohort:
-            raise Refusal(Reason.UNLISTED_SITE, "the sender is not in this sum's cohort")
+            raise ProtocolViolation(Reason.UNLISTED_SITE, "the sender is not in this sum's cohort")
         for state in self._states:
             if isinstance(state, kind) and site in state.received:
                 if state.received[site] != message:
-                    raise Refusal(
+                    raise ProtocolViolation(
                         Reason.CHANGED_MESSAGE, f"{site} changed its answer; the first stands", site
                     )
                 return True
         if site in self.dropped:
-            raise Refusal(Reason.LEFT_OUT, f"{site} is out of this sum ({self.dropped[site]})", site)
+            raise ProtocolViolation(
+                Reason.LEFT_OUT, f"{site} is out of this sum ({self.dropped[site]})", site
+            )
         return False
 
     @contextmanager
     def _blaming(self, site: str) -> Iterator[None]:
         try:
             yield
-        except Refusal as refusal:
+        except ProtocolViolation as refusal:
             if not isinstance(refusal, SumFailed):
                 self.drop(site, refusal.reason)
             raise

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from finer_core.secagg import shamir
 from finer_core.secagg.derivation import agree, own_mask, pair_mask
+from finer_core.secagg.errors import ProtocolViolation, Reason, SumFailed
 from finer_core.secagg.masks import WORD, Mask, Vector, add_chunks, add_masks
 from finer_core.secagg.messages import (
     Advertisement,
@@ -20,8 +21,7 @@ from finer_core.secagg.messages import (
     SurvivorSet,
     UnmaskRequest,
 )
-from finer_core.secagg.refusal import Reason, Refusal, SumFailed
-from finer_core.secagg.terms import Roster, Terms
+from finer_core.secagg.parameters import Roster, SumParameters
 
 _Message = TypeVar("_Message")
 _DIGEST_BYTES = 32
@@ -42,7 +42,7 @@ class Collecting(Generic[_Message]):
 class CollectingKeys(Collecting[Advertisement]):
     step = "advertise"
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: SumParameters) -> None:
         super().__init__(terms.cohort)
         self._terms = terms
         self._probe = X25519PrivateKey.generate()
@@ -50,11 +50,11 @@ class CollectingKeys(Collecting[Advertisement]):
     def check(self, site: str, message: Advertisement) -> None:
         """Every site would refuse a key list with a bad entry, so keep those out of it."""
         if message.site != site or len(message.seed_commitment) != _DIGEST_BYTES:
-            raise Refusal(Reason.MALFORMED, f"{site} sent a malformed advertisement", site)
+            raise ProtocolViolation(Reason.MALFORMED, f"{site} sent a malformed advertisement", site)
         self._terms.check_advertisement(message)
         taken = {key for other in self.received.values() for key in (other.channel_key, other.mask_key)}
         if len({message.channel_key, message.mask_key} - taken) != 2:
-            raise Refusal(Reason.BAD_KEY, f"{site} advertised a key that is already in use", site)
+            raise ProtocolViolation(Reason.BAD_KEY, f"{site} advertised a key that is already in use", site)
         for key in (message.channel_key, message.mask_key):
             agree(self._probe, key, owner=site)
 
@@ -81,7 +81,9 @@ class CollectingShares(Collecting[DealtShares]):
             for share in message.shares
         ]
         if found != [(site, peer, _CIPHERTEXT_BYTES, _DIGEST_BYTES, _DIGEST_BYTES) for peer in self.invited]:
-            raise Refusal(Reason.MALFORMED, f"{site} did not deal one share to each listed site", site)
+            raise ProtocolViolation(
+                Reason.MALFORMED, f"{site} did not deal one share to each listed site", site
+            )
 
     def close(self) -> "CollectingInputs":
         dealt = self.in_order().values()
@@ -118,7 +120,9 @@ class CollectingInputs(Collecting[bytes]):
 
     def add(self, site: str, upload: Upload) -> None:
         if upload.size != self._total.nbytes:
-            raise Refusal(Reason.BAD_INPUT, f"{site} sent {upload.size} of {self._total.nbytes} bytes", site)
+            raise ProtocolViolation(
+                Reason.BAD_INPUT, f"{site} sent {upload.size} of {self._total.nbytes} bytes", site
+            )
         try:
             whole = add_chunks(self._total, upload.read()) == upload.size
         except Exception:  # whatever the reader raised, part of a vector may be in the total
@@ -145,7 +149,7 @@ class CollectingConfirmations(Collecting[Confirmation]):
 
     def check(self, site: str, message: Confirmation) -> None:
         if message.site != site:
-            raise Refusal(Reason.MALFORMED, f"{site} sent a confirmation in another's name", site)
+            raise ProtocolViolation(Reason.MALFORMED, f"{site} sent a confirmation in another's name", site)
         self._roster.check_confirmation(message, self._roster.confirmed(self.survivors.sites))
 
     def close(self) -> "CollectingReveals":
@@ -181,7 +185,9 @@ class CollectingReveals(Collecting[RevealedShares]):
             for share in (*message.seeds, *message.mask_keys)
         ]
         if found != wanted or len(message.mask_keys) != len(self._gone):
-            raise Refusal(Reason.BAD_SHARE, f"{site} did not reveal the shares that it was dealt", site)
+            raise ProtocolViolation(
+                Reason.BAD_SHARE, f"{site} did not reveal the shares that it was dealt", site
+            )
 
     def close(self) -> Vector:
         """Take the masks off the total, in place."""

@@ -5,9 +5,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from finer_core.secagg.errors import ProtocolViolation, Reason
 from finer_core.secagg.masks import Mask
-from finer_core.secagg.refusal import Reason, Refusal
-from finer_core.secagg.terms import Roster, digest
+from finer_core.secagg.parameters import Roster, digest
 
 # A channel key serves one direction of one attempt, and encrypts one message.
 CHANNEL_NONCE = bytes(12)
@@ -17,7 +17,7 @@ def agree(private: X25519PrivateKey, public: bytes, *, owner: str) -> bytes:
     try:
         return private.exchange(X25519PublicKey.from_public_bytes(public))
     except ValueError:  # the wrong length, or a point of low order, whose shared secret anyone knows
-        raise Refusal(Reason.BAD_KEY, f"{owner} advertised an unusable key", owner) from None
+        raise ProtocolViolation(Reason.BAD_KEY, f"{owner} advertised an unusable key", owner) from None
 
 
 def channel(roster: Roster, secret: bytes, *, sender: str, recipient: str) -> AESGCM:

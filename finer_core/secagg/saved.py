@@ -13,15 +13,15 @@ from finer_core.errors import FinerError
 from finer_core.files import atomic_path
 from finer_core.records import Record
 from finer_core.secagg.aggregator_states import CollectingReveals
+from finer_core.secagg.errors import Reason
 from finer_core.secagg.masks import WORD
 from finer_core.secagg.messages import KeyList, ShareDelivery, SurvivorSet, UnmaskRequest
-from finer_core.secagg.refusal import Reason
-from finer_core.secagg.terms import Roster, Terms
+from finer_core.secagg.parameters import Roster, SumParameters
 
 
 class SavedSum(Record):
     format: Literal[1] = 1
-    terms: Terms
+    terms: SumParameters
     key_list: KeyList
     deliveries: dict[str, ShareDelivery]
     survivors: SurvivorSet

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from finer_core.secagg.errors import ProtocolViolation, Reason
 from finer_core.secagg.masks import MaskedInput, Vector
 from finer_core.secagg.messages import (
     Advertisement,
@@ -17,9 +18,8 @@ from finer_core.secagg.messages import (
     SurvivorSet,
     UnmaskRequest,
 )
-from finer_core.secagg.refusal import Reason, Refusal
+from finer_core.secagg.parameters import SumParameters
 from finer_core.secagg.site_states import Advertised, Confirmed, Dealt, Masked, Revealed
-from finer_core.secagg.terms import Terms
 from finer_core.trust.signatures import Signer
 
 _State = TypeVar("_State")
@@ -33,7 +33,7 @@ class SiteSum:
     `SiteSum` for an attempt id, across restarts as well.
     """
 
-    def __init__(self, terms: Terms, name: str, signer: Signer) -> None:
+    def __init__(self, terms: SumParameters, name: str, signer: Signer) -> None:
         self.terms = terms
         self._signer = signer
         self._states: list[object] = [Advertised(terms, name, signer)]
@@ -58,7 +58,9 @@ class SiteSum:
             if is_new:
                 self._states.append(masked)
             elif not np.array_equal(masked.reply.words, self._state(Masked).reply.words):
-                raise Refusal(Reason.CHANGED_MESSAGE, "a second input under the same masks would expose both")
+                raise ProtocolViolation(
+                    Reason.CHANGED_MESSAGE, "a second input under the same masks would expose both"
+                )
             return self._state(Masked).reply
 
     def confirm(self, survivors: SurvivorSet) -> Confirmation:
@@ -77,7 +79,7 @@ class SiteSum:
         for state in self._states:
             if isinstance(state, kind):
                 return state
-        raise Refusal(Reason.OUT_OF_ORDER, "a step was asked for before the one that precedes it")
+        raise ProtocolViolation(Reason.OUT_OF_ORDER, "a step was asked for before the one that precedes it")
 
     def _is_new(self, request: object) -> bool:
         kind = type(request)
@@ -85,18 +87,20 @@ class SiteSum:
             self._requests[kind] = request
             return True
         if self._requests[kind] != request:
-            raise Refusal(Reason.CHANGED_MESSAGE, f"the aggregator sent a second, different {kind.__name__}")
+            raise ProtocolViolation(
+                Reason.CHANGED_MESSAGE, f"the aggregator sent a second, different {kind.__name__}"
+            )
         return False
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
         if self._refused:
-            raise Refusal(*self._refused)
+            raise ProtocolViolation(*self._refused)
         try:
             yield
         except BaseException as error:
             self._states.clear()
-            if isinstance(error, Refusal):
+            if isinstance(error, ProtocolViolation):
                 self._refused = (error.reason, error.detail, error.site)
             else:
                 self._refused = (Reason.ABORTED, "an earlier step failed on this site", None)

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from finer_core.secagg import shamir
 from finer_core.secagg.derivation import CHANNEL_NONCE, agree, channel, own_mask, pair_mask
+from finer_core.secagg.errors import ProtocolViolation, Reason
 from finer_core.secagg.masks import WORD, MaskedInput, Vector, add_masks
 from finer_core.secagg.messages import (
     Advertisement,
@@ -22,13 +23,12 @@ from finer_core.secagg.messages import (
     SurvivorSet,
     UnmaskRequest,
 )
-from finer_core.secagg.refusal import Reason, Refusal
-from finer_core.secagg.terms import ADVERTISEMENT, SURVIVORS, Roster, Terms
+from finer_core.secagg.parameters import ADVERTISEMENT, SURVIVORS, Roster, SumParameters
 from finer_core.trust.signatures import Signer
 
 
 @dataclass(frozen=True, repr=False)
-class Held:
+class HeldShares:
     """This site's shares of one dealer's two secrets."""
 
     seed: bytes
@@ -44,7 +44,7 @@ class Revealed:
 class Confirmed:
     roster: Roster
     survivors: tuple[str, ...]
-    held: dict[str, Held]
+    held: dict[str, HeldShares]
     reply: Confirmation
 
     def unmask(self, request: UnmaskRequest) -> Revealed:
@@ -67,13 +67,13 @@ class Confirmed:
 class Masked:
     roster: Roster
     name: str
-    held: dict[str, Held]
+    held: dict[str, HeldShares]
     reply: MaskedInput
 
     def confirm(self, survivors: SurvivorSet, signer: Signer) -> Confirmed:
         self.roster.terms.check_group(survivors.sites, within=self.held, what="the survivor set")
         if self.name not in survivors.sites:
-            raise Refusal(Reason.LEFT_OUT, "the survivor set leaves this site out")
+            raise ProtocolViolation(Reason.LEFT_OUT, "the survivor set leaves this site out")
         signature = signer.sign(SURVIVORS, self.roster.confirmed(survivors.sites))
         return Confirmed(self.roster, survivors.sites, self.held, Confirmation(self.name, signature))
 
@@ -92,10 +92,12 @@ class Dealt:
         dealers = [share.sender for share in delivery.shares]
         terms.check_group(dealers, within=self.roster.keys, what="the delivery of shares")
         if self.name not in dealers:
-            raise Refusal(Reason.LEFT_OUT, "the delivery of shares leaves this site out")
+            raise ProtocolViolation(Reason.LEFT_OUT, "the delivery of shares leaves this site out")
         held = {share.sender: self._open(share) for share in delivery.shares}
         if vector.dtype != np.uint32 or vector.shape != (terms.length,):
-            raise Refusal(Reason.BAD_INPUT, f"the input is not a vector of {terms.length} uint32 values")
+            raise ProtocolViolation(
+                Reason.BAD_INPUT, f"the input is not a vector of {terms.length} uint32 values"
+            )
         masks = [own_mask(self.roster, self.name, self.seed)] + [
             pair_mask(self.roster, self.mask_secrets[peer], site=self.name, peer=peer)
             for peer in dealers
@@ -105,9 +107,9 @@ class Dealt:
         add_masks(vector, masks, out=masked)
         return Masked(self.roster, self.name, held, MaskedInput(masked))
 
-    def _open(self, share: SealedShare) -> Held:
+    def _open(self, share: SealedShare) -> HeldShares:
         sender = share.sender
-        refusal = Refusal(
+        refusal = ProtocolViolation(
             Reason.BAD_SHARE, f"the share from {sender} is not one it made for this site", sender
         )
         cipher = channel(self.roster, self.channel_secrets[sender], sender=sender, recipient=self.name)
@@ -115,7 +117,7 @@ class Dealt:
             plain = cipher.decrypt(CHANNEL_NONCE, share.ciphertext, None)
         except InvalidTag:
             raise refusal from None
-        held = Held(plain[: shamir.SHARE_BYTES], plain[shamir.SHARE_BYTES :])
+        held = HeldShares(plain[: shamir.SHARE_BYTES], plain[shamir.SHARE_BYTES :])
         if (
             share.recipient != self.name
             or len(plain) != 2 * shamir.SHARE_BYTES
@@ -129,9 +131,9 @@ class Dealt:
 class Advertised:
     """The first state, with secrets that serve this attempt only and are never stored."""
 
-    def __init__(self, terms: Terms, name: str, signer: Signer) -> None:
+    def __init__(self, terms: SumParameters, name: str, signer: Signer) -> None:
         if name not in terms.cohort:
-            raise Refusal(Reason.LEFT_OUT, "the cohort leaves this site out")
+            raise ProtocolViolation(Reason.LEFT_OUT, "the cohort leaves this site out")
         self._terms = terms
         self._channel_key = X25519PrivateKey.generate()
         self._mask_key = X25519PrivateKey.generate()
@@ -175,6 +177,8 @@ class Advertised:
         for advertisement in listed:
             self._terms.check_advertisement(advertisement)
         if self.reply not in listed:
-            raise Refusal(Reason.LEFT_OUT, "the key list does not hold the keys that this site advertised")
+            raise ProtocolViolation(
+                Reason.LEFT_OUT, "the key list does not hold the keys that this site advertised"
+            )
         if len({key for ad in listed for key in (ad.channel_key, ad.mask_key)}) != 2 * len(listed):
-            raise Refusal(Reason.BAD_KEY, "the key list holds one key twice")
+            raise ProtocolViolation(Reason.BAD_KEY, "the key list holds one key twice")

@@ -9,13 +9,13 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
 from finer_core.errors import FinerError
-from finer_core.privacy.terms import Budget
+from finer_core.privacy.config import Budget
 from finer_core.records import Record, sha256_hex
 from finer_core.trust import certificates
+from finer_core.trust.armor import armour, read_armoured
 from finer_core.trust.keys import fingerprint
 from finer_core.trust.members import SIGNATURE_BYTES, Profile
 from finer_core.trust.signatures import PublicKey, Signer, verify
-from finer_core.trust.transit import armour, read_armoured
 
 SUCCESSOR = "steward's successor"
 
@@ -65,7 +65,7 @@ class PrivacyFloor(Record):
     dp: Budget | None = None
 
 
-class Encoder(Record):
+class BaseModelRef(Record):
     name: str
     digest: str  # Checkpoint.digest()
 
@@ -79,7 +79,7 @@ class Charter(Record):
     steward_keys: tuple[StewardKey, ...] = Field(min_length=2)  # retired ones, the signer, its successor
     members: tuple[Member, ...]
     types: tuple[Annotated[str, AfterValidator(_type_name)], ...] = Field(min_length=1)
-    encoder: Encoder
+    encoder: BaseModelRef
     privacy: PrivacyFloor
 
     @model_validator(mode="after")

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from finer_core.errors import FinerError
 from finer_core.files import write_atomic
+from finer_core.trust.armor import read_text_file
 from finer_core.trust.signatures import SigningKey
-from finer_core.trust.transit import read_text_file
 
 _PEM = re.compile(rb"-----BEGIN PRIVATE KEY-----[^-]+-----END PRIVATE KEY-----")
 

@@ -9,9 +9,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from finer_core.errors import FinerError
 from finer_core.records import Record
+from finer_core.trust.armor import armour, read_armoured
 from finer_core.trust.keys import fingerprint, tls_key_bytes, tls_public_key
 from finer_core.trust.signatures import PublicKey, Signer, verify
-from finer_core.trust.transit import armour, read_armoured
 
 Role = Literal["site", "aggregator"]
 

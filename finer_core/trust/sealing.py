@@ -16,7 +16,7 @@ from pydantic import Field
 from finer_core.errors import FinerError
 from finer_core.files import locked, write_atomic
 from finer_core.records import Record
-from finer_core.trust.transit import read_text_file
+from finer_core.trust.armor import read_text_file
 
 _MAGIC = b"FSE\x01"
 _HEADER = len(_MAGIC) + 8

@@ -10,12 +10,12 @@ from pydantic import ValidationError
 
 from finer_core.errors import FinerError
 from finer_core.files import locked, write_atomic
-from finer_core.privacy.terms import Budget, stricter
+from finer_core.privacy.config import Budget, stricter
 from finer_core.trust import certificates
 from finer_core.trust.charter import (
     SUCCESSOR,
+    BaseModelRef,
     Charter,
-    Encoder,
     Member,
     PrivacyFloor,
     SignedCharter,
@@ -43,7 +43,7 @@ class Steward:
         *,
         name: str,
         types: Sequence[str],
-        encoder: Encoder,
+        encoder: BaseModelRef,
         privacy: PrivacyFloor | None = None,
         days: int = DEFAULT_DAYS,
     ) -> Self:

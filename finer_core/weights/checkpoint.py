@@ -40,7 +40,7 @@ _KEPT = re.compile(r"^(embeddings|encoder|transformer|classifier)\..*\.?(weight|
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class BaseCheckpoint:
     folder: Path
 
     @cached_property
@@ -105,7 +105,7 @@ class Checkpoint:
         return sha256_hex(canonical(hashes))
 
 
-def open_checkpoint(name: str | Path) -> Checkpoint:
+def open_checkpoint(name: str | Path) -> BaseCheckpoint:
     """Open a folder, or a model of the Hugging Face hub, which is downloaded unless it is in the cache."""
     folder = Path(name) if Path(name).is_dir() else _download(str(name))
     for needed in ("config.json", "model.safetensors"):
@@ -114,7 +114,7 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
                 f"{name}: has no {needed}. FINER reads models saved by transformers' save_pretrained() as "
                 "safetensors, never as pickles."
             )
-    checkpoint = Checkpoint(folder)
+    checkpoint = BaseCheckpoint(folder)
     if checkpoint.config.get("model_type") not in FAMILIES:
         raise FinerError(
             f"{name}: its model_type is {checkpoint.config.get('model_type')!r}. "

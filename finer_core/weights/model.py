@@ -10,7 +10,7 @@ import numpy as np
 
 from finer_core.errors import FinerError
 from finer_core.text.labels import OUTSIDE, Labels
-from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, Checkpoint, Weights
+from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, BaseCheckpoint, Weights
 from finer_core.weights.recipe import MAX_LORA_RANK, Recipe
 
 NEW_TYPES_SHARE = 0.01
@@ -30,7 +30,7 @@ class Model:
     folded: frozenset[str] = frozenset()
 
 
-def initial_model(base: Checkpoint, recipe: Recipe) -> Model:
+def initial_model(base: BaseCheckpoint, recipe: Recipe) -> Model:
     """The model before any round, the same bytes on every host.
 
     It never holds the embeddings, whose rows would show which words occur.
@@ -69,7 +69,7 @@ def grow(model: Model, types: Sequence[str], *, share: float = NEW_TYPES_SHARE) 
     return Model(Labels((*model.labels.types, *types)), tensors, model.folded | set(types))
 
 
-def full_weights(base: Checkpoint, model: Model) -> Weights:
+def full_weights(base: BaseCheckpoint, model: Model) -> Weights:
     """Every tensor of a plain token classifier, adapters merged, ready to export."""
     weights = {**base.tensors(), **model.tensors}
     for layer in adapted_layers(model):
@@ -78,7 +78,7 @@ def full_weights(base: Checkpoint, model: Model) -> Weights:
     return weights
 
 
-def check_tensors(base: Checkpoint, model: Model) -> None:
+def check_tensors(base: BaseCheckpoint, model: Model) -> None:
     """Refuse a downloaded model unless a site may train and serve every one of its tensors."""
     layers = {name: tensor.shape for name, tensor in base.tensors().items() if _LAYER.match(name)}
     head = {HEAD_WEIGHT: (len(model.labels), base.hidden_size), HEAD_BIAS: (len(model.labels),)}
@@ -125,7 +125,7 @@ def _adapters(layers: Weights, rank: int) -> Weights:
     return adapters
 
 
-def _existing_head(base: Checkpoint, stored: Weights) -> tuple[Labels, Weights]:
+def _existing_head(base: BaseCheckpoint, stored: Weights) -> tuple[Labels, Weights]:
     """A token classifier's types, with its rows put in FINER's order."""
     rows = {str(name): int(row) for row, name in base.config.get("id2label", {}).items()}
     types = tuple(name[2:] for name in sorted(rows, key=rows.__getitem__) if name.startswith("B-"))

@@ -97,8 +97,8 @@ def test_a_cluster_that_cannot_do_the_work_is_refused_at_once(cluster, release, 
 
 def test_what_ray_carries_holds_no_note_text():
     pytest.importorskip("ray", reason="needs the `ray` extra")
-    from finer.backfill.cluster import _Envelope, _failed
     from finer.backfill.notes import Batch, Note
+    from finer.backfill.ray_runner import _Envelope, _failed
 
     batch, envelope = Batch(number=0, notes=(Note(source="a", text=MARKER),)), _Envelope(bytes(32))
 

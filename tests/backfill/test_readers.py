@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from finer.backfill.archive import Archive, Reading
+from finer.backfill.archive import Archive, InputOptions
 from finer_core.errors import FinerError
 from tests.backfill.archives import MARKER, make_notes, write_jsonl
 
@@ -17,7 +17,7 @@ RECORDS = [{"id": name, "text": text} for name, text in NOTES.items()]
 
 
 def read(path, **options):
-    archive = Archive.open(path, Reading(**options))
+    archive = Archive.open(path, InputOptions(**options))
     archive.survey()
     return [(note.id, note.error_code or note.text) for note in archive.notes()]
 
@@ -102,7 +102,7 @@ def test_each_text_file_of_a_folder_is_a_note_and_a_bad_one_fails_alone(tmp_path
         ("\\xe9.txt", "Vask"),
         ("ward/c.txt.gz", "Oriel"),
     ]
-    assert Archive.open(tmp_path, Reading()).passed_over == 1
+    assert Archive.open(tmp_path, InputOptions()).passed_over == 1
 
 
 def test_a_folder_of_two_kinds_needs_to_be_told_which(tmp_path):
@@ -135,7 +135,7 @@ def test_fields_with_other_names_are_named_and_a_wrong_name_is_refused(tmp_path)
 def test_a_csv_row_of_the_wrong_width_fails_instead_of_being_cut_off(tmp_path):
     path = saved(tmp_path, "a.csv", f'text,id\n"two\nlines",1\nSeen, by {MARKER},2\n{MARKER}\nfine,4\n')
 
-    notes = list(Archive.open(path, Reading()).notes())
+    notes = list(Archive.open(path, InputOptions()).notes())
 
     assert [(note.source, note.id, note.error_code) for note in notes] == [
         ("a.csv line 2", "1", None),
@@ -171,7 +171,7 @@ def test_a_broken_file_is_refused_with_its_cause_before_any_tagging(tmp_path, na
 
 def test_a_batch_ends_at_its_count_of_notes_or_of_characters(tmp_path):
     notes = {str(n): "a" * length for n, length in enumerate([1, 1, 1, 1_000_000, 1_000_000, 1])}
-    archive = Archive.open(write_jsonl(tmp_path / "a.jsonl", notes), Reading(shard_notes=3))
+    archive = Archive.open(write_jsonl(tmp_path / "a.jsonl", notes), InputOptions(shard_notes=3))
 
     assert [len(batch.notes) for batch in archive.batches()] == [3, 2, 1]
 
@@ -181,6 +181,6 @@ def test_a_large_row_group_of_parquet_is_never_held_whole(tmp_path):
     pq.write_table(pa.table({"text": texts}), path := tmp_path / "a.parquet", write_batch_size=50)
     before = pa.total_allocated_bytes()
 
-    peak = max(pa.total_allocated_bytes() for _ in Archive.open(path, Reading()).notes())
+    peak = max(pa.total_allocated_bytes() for _ in Archive.open(path, InputOptions()).notes())
 
     assert 0 < peak - before < 10_000_000  # of 40 MB

@@ -1,6 +1,6 @@
 import pytest
 
-from finer_core.corpus.drafts import Choices
+from finer_core.corpus.raw_documents import ReadOptions
 from finer_core.corpus.reading import read_corpus
 
 
@@ -13,7 +13,7 @@ def read(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return read_corpus(
-            tmp_path if len(files) > 1 else tmp_path / next(iter(files)), choices=Choices(**options)
+            tmp_path if len(files) > 1 else tmp_path / next(iter(files)), options=ReadOptions(**options)
         )
 
     return save_and_read

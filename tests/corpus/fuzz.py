@@ -15,9 +15,9 @@ from pathlib import Path
 from types import FunctionType
 
 from finer_core.corpus.catalogue import read_label_map
-from finer_core.corpus.drafts import Choices
 from finer_core.corpus.formats.jsonl import encode_line
 from finer_core.corpus.patients import PatientList
+from finer_core.corpus.raw_documents import ReadOptions
 from finer_core.corpus.reading import read_corpus
 from finer_core.errors import FinerError
 from tests.corpus.samples import ANN, CONLL, JSONL, NOTE, tarred, zipped
@@ -48,7 +48,7 @@ def exercise(target, data, folder):
             PatientList(path)
             return True
         forced = target if target != "archives" and len(data) % 2 else None
-        corpus = read_corpus(path, choices=Choices(format=forced))
+        corpus = read_corpus(path, options=ReadOptions(format=forced))
     except FinerError:
         return False
     for document in corpus.documents:

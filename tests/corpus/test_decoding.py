@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from finer_core.corpus import decoding, limits
+from finer_core import decoding, limits
 from finer_core.errors import FinerError
 from tests.corpus.samples import ANN, CONLL, JSONL, MENTIONS, NOTE, SAVES, mentions
 

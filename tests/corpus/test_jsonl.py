@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from finer_core.corpus import limits
+from finer_core import limits
 from finer_core.corpus.formats.json_stream import records
 from finer_core.corpus.report import Finding
 from finer_core.errors import FinerError

@@ -2,7 +2,7 @@
 
 import pytest
 
-from finer_core.corpus.drafts import Choices
+from finer_core.corpus.raw_documents import ReadOptions
 from finer_core.corpus.reading import read_corpus, survey_corpus
 from finer_core.corpus.report import Finding
 from finer_core.errors import FinerError
@@ -97,8 +97,8 @@ def test_every_mention_of_a_tools_sample_is_kept_or_accounted_for(corpora, name)
     ],
 )
 def test_webanno_samples_without_usable_labels_are_read_by_layer(corpora, name, text, marked):
-    choices = Choices(layers=("Span",), keep_empty=True)
-    corpus = read_corpus(corpora / f"formats/webanno-tsv/{name}.tsv", choices=choices)
+    options = ReadOptions(layers=("Span",), keep_empty=True)
+    corpus = read_corpus(corpora / f"formats/webanno-tsv/{name}.tsv", options=options)
     assert (corpus.documents[0].text, mentions(corpus)) == (text, [(each, "Span") for each in marked])
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from finer_core.corpus import limits
+from finer_core import limits
 from finer_core.corpus.reading import read_corpus
 from finer_core.corpus.report import Finding
 from finer_core.corpus.spool import Spool

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from finer.cli.main import build
 from finer.doctor import credentials, findings, host, libraries, route
-from finer.doctor.probe import Trial
+from finer.doctor.probe import ProbeResult
 from finer_core.errors import FinerError
 from finer_core.trust.sealing import Sealer
 from tests.services.rig import AGGREGATOR, OLD, Federation, finer, free_address, wait_for
@@ -25,7 +25,7 @@ ROOMY = SimpleNamespace(f_bavail=100 << 20, f_frsize=1024, f_files=10**6, f_fava
 @pytest.fixture(autouse=True)
 def _healthy_host(monkeypatch):
     """So that the findings do not depend on the machine that runs the tests."""
-    monkeypatch.setattr(libraries, "_try", lambda _: Trial(version="1", cuda_problem="no GPU"))
+    monkeypatch.setattr(libraries, "_try", lambda _: ProbeResult(version="1", cuda_problem="no GPU"))
     monkeypatch.setattr(libraries, "missing_gpu", lambda: "no driver")
     monkeypatch.setattr(host, "_clock_state", lambda: 0)
     monkeypatch.setattr(os, "statvfs", lambda _: ROOMY)

@@ -1,11 +1,11 @@
 import pytest
 
 from finer.doctor import libraries
-from finer.doctor.probe import Trial
+from finer.doctor.probe import ProbeResult
 
-CPU = Trial(version="1", cuda_problem="not built for it")
-WORKING = Trial(version="1", cuda_version="13.0")
-OLD_DRIVER = Trial(version="1", cuda_version="13.0", cuda_problem="the driver is too old")
+CPU = ProbeResult(version="1", cuda_problem="not built for it")
+WORKING = ProbeResult(version="1", cuda_version="13.0")
+OLD_DRIVER = ProbeResult(version="1", cuda_version="13.0", cuda_problem="the driver is too old")
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_a_device_is_judged_by_the_build_the_driver_and_the_settings(trial, want
 
 def test_builds_for_two_major_versions_of_cuda_are_a_warning():
     def statuses(torch):
-        trials = {"onnxruntime": WORKING, "torch": Trial(version="2", cuda_version=torch)}
+        trials = {"onnxruntime": WORKING, "torch": ProbeResult(version="2", cuda_version=torch)}
         return [finding.status for finding in libraries.judge(trials, {}, no_gpu=None)]
 
     assert (statuses("13.2"), statuses("12.8")) == (["ok", "ok"], ["ok", "ok", "warn"])

@@ -1,6 +1,6 @@
 import pytest
 
-from finer.learner.examples import ExampleStore
+from finer.node.storage.examples import ExampleStore
 from finer_core.files import write_atomic
 from finer_core.trust.sealing import Sealer, SealingKeys
 

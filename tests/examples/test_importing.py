@@ -1,6 +1,6 @@
 import pytest
 
-from finer.learner.importing import import_annotations
+from finer.node.annotations.importer import import_annotations
 from finer_core.corpus.report import Finding
 from finer_core.errors import FinerError
 from tests.corpus.samples import ANN, JSONL, NOTE, record

@@ -150,7 +150,7 @@ IMPORTER = """
 import sys
 from pathlib import Path
 from finer.demo.notes import generate
-from finer.learner.examples import ExampleStore
+from finer.node.storage.examples import ExampleStore
 from finer_core.trust.sealing import Sealer
 
 def pause(stage):

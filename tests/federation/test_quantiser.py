@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finer_core.errors import FinerError
-from finer_core.federation.quantiser import MAX_SITES, Quantiser
+from finer_core.federation.quantiser import Quantiser
+from finer_core.limits import MAX_SITES
 
 
 @given(sites=st.integers(1, MAX_SITES), max_weight=st.integers(1, 2_000_000), sign=st.sampled_from([-1, 1]))

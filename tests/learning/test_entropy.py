@@ -3,16 +3,16 @@ from math import log
 import numpy as np
 import pytest
 
-from finer_core.learning.entropy import Reading, compare
+from finer_core.learning.entropy import DocumentEntropy, compare
 
 
 def readings(count, *, per_token, tokens=20, spread=0.1, seed=0):
     noise = np.random.default_rng(seed).lognormal(0, spread, count)
-    return [Reading(per_token * tokens * factor, tokens, 1) for factor in noise]
+    return [DocumentEntropy(per_token * tokens * factor, tokens, 1) for factor in noise]
 
 
 def test_a_reading_sums_its_tokens_entropies():
-    reading = Reading.of([np.log([[0.5, 0.5], [0.5, 0.5]]), np.array([[0.0, -1e4]])])
+    reading = DocumentEntropy.of([np.log([[0.5, 0.5], [0.5, 0.5]]), np.array([[0.0, -1e4]])])
     assert (reading.entropy, reading.tokens, reading.sentences) == (pytest.approx(2 * log(2)), 3, 2)
 
 

@@ -7,7 +7,7 @@ from finer_core.learning.batches import make_examples
 from finer_core.learning.network import Network
 from finer_core.learning.private import PrivateTrainer
 from finer_core.learning.trainer import LocalTrainer
-from finer_core.privacy.terms import PrivateRecipe
+from finer_core.privacy.config import PrivateRecipe
 from finer_core.weights.model import grow, initial_model
 from tests.learning.tiny import NAMES, RECIPE, notes, save_encoder
 

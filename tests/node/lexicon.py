@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
-from finer.learner.gatekeeper import Gatekeeper
-from finer.learner.incumbent import challenge
-from finer.learner.upkeep import Upkeep
+from finer.node.releases.gate import Gate
+from finer.node.releases.incumbent import compare_with_incumbent
+from finer.node.releases.maintenance import ReleaseMaintenance
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.errors import FinerError
 from finer_core.federation.published import ModelCard, ModelRef, Task, model_digest
@@ -46,8 +46,8 @@ class Site:
     def __init__(self, federation):
         self.federation, self.published = federation, {}
         self.add(range(200))
-        self.gate = Gatekeeper(self.home, federation.base)
-        self.upkeep = Upkeep(self.home, self, self.gate)
+        self.gate = Gate(self.home, federation.base)
+        self.maintenance = ReleaseMaintenance(self.home, self, self.gate)
 
     @property
     def home(self):
@@ -55,7 +55,7 @@ class Site:
 
     @property
     def served(self):
-        return self.home.releases().current().version
+        return self.home.releases.current().version
 
     def run(self, *arguments):
         return self.federation.command("a", *arguments)
@@ -94,9 +94,9 @@ class Site:
             withdrawn=withdrawn,
         )
         self.published[version] = (card, model)
-        release = self.gate.judge(card, model).release
-        self.upkeep.tend()
-        challenge(self.home)
+        release = self.gate.evaluate(card, model).release
+        self.maintenance.repair_and_prune()
+        compare_with_incumbent(self.home)
         return release
 
     def recover(self, card):

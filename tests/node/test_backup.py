@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from finer.learner.checkpoints import check_echo, held_back, sign_checkpoint
-from finer.learner.home import NodeHome
+from finer.node.privacy.attestation import check_echo, held_back, sign_attestation
+from finer.node.storage.directory import NodeDirectory
 from finer_core.errors import FinerError
 from finer_core.federation.published import ModelRef
 from finer_core.files import locked
@@ -19,7 +19,7 @@ def file(tmp_path):
 
 
 def stored(home):
-    return home.examples().training() + home.examples().holdout()
+    return home.examples.training() + home.examples.holdout()
 
 
 def contents(folder):
@@ -45,14 +45,14 @@ def test_a_lost_node_comes_back_serving_with_its_notes_spend_and_pin(site, file,
 
     assert (stored(site.home), site.status(), site.served) == (notes, status, release)
     assert status["last_backup"] and status["privacy"]["private_rounds"] == 1
-    assert site.home.releases().is_intact(release) and len(site.audit("restored")) == 1
+    assert site.home.releases.is_intact(release) and len(site.audit("restored")) == 1
 
 
 def test_spend_after_the_backup_of_a_lost_node_comes_back_through_the_echo(site, file):
     site = site(PRIVATE)
     site.run("backup", file)
     spend(site.home)
-    echo, spent = sign_checkpoint(site.home), site.status()["privacy"]["dp"]["epsilon_spent"]
+    echo, spent = sign_attestation(site.home), site.status()["privacy"]["dp"]["epsilon_spent"]
     shutil.rmtree(site.home.folder)
 
     assert "until `finer node reconcile`" in site.run("restore", file)
@@ -69,7 +69,9 @@ def test_a_restore_over_the_folder_keeps_later_spend_updates_and_forgettings(sit
     notes = stored(site.home)
     spend(site.home)
     site.add(range(200, 210))
-    site.home.journal().record_sent(ModelRef(version=1, digest="0" * 64), 7, task=1, revision=2, unit=None)
+    site.home.journal.updates.record_sent(
+        ModelRef(version=1, digest="0" * 64), 7, task=1, revision=2, unit=None
+    )
     later = site.publish(GOOD)
     assert "delete the earlier ones" in site.run("forget", "--patient", notes[0].patient)
     (site.home.folder / "examples.sqlite").write_bytes(b"damaged" * 1000)
@@ -79,10 +81,10 @@ def test_a_restore_over_the_folder_keeps_later_spend_updates_and_forgettings(sit
     assert "took out 1 notes" in site.run("restore", file, "--replace")
 
     home = site.home
-    assert (stored(home), site.served, len(home.ledger().charges())) == (notes[1:], later, 1)
-    assert home.journal().has_sent(7) and site.audit("notes_forgotten")
+    assert (stored(home), site.served, len(home.ledger.charges())) == (notes[1:], later, 1)
+    assert home.journal.updates.has_sent(7) and site.audit("notes_forgotten")
     site.add(range(200, 210))
-    assert len(home.examples().training(after=2) + home.examples().holdout(after=2)) == 10
+    assert len(home.examples.training(after=2) + home.examples.holdout(after=2)) == 10
 
 
 @pytest.mark.parametrize("damage", [b"", b"damaged" * 1000, None])
@@ -93,23 +95,23 @@ def test_a_ledger_that_is_damaged_or_made_anew_gives_way_to_the_backups(site, fi
     ledger = site.home.folder / "privacy.sqlite"
     ledger.write_bytes(damage or b"")
     if damage is None:
-        assert site.home.ledger().charges() == []
+        assert site.home.ledger.charges() == []
 
     site.run("restore", file, "--replace")
-    assert len(site.home.ledger().charges()) == 1
+    assert len(site.home.ledger.charges()) == 1
 
 
 def test_two_ledgers_that_went_separate_ways_are_added_up(site, file, tmp_path):
     site = site(PRIVATE)
     site.run("backup", file)
     finer("node", "restore", file, "--dir", twin := tmp_path / "twin")
-    spend(site.home), spend(NodeHome(twin))
+    spend(site.home), spend(NodeDirectory(twin))
     finer("node", "backup", tmp_path / "twin.tar", "--dir", twin)
 
     site.run("restore", tmp_path / "twin.tar", "--replace")
     assert held_back(site.home)
     site.run("reconcile")
-    assert len(site.home.ledger().charges()) == 2
+    assert len(site.home.ledger.charges()) == 2
 
 
 def test_a_restore_that_is_refused_changes_nothing(site, file, tmp_path):

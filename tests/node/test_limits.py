@@ -5,10 +5,10 @@ import pytest
 import torch
 from prometheus_client import REGISTRY
 
-from finer.learner import metrics, workshop
-from finer.learner.hours import within
-from finer.learner.serving import Serving
-from finer.learner.settings import NodeSettings
+from finer.node.process import background_worker, collectors
+from finer.node.releases.promotion import ReleaseManager
+from finer.node.settings import NodeSettings
+from finer.node.training_hours import within
 from finer.runtime.settings import render_settings
 from finer_core.errors import FinerError
 from finer_core.learning import trainer
@@ -78,23 +78,23 @@ def test_sites_sit_out_while_paused_outside_their_hours_or_past_their_daily_limi
 
 def test_a_limit_stops_training_under_way_and_the_next_round_works(federation, monkeypatch):
     federation = federation(sites=THREE, count=10, aggregator={"tasks.max_rounds": 3})
-    federation.admit("d", settings={"learner.memory_mb": (cap := workshop._resident_mb() + 2000)})
+    federation.admit("d", settings={"learner.memory_mb": (cap := background_worker._resident_mb() + 2000)})
     federation.annotate("d", OLD, count=40)
     fit, finished = trainer.fit, []
 
     def fit_until_limited(student, objective, batches, recipe):
         if is_d := len(batches) > 3 * recipe.epochs:
             if limit == "paused":
-                Serving(federation.node("d")).pause(True)
+                ReleaseManager(federation.node("d")).pause(True)
             else:
-                patch.setattr(workshop, "_resident_mb", lambda: cap + 1)
+                patch.setattr(background_worker, "_resident_mb", lambda: cap + 1)
         fit(student, objective, batches, recipe)
         finished.append(is_d)
 
     federation.start()
     for limit in ("memory_cap", "paused"):
         with monkeypatch.context() as patch:
-            patch.setattr(workshop, "_CHECK_SECONDS", 0)
+            patch.setattr(background_worker, "_CHECK_SECONDS", 0)
             patch.setattr(trainer, "fit", fit_until_limited)
             assert federation.round().dropped == {"d": f"update.prepare: {limit}"}
     assert finished == [False] * 6
@@ -106,7 +106,7 @@ def test_a_limit_stops_training_under_way_and_the_next_round_works(federation, m
 
 def test_only_heavy_work_runs_at_idle_priority_and_the_cap_reads_real_memory(site):
     home = site({"learner.yield_cpu": True, "learner.memory_mb": 50}).home
-    shop = workshop.Workshop(home)
+    shop = background_worker.BackgroundWorker(home)
     assert (shop.run(lambda: os.sched_getscheduler(0)), os.sched_getscheduler(0)) == (os.SCHED_IDLE, 0)
     with pytest.raises(FinerError, match=r"Raise learner\.memory_mb from 50"):
         shop.train(lambda: torch.nn.Identity()(0))
@@ -114,7 +114,7 @@ def test_only_heavy_work_runs_at_idle_priority_and_the_cap_reads_real_memory(sit
 
 def test_gauges_follow_commands_and_survive_a_damaged_file(site, tmp_path):
     site = site({"gate.promotion": "manual"})
-    metrics.watch(site.home)
+    collectors.watch(site.home)
 
     def read(*names):
         return [REGISTRY.get_sample_value(f"finer_learner_{name}") for name in names]

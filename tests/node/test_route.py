@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import pytest
 
-from finer.learner import link
-from finer.learner.base_model import obtain_base_model
-from finer.learner.service import Learner
-from finer.runtime.member import MemberHome
+from finer.node.process.learner import Learner
+from finer.node.remote import client
+from finer.node.remote.base_model import obtain_base_model
+from finer.runtime.member import MemberDirectory
 from finer_core.errors import FinerError
 from tests.privacy.sites import updates_sent
 from tests.services.rig import AGGREGATOR, OLD, wait_for
@@ -71,19 +71,19 @@ def test_a_site_with_only_a_proxy_gets_the_base_model_trains_and_mends_itself_wh
     federation.annotate("c", OLD, count=10)
     proxy.target, weights = federation.address, take_away() / "model.safetensors"
     federation.start(AGGREGATOR, "a", "b")
-    federation.aggregator.ledger.request("operator")
+    federation.aggregator.rounds.request("operator")
     with closing(Learner(federation.node("c"))) as learner:
-        wait_for(lambda: learner.turn() and federation.node("c").journal().last_report())
+        wait_for(lambda: learner.poll_once() and federation.node("c").journal.gate.last_report())
 
     assert updates_sent(federation, "c") == [1] and len(federation.audit("c", "base_model_fetched")) == 1
     assert proxy.carried > 2 * weights.stat().st_size
     assert obtain_base_model(federation.node("c"), link=None).folder == federation.folder / "c/base/model"
-    proxy.target, store, release = "nowhere", federation.node("c").releases(), federation.gated("c").release
+    proxy.target, store, release = "nowhere", federation.node("c").releases, federation.gated("c").release
     (store.folder / release / "tensors.bin").write_bytes(b"")
     (federation.node("c").models / "1.safetensors").unlink()
-    monkeypatch.setattr(link, "_TRIES", 1)
+    monkeypatch.setattr(client, "_TRIES", 1)
     with closing(Learner(federation.node("c"))) as cut_off:
-        assert not cut_off.turn()
+        assert not cut_off.poll_once()
     assert store.is_intact(release)
     assert not list(federation.node("c").models.glob("*.safetensors"))  # which the aggregator could sense
 
@@ -94,13 +94,15 @@ def test_a_site_with_only_a_proxy_gets_the_base_model_trains_and_mends_itself_wh
 def test_a_proxy_that_refuses_is_not_bypassed_and_its_password_is_not_shown(
     federation, proxy, capfd, monkeypatch
 ):
-    monkeypatch.setattr(link, "_TRIES", 1)
+    monkeypatch.setattr(client, "_TRIES", 1)
     federation = federation(sites=("a",), count=1)
     federation.start(AGGREGATOR)
     proxy.target, tls = federation.address, federation.node("a").identity.tls()
 
-    with pytest.raises(link.Unreachable, match=r"through the proxy.*407") as caught:
-        link.Link(federation.address, tls, proxy=f"http://ward:hunter2@{proxy.address}").charter()
+    with pytest.raises(client.AggregatorUnreachable, match=r"through the proxy.*407") as caught:
+        client.AggregatorClient(
+            federation.address, tls, proxy=f"http://ward:hunter2@{proxy.address}"
+        ).charter()
     shown = f"{caught.value}{capfd.readouterr()}"
     assert "hunter2" not in shown and base64.b64encode(b"ward:hunter2").decode() not in shown
 
@@ -110,9 +112,9 @@ def test_a_base_model_that_the_charter_does_not_pin_is_refused_and_not_kept(
 ):
     federation, take_away = offline(federation, tmp_path, sites=("a",))
     home, kept = federation.node("a"), type(federation.base)(take_away())
-    monkeypatch.setattr(MemberHome, "open_base_model", lambda *_: kept)  # the aggregator does not check
+    monkeypatch.setattr(MemberDirectory, "open_base_model", lambda *_: kept)  # the aggregator does not check
     federation.start(AGGREGATOR)
-    route = link.Link(federation.address, home.identity.tls())
+    route = client.AggregatorClient(federation.address, home.identity.tls())
     obtain_base_model(home, lambda: route)
     for folder in (kept.folder, home.base / "model"):
         (folder / "config.json").write_text((folder / "config.json").read_text() + " ")

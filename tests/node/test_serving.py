@@ -8,7 +8,7 @@ from tests.serving.models import lexicon_release
 def test_manual_promotion_waits_for_the_operator(site):
     site = site({"gate.promotion": "manual"})
     first = site.publish(FAIR)
-    assert site.home.releases().pointer() is None
+    assert site.home.releases.pointer() is None
     site.run("promote")
     second = site.publish(GOOD)
 
@@ -119,7 +119,7 @@ def test_an_incumbent_is_served_until_a_model_beats_it(site, tmp_path):
     with pytest.raises(FinerError, match="MISC is not in the catalogue"):
         site.run("incumbent", arguments[0])
     site.run("incumbent", *arguments)
-    incumbent = site.home.releases().current()
+    incumbent = site.home.releases.current()
     assert incumbent.types == ("CITY",)
 
     for words, f1 in ((POOR, 50), (FAIR, 80)):
@@ -136,19 +136,19 @@ def test_an_incumbent_that_is_already_beaten_is_never_served(site, tmp_path):
     site = site({"gate.promotion": "manual"})
     good = site.publish(GOOD)
     site.run("promote")
-    pointer = site.home.releases().pointer()
+    pointer = site.home.releases.pointer()
     assert "already beats" in site.run("incumbent", *own_model(tmp_path, FAIR))
-    assert (site.served, site.home.releases().pointer()) == (good, pointer)
+    assert (site.served, site.home.releases.pointer()) == (good, pointer)
 
 
 @pytest.mark.parametrize("file", ["{}/fp32.onnx", "{}/manifest.json", "current.json"])
 def test_a_damaged_release_or_pointer_is_mended(site, file):
     site = site()
-    store, release = site.home.releases(), site.publish(GOOD)
+    store, release = site.home.releases, site.publish(GOOD)
     (store.folder / file.format(release)).write_bytes(b"cut")
     assert site.status()["serving"]["release"] == release
 
-    site.upkeep.tend()
+    site.maintenance.repair_and_prune()
     assert store.is_intact(release) and site.served == release
 
 
@@ -156,12 +156,12 @@ def test_a_damaged_release_that_cannot_be_rebuilt_is_deleted_but_stays_the_bar(s
     site = site()
     fair, good = site.publish(FAIR), site.publish(GOOD)
     site.published[2] = None
-    (site.home.releases().folder / good / "tensors.bin").write_bytes(b"")
+    (site.home.releases.folder / good / "tensors.bin").write_bytes(b"")
     with pytest.raises(FinerError, match="finer node rollback"):
-        site.upkeep.tend()
+        site.maintenance.repair_and_prune()
 
     site.run("pin", fair)
-    site.upkeep.tend()
+    site.maintenance.repair_and_prune()
     assert site.states() == {fair: "serving"}
     site.add(range(200, 210))
     again = site.publish(FAIR)

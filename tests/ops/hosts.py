@@ -64,11 +64,11 @@ class Host(ExitStack):
         return re.sub(_PATH, path, text).replace("/opt/finer/bin", str(BIN))
 
     def run(self, workload, **options):
-        command, env = self._prepared(workload)
+        command, env = self._contribution(workload)
         return output(*command, env=env, cwd=self.folder, **options)
 
     def start(self, name, workload):
-        command, env = self._prepared(workload)
+        command, env = self._contribution(workload)
         with self.log(name).open("wb") as log:
             process = subprocess.Popen(command, env=env, cwd=self.folder, stdout=log, stderr=log)
         self.callback(stop_children, [process], seconds=20)
@@ -115,7 +115,7 @@ class Host(ExitStack):
             [*container.get("command", built["ENTRYPOINT"]), *container.get("args", ())], env, mounts
         )
 
-    def _prepared(self, workload):
+    def _contribution(self, workload):
         env = {name: self.translate(value, workload.mounts) for name, value in workload.env.items()}
         command = [self.translate(part, workload.mounts) for part in workload.command]
         return command, env | {"PATH": f"{BIN}{os.pathsep}{os.defpath}"}

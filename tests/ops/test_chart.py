@@ -4,7 +4,7 @@ import tomllib
 import pytest
 import yaml
 
-from finer.learner.settings import NodeSettings
+from finer.node.settings import NodeSettings
 from finer.tagger.settings import TaggerSettings
 from tests.ops.kubernetes import ApiServer
 from tests.ops.rendering import CHART, HUB, OPS, ROOT, SITE, chart, merged, needs

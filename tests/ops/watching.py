@@ -13,7 +13,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from prometheus_client.parser import text_string_to_metric_families
 
 from finer.aggregator import metrics as aggregator_metrics
-from finer.learner import metrics as learner_metrics
+from finer.node import metrics as learner_metrics
 from finer.runtime.children import stop_children
 from finer.tagger import metrics as tagger_metrics
 from tests.ops.queries import RULES

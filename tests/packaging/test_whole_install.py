@@ -19,7 +19,9 @@ def test_an_install_outside_the_checkout_runs_the_demo(origin, wheel, tmp_path, 
     # git gives the last commit. An older pip refuses its URL without a host.
     url = wheel.as_uri() if origin == "wheel" else ROOT.as_uri().replace("file://", "git+file://localhost")
     install = with_pip(tmp_path / "venv", f"finer-fl[cpu] @ {url}")
-    install.python("-c", "import finer.learner.service")  # compiled once, and not by five learners at once
+    install.python(
+        "-c", "import finer.node.process.learner"
+    )  # compiled once, and not by five learners at once
     for name in ("batch_size", "learning_rate", "head_learning_rate", "dropout"):
         monkeypatch.setenv(f"FINER_AGGREGATOR_RECIPE__{name.upper()}", str(getattr(RECIPE, name)))
     write_jsonl(train := tmp_path / "train.jsonl", notes(400))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import tomlkit
 
-from finer.learner.privacy import Account
+from finer.node.privacy.budget import BudgetTracker, dp_config
 from finer_core.corpus.formats.jsonl import write_jsonl
 from tests.learning.tiny import notes
 from tests.services.rig import OLD, finer
@@ -45,8 +45,8 @@ def set_policy(home, **values):
 
 def spend(home):
     """Charge one round without training, and return the units that paid for it."""
-    bill, units = Account(home, home.privacy_terms()).bill(home.examples().training())
-    home.ledger().charge(bill.charge, number=bill.number, units=bill.units)
+    cost, units = BudgetTracker(home, dp_config(home)).cost(home.examples.training())
+    home.ledger.charge(cost.charge, number=cost.number, units=cost.units)
     return units
 
 

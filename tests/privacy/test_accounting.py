@@ -2,7 +2,7 @@ import dp_accounting
 import pytest
 
 from finer_core.privacy.accounting import Mechanism, allowance, calibrate, epsilon_spent
-from finer_core.privacy.terms import Budget, PrivateRecipe, stricter
+from finer_core.privacy.config import Budget, PrivateRecipe, stricter
 
 RECIPE = PrivateRecipe(rounds=4, steps=8, sampling_rate=0.25)
 

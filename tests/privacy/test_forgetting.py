@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from finer.cli.main import build
-from finer.learner.examples import ExampleStore
-from finer.learner.journal import GENERATOR_CONTEXT
+from finer.node.storage.examples import ExampleStore
+from finer.node.storage.replay_models import GENERATOR_CONTEXT
 from finer_core.errors import FinerError
 from finer_core.federation.published import ModelRef
 from finer_core.trust.sealing import Sealer
@@ -37,14 +37,14 @@ def column(home, file, query):
 
 def keep_generator(home, text):
     sealed = home.sealer.seal(text, context=GENERATOR_CONTEXT)
-    home.journal().record_generator(home.examples().revision(), sealed)
+    home.journal.replay.record_generator(home.examples.revision(), sealed)
     return sealed
 
 
 @pytest.mark.parametrize("side", ["training", "holdout"])
 def test_forgetting_a_patient_leaves_no_byte_of_their_notes_in_any_file(site, side):
     home = site.node("a")
-    store = home.examples()
+    store = home.examples
     patient = getattr(store, side)()[0].patient
     keys = [store.keys(note) for note in getattr(store, side)() if note.patient == patient]
     others = [note for note in store.training() + store.holdout() if note.patient != patient]
@@ -65,14 +65,14 @@ def test_only_the_generators_made_from_a_forgotten_note_go_even_if_it_was_retire
     home = site.node("a")
     keep_generator(home, b"first")
     add(site, "a", patients(10, seed=2))
-    affected, note = keep_generator(home, b"second"), home.examples().training(after=1)[0]
+    affected, note = keep_generator(home, b"second"), home.examples.training(after=1)[0]
     add(site, "a", patients(10, seed=3))
     keep_generator(home, b"third")
-    home.examples().drop_training(upto=3, within=frozenset(OLD))
+    home.examples.drop_training(upto=3, within=frozenset(OLD))
 
     receipt = forget(site, "--document", note.id)
     assert (receipt["already_retired_notes"], receipt["generators"]) == (1, 1)
-    assert list(home.journal().generators()) == [1, 3]
+    assert list(home.journal.replay.generators()) == [1, 3]
     assert affected not in raw(home)
 
 
@@ -84,25 +84,25 @@ def test_the_receipt_names_the_models_that_learned_from_the_notes(federation):
     add(federation, "a", patients(10, seed=50))
     federation.round()
     release = federation.gated("a").release
-    home.journal().record_sent(ModelRef(version=2, digest="0" * 64), 3, task=1, revision=2, unit=None)
+    home.journal.updates.record_sent(ModelRef(version=2, digest="0" * 64), 3, task=1, revision=2, unit=None)
 
-    late = forget(federation, "--patient", home.examples().training(after=1)[0].patient)
+    late = forget(federation, "--patient", home.examples.training(after=1)[0].patient)
     assert (late["models"], late["unconfirmed_models"], late["releases"]) == ([2], [3], [release])
-    assert forget(federation, "--patient", home.examples().training()[0].patient)["models"] == [1, 2]
+    assert forget(federation, "--patient", home.examples.training()[0].patient)["models"] == [1, 2]
     assert federation.audit("a", "notes_forgotten")[0]["models"] == [2]
 
 
 def test_a_forgetting_that_was_cut_short_is_finished_by_repeating_it(site):
     home = site.node("a")
-    patient = home.examples().training()[0].patient
+    patient = home.examples.training()[0].patient
     keep_generator(home, b"text")
-    home.examples().withdraw(patients=[patient], documents=[])
+    home.examples.withdraw(patients=[patient], documents=[])
     assert forget(site, "--patient", patient)["generators"] == 1
 
 
 def test_an_unknown_id_is_an_error_that_does_not_quote_it_and_the_others_are_forgotten(site):
     home = site.node("a")
-    patient = home.examples().training()[0].patient
+    patient = home.examples.training()[0].patient
     arguments = ["node", "forget", "--dir", str(home.folder), "--patient", "-"]
     result = CliRunner().invoke(
         build("node"), arguments, input=f"{patient}\r\n\r\nnobody-7\r\n".encode("utf-16")
@@ -114,7 +114,7 @@ def test_an_unknown_id_is_an_error_that_does_not_quote_it_and_the_others_are_for
 
 def test_rotation_seals_everything_again_and_a_retired_key_opens_nothing(site, tmp_path):
     home = site.node("a")
-    notes, generator = home.examples().training(), keep_generator(home, b"text")
+    notes, generator = home.examples.training(), keep_generator(home, b"text")
     sealed = column(home, "examples.sqlite", "SELECT sealed FROM notes")
     site.command("a", "rotate-key")
     assert home.sealer.open(generator, context=GENERATOR_CONTEXT) == b"text"  # as from a backup
@@ -122,8 +122,8 @@ def test_rotation_seals_everything_again_and_a_retired_key_opens_nothing(site, t
 
     left = raw(home)
     assert not any(data[12:56] in left for data in [generator, *sealed])
-    assert home.examples().training() == notes
-    assert home.sealer.open(home.journal().generators()[1], context=GENERATOR_CONTEXT) == b"text"
+    assert home.examples.training() == notes
+    assert home.sealer.open(home.journal.replay.generators()[1], context=GENERATOR_CONTEXT) == b"text"
     with pytest.raises(FinerError, match="wrong key"):
         home.sealer.open(generator, context=GENERATOR_CONTEXT)
 
@@ -146,7 +146,7 @@ def test_the_report_follows_the_nodes_real_settings(empty):
     federation = empty(sites=("a",))
     federation.admit("b", settings=PRIVATE | {"policy.keep_examples": "task", "policy.min_sites": 5})
     home = with_notes(federation).node("b")
-    home.journal().record_sent(ModelRef(version=0, digest="0" * 64), 1, task=1, revision=1, unit=None)
+    home.journal.updates.record_sent(ModelRef(version=0, digest="0" * 64), 1, task=1, revision=1, unit=None)
     spend(home), spend(home)
     plain, private = (" ".join(federation.command(site, "report").split()) for site in "ab")
 

@@ -5,20 +5,21 @@ from dataclasses import replace
 
 import pytest
 
-from finer.learner.checkpoints import sign_checkpoint
-from finer.learner.declined import Declined
-from finer.learner.participant import Participant
-from finer.learner.preparation import Preparation
-from finer.learner.retention import Retention
+from finer.node.errors import Declined
+from finer.node.privacy.attestation import sign_attestation
+from finer.node.rounds.participant import Participant
+from finer.node.rounds.plan_executor import PlanExecutor
+from finer.node.rounds.retention import Retention
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import first_card
 from finer_core.federation.plan import PollPlan, TrainPlan
 from finer_core.federation.poll import decode_tally
 from finer_core.federation.published import ModelRef, Task
-from finer_core.federation.quantiser import MAX_COUNT, Quantiser
+from finer_core.federation.quantiser import Quantiser
 from finer_core.learning.trainer import LocalTrainer
-from finer_core.privacy.checkpoint import CHECKPOINT_DOMAIN
+from finer_core.limits import MAX_COUNT
+from finer_core.privacy.attestation import ATTESTATION_DOMAIN
 from finer_core.records import canonical, sha256_hex
 from finer_core.weights.model import initial_model
 from tests.learning.tiny import RECIPE
@@ -40,16 +41,16 @@ class FirstModel:
         return self.model
 
 
-def preparation(federation):
+def executor(federation):
     home, trainer = federation.node("a"), LocalTrainer(federation.base, device="cpu", threads=1)
-    return Preparation(home, FirstModel(federation.base), trainer, Retention(home, trainer), None)
+    return PlanExecutor(home, FirstModel(federation.base), trainer, Retention(home, None), None, None)
 
 
 def refusal(federation, **changes):
     fields = {"recipe": RECIPE, "quantiser": Quantiser(sites=1, max_weight=200_000)} | changes
     plan = TrainPlan(round=1, model=PARENT, task=Task(number=1, cause="types"), new_types=OLD, **fields)
     try:
-        preparation(federation).prepare(plan.encode(), round=1)
+        executor(federation).prepare(plan.encode(), round=1)
     except Declined as declined:
         return declined.reason
     return None
@@ -61,10 +62,10 @@ def check_in(home, echo=None):
 
 
 def published(home, *, types, unit=None):
-    journal = home.journal()
-    journal.record_sent(PARENT, 1, task=1, revision=home.examples().revision(), unit=unit, types=types)
-    journal.record_summed(PARENT, 1)
-    journal.record_published(PARENT, 1)
+    journal = home.journal
+    journal.updates.record_sent(PARENT, 1, task=1, revision=home.examples.revision(), unit=unit, types=types)
+    journal.updates.record_summed(PARENT, 1)
+    journal.updates.record_published(PARENT, 1)
 
 
 @pytest.fixture
@@ -96,7 +97,7 @@ def test_a_site_refuses_a_plan_that_would_round_its_update_away(empty):
 def test_a_site_sends_one_update_for_a_round_whatever_the_parent(empty):
     federation = with_notes(empty(sites=("a",)))
     other = ModelRef(version=0, digest="1" * 64)
-    federation.node("a").journal().record_sent(other, 1, task=1, revision=1, unit=None)
+    federation.node("a").journal.updates.record_sent(other, 1, task=1, revision=1, unit=None)
     assert refusal(federation) == "replayed_round"
 
 
@@ -105,8 +106,8 @@ def test_a_site_without_a_budget_can_withhold_its_scores(federation):
     federation.start()
     federation.round()
     plan = PollPlan(round=9, model=federation.gated("a").model, catalogue=OLD)
-    site = preparation(federation)
-    site._models.card = federation.aggregator.history.latest()
+    site = executor(federation)
+    site._models.card = federation.aggregator.registry.latest()
     tally = decode_tally(site.prepare(plan.encode(), round=9).vector, OLD)
     assert (tally.accepted, tally.rejected, tally.holdout, len(tally.type_votes)) == (0, 0, {}, 2)
 
@@ -122,22 +123,22 @@ def test_a_site_whose_budget_vanished_from_its_settings_declines_until_that_is_d
 
 def test_a_site_that_once_held_a_newer_charter_declines(private):
     home = private.node("a")
-    content = canonical(json.loads(sign_checkpoint(home).content) | {"charter_version": 99})
-    echo = pb.Checkpoint(content=content, signature=home.identity.sign(CHECKPOINT_DOMAIN, content))
+    content = canonical(json.loads(sign_attestation(home).content) | {"charter_version": 99})
+    echo = pb.Checkpoint(content=content, signature=home.identity.sign(ATTESTATION_DOMAIN, content))
     assert check_in(home, echo) == "older_charter"
 
 
 @pytest.mark.parametrize(("flag", "charges"), [("--dismiss-unsigned", 1), ("--accept-unsigned", 2)])
 def test_an_echo_that_the_site_did_not_sign_is_charged_only_on_the_operators_word(private, flag, charges):
     home = private.node("a")
-    forged = json.loads(sign_checkpoint(home).content)
+    forged = json.loads(sign_attestation(home).content)
     forged["charges"].append(forged["charges"][0] | {"id": "00"})
     assert check_in(home, pb.Checkpoint(content=canonical(forged | {"site": "b"}))) == ""
     assert check_in(home, pb.Checkpoint(content=canonical(forged))) == "behind_checkpoint"
     with pytest.raises(FinerError, match="did NOT sign"):
         private.command("a", "reconcile")
     private.command("a", "reconcile", flag)
-    assert (len(home.ledger().charges()), home.ledger().is_behind()) == (charges, False)
+    assert (len(home.ledger.charges()), home.ledger.is_behind()) == (charges, False)
 
 
 def test_notes_are_not_retired_for_a_type_that_the_site_never_trained(empty):
@@ -146,7 +147,7 @@ def test_notes_are_not_retired_for_a_type_that_the_site_never_trained(empty):
     add(federation, "a", patients(10, seed=1, types=NEW), covers=NEW)
     published(home, types=OLD)
     Retention(home, None).retire(3, taught=frozenset(OLD + NEW))
-    assert home.examples().covered_types() == set(NEW)
+    assert home.examples.covered_types() == set(NEW)
 
 
 def test_notes_that_private_rounds_left_out_are_not_retired(empty):
@@ -157,7 +158,7 @@ def test_notes_that_private_rounds_left_out_are_not_retired(empty):
     spend(home)
     published(home, types=OLD, unit="patient")
     Retention(home, None).retire(2, taught=frozenset(OLD))
-    assert {note.patient for note in home.examples().training()} == {None}
+    assert {note.patient for note in home.examples.training()} == {None}
 
 
 def test_a_round_is_idle_when_too_few_sites_have_notes_that_are_not_retired(federation):

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finer.learner.privacy import Account
+from finer.node.privacy.budget import BudgetTracker, dp_config
 from finer_core.errors import FinerError
 from finer_core.privacy.accounting import epsilon_spent
-from finer_core.privacy.checkpoint import Charge, histories, lost_charges
+from finer_core.privacy.attestation import Charge, histories, lost_charges
 from tests.privacy.sites import PRIVATE, add, patients, require_dp, set_policy, spend
 from tests.services.rig import finer
 
@@ -50,8 +50,8 @@ def test_no_patient_overspends_however_the_terms_change(site):
         add(site, "a", patients(5, seed=seed))
         set_policy(home, **change)
         for patient in names(spend(home)):
-            paid[patient].append(home.ledger().charges()[-1].mechanism)
-            assert epsilon_spent(paid[patient], delta=1e-6) <= home.privacy_terms().budget.epsilon
+            paid[patient].append(home.ledger.charges()[-1].mechanism)
+            assert epsilon_spent(paid[patient], delta=1e-6) <= dp_config(home).budget.epsilon
     assert dp(site)["epsilon_spent"] == max(epsilon_spent(history, delta=1e-6) for history in paid.values())
 
 
@@ -85,11 +85,11 @@ def test_a_site_that_has_trained_per_patient_cannot_go_back_to_documents(site):
 def test_a_bill_is_charged_once_and_a_stale_one_never(site):
     home = site.node("a")
     add(site, "a", patients(10, seed=1))
-    first, second = (Account(home, home.privacy_terms()).bill(home.examples().training())[0] for _ in "12")
-    made = [home.ledger().charge(first.charge, number=first.number, units=first.units) for _ in "12"]
+    first, second = (BudgetTracker(home, dp_config(home)).cost(home.examples.training())[0] for _ in "12")
+    made = [home.ledger.charge(first.charge, number=first.number, units=first.units) for _ in "12"]
     with pytest.raises(FinerError, match="ledger changed"):
-        home.ledger().charge(second.charge, number=second.number, units=second.units)
-    assert (made, home.ledger().charges()) == ([True, False], [first.charge])
+        home.ledger.charge(second.charge, number=second.number, units=second.units)
+    assert (made, home.ledger.charges()) == ([True, False], [first.charge])
 
 
 def test_an_import_needs_declared_types_and_a_patient_for_every_note(site):
@@ -107,9 +107,9 @@ def test_earlier_notes_with_guessed_types_or_no_patient_are_left_out_until_added
     add(site, "a", [replace(note, patient=None) for note in patients(10, seed=2)])
     set_policy(home, epsilon=8, rounds=2, steps=2)
     assert spend(home) == []
-    assert dp(site)["without_covers"] + dp(site)["without_patient"] == home.examples().counts().training
+    assert dp(site)["without_covers"] + dp(site)["without_patient"] == home.examples.counts().training
     add(site, "a", guessed)
-    assert names(spend(home)) == {note.patient for note in home.examples().training()} - {None} != set()
+    assert names(spend(home)) == {note.patient for note in home.examples.training()} - {None} != set()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_policy_that_only_looks_private_is_refused(empty, settings):
 def test_the_charter_tightens_and_never_loosens_and_the_stricter_terms_hold(site):
     require_dp(site, "--epsilon", 20, "--unit", "document", "--delta", 1e-7)
     site.command("a", "join", site.steward / "charter.txt")
-    assert str(site.node("a").privacy_terms().budget) == "epsilon 8, delta 1e-07, per patient"
+    assert str(dp_config(site.node("a")).budget) == "epsilon 8, delta 1e-07, per patient"
     for looser in (["--epsilon", 21], ["--delta", 1e-6], ["--epsilon", "nan"]):
         with pytest.raises(FinerError, match=r"tightened|no charter was signed"):
             require_dp(site, *looser)

@@ -9,7 +9,7 @@ import pytest
 
 from finer.client import Client
 from finer.demo.cluster import scrape
-from finer.learner.link import Link
+from finer.node.remote.client import AggregatorClient
 from finer_core.errors import FinerError
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.text.spans import Span
@@ -65,9 +65,13 @@ def test_no_marker_leaks_and_the_processes_connect_only_to_each_other(
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(outside), os.getenv("PYTHONPATH")])))
     monkeypatch.setenv("SOCKET_LOG", str(outside / "sockets"))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    sent, reply, upload = [], Link.reply, Link.upload
-    monkeypatch.setattr(Link, "reply", lambda s, r: (sent.append(r.SerializeToString()), reply(s, r))[1])
-    monkeypatch.setattr(Link, "upload", lambda s, i, chunks: (sent.extend(chunks), upload(s, i, chunks))[1])
+    sent, reply, upload = [], AggregatorClient.reply, AggregatorClient.upload
+    monkeypatch.setattr(
+        AggregatorClient, "reply", lambda s, r: (sent.append(r.SerializeToString()), reply(s, r))[1]
+    )
+    monkeypatch.setattr(
+        AggregatorClient, "upload", lambda s, i, chunks: (sent.extend(chunks), upload(s, i, chunks))[1]
+    )
 
     metrics = {name: free_address() for name in (AGGREGATOR, "learner", "tagger")}
     federation = empty(sites=("c",), aggregator={"metrics_listen": metrics[AGGREGATOR]})
@@ -110,7 +114,7 @@ def test_no_marker_leaks_and_the_processes_connect_only_to_each_other(
     monkeypatch.setattr(LocalTrainer, "train", crash)
     assert federation.round().dropped == {"c": "update.prepare: site_error"}
 
-    patient = federation.node("a").examples().training()[0].patient
+    patient = federation.node("a").examples.training()[0].patient
     said.append(federation.command("a", "forget", "--patient", patient))
     said += [federation.command(site, command) for site in "ab" for command in ("status", "report")]
     samples = [scrape(address) for address in metrics.values()]

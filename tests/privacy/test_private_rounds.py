@@ -5,12 +5,12 @@ import pytest
 from prometheus_client import REGISTRY
 
 from finer.aggregator.server import prepare
-from finer.learner.ledger import PrivacyLedger
-from finer.learner.participant import Participant
+from finer.node.rounds.participant import Participant
+from finer.node.storage.privacy_ledger import PrivacyLedger
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.poll import Tally, decode_tally
-from finer_core.privacy.checkpoint import SiteCheckpoint
+from finer_core.privacy.attestation import PrivacyAttestation
 from finer_core.secagg.site import SiteSum
 from finer_core.weights.model import adapted_layers
 from tests.learning.tiny import NAMES
@@ -54,7 +54,7 @@ def test_a_federation_that_starts_private_trains_adapters_unless_told_otherwise(
     if private:
         require_dp(federation, "--epsilon", 8)
     prepare(home := federation.aggregator)
-    assert bool(adapted_layers(home.history.load(home.history.latest().ref))) == adapted
+    assert bool(adapted_layers(home.registry.load(home.registry.latest().ref))) == adapted
 
 
 def test_a_charter_with_dp_trains_until_the_budget_is_spent_and_new_patients_go_on(empty, unmasked):
@@ -77,7 +77,7 @@ def test_a_charter_with_dp_trains_until_the_budget_is_spent_and_new_patients_go_
     poll = decode_tally(unmasked[-2], tuple(NAMES))
     assert poll == Tally(sites=1, with_new_examples=1, type_votes=dict.fromkeys(NAMES, 1))
     assert [int(update[0]) for update in unmasked[1::2]] == [50_000] * 3
-    assert federation.node("a").journal().generators() == {}
+    assert federation.node("a").journal.replay.generators() == {}
 
 
 def test_one_site_with_its_own_policy_trains_beside_sites_without(federation):
@@ -88,9 +88,9 @@ def test_one_site_with_its_own_policy_trains_beside_sites_without(federation):
 
     assert "from 3 sites" in federation.round().detail
     assert [federation.status(site)["privacy"]["dp"] is None for site in THREE] == [False, True, True]
-    (site, left), *others = federation.aggregator.checkpoints.newest().items()
-    charges = SiteCheckpoint.decode(left.content, place="").charges
-    assert (site, others, list(charges)) == ("a", [], federation.node("a").ledger().charges())
+    (site, left), *others = federation.aggregator.attestations.newest().items()
+    charges = PrivacyAttestation.decode(left.content, place="").charges
+    assert (site, others, list(charges)) == ("a", [], federation.node("a").ledger.charges())
     assert len(charges) == 1
 
 
@@ -112,9 +112,11 @@ def test_the_charge_is_on_disk_and_with_the_aggregator_before_any_step_after_the
 
     def watched(self, instruction):
         reply = answer(self, instruction)
-        if self._home.identity.name == "a" and self._prepared and self._prepared.bill:
-            left = SiteCheckpoint.decode(federation.aggregator.checkpoints.newest()["a"].content, place="")
-            stored = federation.node("a").ledger().charges()
+        if self._home.identity.name == "a" and self._contribution and self._contribution.cost:
+            left = PrivacyAttestation.decode(
+                federation.aggregator.attestations.newest()["a"].content, place=""
+            )
+            stored = federation.node("a").ledger.charges()
             seen[instruction.WhichOneof("step")] = (len(stored), len(left.charges))
         return reply
 
@@ -131,7 +133,7 @@ def test_a_site_killed_after_its_upload_has_paid_for_it(federation):
     add(federation, "a", patients(20, seed=100))
     federation.spawn("a", "--only", "learner", dying_at="confirm")
     federation.start(AGGREGATOR, "b", "c", "d")
-    number = federation.aggregator.ledger.request("operator")
+    number = federation.aggregator.rounds.request("operator")
     assert federation.processes["a"].wait(120) == -signal.SIGKILL
     federation.start("a")
 
@@ -152,7 +154,7 @@ def test_an_update_made_before_dp_was_switched_on_or_a_patient_was_forgotten_nev
             if reason == "terms_changed":
                 set_policy(home, epsilon=8, rounds=2, steps=2)
             else:
-                federation.command("a", "forget", "--patient", home.examples().training()[0].patient)
+                federation.command("a", "forget", "--patient", home.examples.training()[0].patient)
 
     tamper(meanwhile)
     federation.start()

@@ -12,7 +12,7 @@ from finer_core.learning.private import PrivateTrainer, noisy_sum
 from finer_core.learning.randomness import gaussian, poisson_sample
 from finer_core.learning.tagging import tag
 from finer_core.privacy.accounting import Mechanism, calibrate
-from finer_core.privacy.terms import Budget, PrivateRecipe
+from finer_core.privacy.config import Budget, PrivateRecipe
 from finer_core.text.scoring import score
 from finer_core.weights.model import Model, grow, initial_model
 from finer_core.weights.recipe import Recipe
@@ -34,7 +34,7 @@ def shaken(model, seed):
     return Model(model.labels, tensors)
 
 
-def lesson(base, shape="lora", *, later=True, device="cpu"):
+def context(base, shape="lora", *, later=True, device="cpu"):
     """Gradients of a model with random weights, and nine patients of one to five notes in mixed coverage."""
     rank, head_only = SHAPES[shape]
     teacher = shaken(grow(initial_model(base, Recipe(lora_rank=rank)), ["AGE", "CITY"]), 1)
@@ -51,7 +51,7 @@ def lesson(base, shape="lora", *, later=True, device="cpu"):
 @pytest.mark.parametrize("shape", SHAPES)
 @on_each_device
 def test_removing_one_unit_moves_the_sum_by_its_own_gradient_and_at_most_the_clip(base, shape, later, device):
-    gradients, units = lesson(base, shape, later=later, device=device)
+    gradients, units = context(base, shape, later=later, device=device)
     whole = gradients.clipped_sum(units, clip=0.5)
     for n, unit in enumerate(units):
         moved = whole - gradients.clipped_sum(units[:n] + units[n + 1 :], clip=0.5)
@@ -60,7 +60,7 @@ def test_removing_one_unit_moves_the_sum_by_its_own_gradient_and_at_most_the_cli
 
 
 def test_a_model_crafted_to_attend_to_padding_cannot_make_a_long_note_move_the_others(base):
-    gradients, units = lesson(base, "whole")
+    gradients, units = context(base, "whole")
     for name, parameter in gradients.student.body.items():
         if name.endswith(("query.weight", "key.weight")):
             parameter.data *= 1000
@@ -73,7 +73,7 @@ def test_a_model_crafted_to_attend_to_padding_cannot_make_a_long_note_move_the_o
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_units_gradient_is_what_autograd_gives_for_that_unit(tmp_path, shape, family):
-    gradients, units = lesson(save_encoder(tmp_path, family=family), shape)
+    gradients, units = context(save_encoder(tmp_path, family=family), shape)
     batch = gradients.student.collate(units[4])
     loss = gradients.loss(batch, gradients.student.forward(batch).logits)
     expected = torch.cat([g.ravel() for g in torch.autograd.grad(loss, gradients.parameters)])
@@ -82,14 +82,14 @@ def test_a_units_gradient_is_what_autograd_gives_for_that_unit(tmp_path, shape, 
 
 @pytest.mark.parametrize("pieces", [1, 25, 60])
 def test_a_patient_whose_notes_take_several_passes_is_clipped_once(base, monkeypatch, pieces):
-    gradients, units = lesson(base)
+    gradients, units = context(base)
     at_once = gradients.clipped_sum(units, clip=1)
     monkeypatch.setitem(unit_gradients._PIECES, "cpu", pieces)
     assert (gradients.clipped_sum(units, clip=1) - at_once).norm() < 1e-3
 
 
 def test_a_unit_whose_gradient_is_not_finite_counts_as_zero_and_spoils_no_other(base):
-    gradients, units = lesson(base, later=False)
+    gradients, units = context(base, later=False)
     others = gradients.clipped_sum(units[1:], clip=1)
     poisoned = units[0][0].input_ids.copy()
     poisoned[1] = 4  # [MASK], which no note holds
@@ -101,7 +101,7 @@ def test_a_unit_whose_gradient_is_not_finite_counts_as_zero_and_spoils_no_other(
 @pytest.mark.parametrize("empty", [False, True], ids=["every unit", "an empty sample"])
 @on_each_device
 def test_a_step_has_noise_of_the_stated_spread(base, empty, device):
-    gradients, units = lesson(base, "whole", device=device)
+    gradients, units = context(base, "whole", device=device)
     units = [] if empty else units
     released = noisy_sum(gradients, units, clip=0.01, mechanism=Mechanism(3.0, 1.0, 1))
     noise = released - gradients.clipped_sum(units, clip=0.01)

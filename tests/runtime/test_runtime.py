@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from finer.aggregator.database import open_database
-from finer.aggregator.ledger import Ledger
 from finer.aggregator.schedule import Scheduler
 from finer.aggregator.settings import AggregatorSettings, Schedule
+from finer.aggregator.storage.round_store import RoundStore
+from finer.aggregator.storage.schema import open_database
 from finer.runtime.database import Database
 from finer.runtime.settings import load_settings, render_settings
 from finer_core.errors import FinerError
@@ -117,7 +117,7 @@ def at(day, hour, minute=0):
 
 @pytest.fixture
 def ledger(tmp_path):
-    return Ledger(open_database(tmp_path / "db"))
+    return RoundStore(open_database(tmp_path / "db"))
 
 
 def test_a_round_is_queued_when_the_cron_line_falls_due_in_its_zone(ledger):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from finer_core.secagg.aggregator import AggregatorSum
-from finer_core.secagg.refusal import Refusal
+from finer_core.secagg.errors import ProtocolViolation
+from finer_core.secagg.parameters import ADVERTISEMENT, SumParameters
 from finer_core.secagg.site import SiteSum
-from finer_core.secagg.terms import ADVERTISEMENT, Terms
 from finer_core.trust.signatures import SigningKey
 
 STEPS = ("advertise", "deal", "mask", "confirm", "unmask")
@@ -20,7 +20,7 @@ class Rig:
     def __init__(self, sites=4, *, length=50, max_colluders=1, seed=0):
         self.names = [f"s{n}" if sites <= 10 else f"s{n:03}" for n in range(sites)]
         self.keys = {name: SigningKey() for name in self.names}
-        self.terms = Terms(
+        self.terms = SumParameters(
             attempt=secrets.token_hex(16),
             cohort={name: key.public for name, key in self.keys.items()},
             max_colluders=max_colluders,
@@ -94,8 +94,8 @@ class Rig:
 
 
 @contextmanager
-def refused(reason, *, blaming=None, kind=Refusal):
-    with pytest.raises(Refusal) as caught:
+def refused(reason, *, blaming=None, kind=ProtocolViolation):
+    with pytest.raises(ProtocolViolation) as caught:
         yield
     assert (type(caught.value), caught.value.reason, caught.value.site) == (kind, reason, blaming)
 

@@ -1,7 +1,7 @@
 """The aggregator collecting signatures over the survivor set."""
 
+from finer_core.secagg.errors import Reason
 from finer_core.secagg.messages import SurvivorSet
-from finer_core.secagg.refusal import Reason
 from tests.secagg.rig import Rig, refused
 
 

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from finer_core.secagg.refusal import Reason, SumFailed
+from finer_core.secagg.errors import Reason, SumFailed
 from tests.secagg.rig import Rig, flipped, refused
 
 

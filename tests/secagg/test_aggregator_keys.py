@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from finer_core.secagg.refusal import Reason, SumFailed
+from finer_core.secagg.errors import Reason, SumFailed
 from finer_core.secagg.site import SiteSum
 from tests.secagg.rig import Rig, refused
 

@@ -7,7 +7,7 @@ import pytest
 from finer_core.errors import FinerError
 from finer_core.secagg import shamir
 from finer_core.secagg.aggregator import AggregatorSum
-from finer_core.secagg.refusal import Reason, SumFailed
+from finer_core.secagg.errors import Reason, SumFailed
 from tests.secagg.rig import Rig, flipped, refused
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from finer_core.secagg.errors import Reason
 from finer_core.secagg.messages import Confirmation, DealtShares
-from finer_core.secagg.refusal import Reason
 from tests.secagg.rig import Rig, flipped, refused, swapped
 
 BAD = {

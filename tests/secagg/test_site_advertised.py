@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from finer_core.secagg.errors import Reason
 from finer_core.secagg.messages import KeyList, SurvivorSet
-from finer_core.secagg.refusal import Reason
 from finer_core.secagg.site import SiteSum
 from finer_core.trust.signatures import SigningKey
 from tests.secagg.rig import Rig, swapped

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from finer_core.secagg.errors import Reason
 from finer_core.secagg.messages import Confirmation, KeyList, SurvivorSet, UnmaskRequest
-from finer_core.secagg.refusal import Reason
-from finer_core.secagg.terms import SURVIVORS, Roster
+from finer_core.secagg.parameters import SURVIVORS, Roster
 from tests.secagg.rig import Rig, swapped
 
 

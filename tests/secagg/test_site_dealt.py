@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from finer_core.secagg.errors import Reason
 from finer_core.secagg.messages import KeyList, ShareDelivery
-from finer_core.secagg.refusal import Reason
 from tests.secagg.rig import Rig, flipped, swapped
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from finer_core.secagg.errors import Reason
 from finer_core.secagg.messages import SurvivorSet, UnmaskRequest
-from finer_core.secagg.refusal import Reason
 from tests.secagg.rig import Rig
 
 

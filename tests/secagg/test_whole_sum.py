@@ -9,9 +9,9 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from finer_core.secagg import shamir
 from finer_core.secagg.derivation import own_mask
+from finer_core.secagg.errors import Reason, SumFailed
 from finer_core.secagg.masks import Mask, add_masks
-from finer_core.secagg.refusal import Reason, SumFailed
-from finer_core.secagg.terms import Roster
+from finer_core.secagg.parameters import Roster
 from tests.secagg.rig import STEPS, Rig, refused
 
 

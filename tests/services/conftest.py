@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from finer.aggregator.switchboard import Switchboard
+from finer.aggregator.mailbox import InstructionMailbox
 from finer_core.learning.trainer import LocalTrainer
 from tests.learning.tiny import save_encoder
 from tests.services.rig import OLD, Federation
@@ -42,13 +42,13 @@ def tamper(monkeypatch):
     """Makes the aggregator lie: `change(site, instruction)` may alter each instruction before it is sent."""
 
     def install(change):
-        ask = Switchboard.ask
+        ask = InstructionMailbox.ask
 
         def altered(self, instructions, **options):
             for site, instruction in instructions.items():
                 change(site, instruction)
             return ask(self, instructions, **options)
 
-        monkeypatch.setattr(Switchboard, "ask", altered)
+        monkeypatch.setattr(InstructionMailbox, "ask", altered)
 
     return install

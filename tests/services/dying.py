@@ -9,23 +9,23 @@ from finer.cli.main import main
 STEP = sys.argv.pop(1)
 
 if sys.argv[1] == "aggregator":
-    from finer.aggregator.roll_call import RollCall
+    from finer.aggregator.step_runner import StepRunner
 
-    show = RollCall._show
+    show = StepRunner._show
 
     def show_and_die(self, step, waiting):
         show(self, step, waiting)
         if step.name == f"update.{STEP}":
             os.kill(os.getpid(), signal.SIGKILL)
 
-    RollCall._show = show_and_die
+    StepRunner._show = show_and_die
 else:
-    from finer.learner.participant import Participant
+    from finer.node.rounds.participant import Participant
 
     answer = Participant.answer
 
     def die_or_answer(self, instruction):
-        if instruction.HasField(STEP) and self._prepared.plan.purpose == "update":
+        if instruction.HasField(STEP) and self._contribution.plan.purpose == "update":
             os.kill(os.getpid(), signal.SIGKILL)
         return answer(self, instruction)
 

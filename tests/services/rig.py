@@ -19,12 +19,12 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from finer.aggregator import server
-from finer.aggregator.home import AggregatorHome
+from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.cli.main import build
-from finer.learner.home import NodeHome
-from finer.learner.service import Learner
+from finer.node.process.learner import Learner
+from finer.node.storage.directory import NodeDirectory
 from finer.runtime.children import stop_children
-from finer.simulate.consortium import InProcessConsortium, MemoryHistory, Site
+from finer.simulate.consortium import InProcessConsortium, MemoryRegistry, Site
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.federation.coordinator import Rules, run_round
 from finer_core.files import locked, write_atomic
@@ -80,10 +80,10 @@ class Federation(ExitStack):
 
     @property
     def aggregator(self):
-        return AggregatorHome(self.folder / AGGREGATOR)
+        return AggregatorDirectory(self.folder / AGGREGATOR)
 
     def node(self, site):
-        return NodeHome(self.folder / site)
+        return NodeDirectory(self.folder / site)
 
     def command(self, name, command, *arguments):
         return finer(name if name == AGGREGATOR else "node", command, "--dir", self.folder / name, *arguments)
@@ -121,40 +121,38 @@ class Federation(ExitStack):
         self.command(site, "add", path)
 
     def round(self):
-        round = self.ended(self.aggregator.ledger.request("operator"))
+        round = self.ended(self.aggregator.rounds.request("operator"))
         while round.successor:
             round = self.ended(round.successor)
         return round
 
     def ended(self, number):
-        ledger = self.aggregator.ledger
+        ledger = self.aggregator.rounds
         wait_for(lambda: ledger.get(number).ended_at)
         return ledger.get(number)
 
     def gated(self, site):
         """The site's report on the newest model, once there is one."""
-        journal, latest = self.node(site).journal(), self.aggregator.history.latest().ref
-        wait_for(lambda: (report := journal.last_report()) and report.model == latest)
-        return journal.last_report()
+        journal, latest = self.node(site).journal, self.aggregator.registry.latest().ref
+        wait_for(lambda: (report := journal.gate.last_report()) and report.model == latest)
+        return journal.gate.last_report()
 
     def simulator(self):
         """A function that runs further rounds as `finer simulate` does, from the present state."""
         home = self.aggregator
-        card, settings = home.history.latest(), home.settings
-        history = MemoryHistory(card, home.history.load(card.ref))
+        card, settings = home.registry.latest(), home.settings
+        registry = MemoryRegistry(card, home.registry.load(card.ref))
         if card.task.teacher:
-            history._models[card.task.teacher] = home.history.load(card.task.teacher)
+            registry._models[card.task.teacher] = home.registry.load(card.task.teacher)
         rules = Rules(tuple(NAMES), 2, settings.tasks, settings.recipe)
         sites = {
-            site: Site(
-                LocalTrainer(self.base, device="cpu", threads=1), self.node(site).examples().training()
-            )
+            site: Site(LocalTrainer(self.base, device="cpu", threads=1), self.node(site).examples.training())
             for site in self.sites
         }
 
         def simulate(number, training=None):
-            consortium = InProcessConsortium(history, sites, lambda _, present: training or present)
-            return run_round(number, consortium, history, rules).published
+            consortium = InProcessConsortium(registry, sites, lambda _, present: training or present)
+            return run_round(number, consortium, registry, rules).published
 
         return simulate
 
@@ -200,7 +198,7 @@ class Federation(ExitStack):
 
         def run():
             while not stop.is_set():
-                if not learner.turn():
+                if not learner.poll_once():
                     stop.wait(0.2)
 
         threading.Thread(target=run, daemon=True).start()

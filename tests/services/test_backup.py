@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 from finer.aggregator import server
-from finer.aggregator.home import AggregatorHome
-from finer.aggregator.ledger import Step
+from finer.aggregator.mailbox import InstructionMailbox
 from finer.aggregator.recovery import Recovery
 from finer.aggregator.rounds import RoundRunner
-from finer.aggregator.switchboard import Switchboard
+from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.aggregator.storage.round_store import Step
 from finer.runtime.archive import last_backup
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
@@ -36,7 +36,7 @@ def successor(card, model):
 
 
 def upcoming(home):
-    return successor(card := home.history.latest(), home.history.load(card.ref))
+    return successor(card := home.registry.latest(), home.registry.load(card.ref))
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def founded(tmp_path_factory, tiny_base):
     federation = Federation(tmp_path_factory.mktemp("backup"), tiny_base, sites=("a", "b", "c"))
     server.prepare(home := federation.aggregator)
     for _ in range(2):
-        home.history.publish(*upcoming(home))
+        home.registry.publish(*upcoming(home))
     federation.said = federation.command(AGGREGATOR, "backup", federation.folder / "backup.tar")
     return federation
 
@@ -58,7 +58,7 @@ def backup(founded):
 @pytest.fixture
 def home(backup, tmp_path):
     finer("aggregator", "restore", backup, "--dir", tmp_path / "restored")
-    server.prepare(home := AggregatorHome(tmp_path / "restored"))
+    server.prepare(home := AggregatorDirectory(tmp_path / "restored"))
     return home
 
 
@@ -85,8 +85,8 @@ def test_a_backup_is_private_says_what_it_holds_and_restores_all_of_it(founded, 
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
     assert "private signing and TLS keys" in founded.said
     assert last_backup(home.folder) == last_backup(founded.aggregator.folder) > 0
-    assert home.history.kept() == founded.aggregator.history.kept()
-    assert all(home.history.is_whole(card.ref) for card in home.history.kept())
+    assert home.registry.kept() == founded.aggregator.registry.kept()
+    assert all(home.registry.is_whole(card.ref) for card in home.registry.kept())
     assert home.identity.tls() == founded.aggregator.identity.tls()
     assert "RESTORED" in finer("aggregator", "status", "--dir", home.folder)
     finer("audit", "verify", "--dir", home.folder)
@@ -128,7 +128,7 @@ def test_neither_a_backup_nor_a_restore_overwrites_anything(backup, home):
 
 
 def test_no_backup_is_made_of_damaged_weights(home, tmp_path):
-    home.history.weights_path(1).write_bytes(b"")
+    home.registry.weights_path(1).write_bytes(b"")
 
     with pytest.raises(FinerError, match=r"1\.safetensors: is damaged"):
         finer("aggregator", "backup", tmp_path / "second.tar", "--dir", home.folder)
@@ -136,20 +136,20 @@ def test_no_backup_is_made_of_damaged_weights(home, tmp_path):
 
 
 def test_a_round_that_is_cut_off_runs_again_but_only_once(home):
-    home.ledger.skip_past(9, running=0)  # beyond the rounds of the made-up models
+    home.rounds.skip_past(9, running=0)  # beyond the rounds of the made-up models
     with closing(asyncio.new_event_loop()) as loop:
-        runner = RoundRunner(home, Switchboard(loop, {}))
+        runner = RoundRunner(home, InstructionMailbox(loop, {}))
         for _ in range(2):
-            number = home.ledger.unfinished().number
+            number = home.rounds.unfinished().number
             nobody = {"waiting_for": (), "working": (), "dropped": {}, "last_seen": {}}
-            home.ledger.progress(number, Step("update.mask", 0, 0), **nobody)
-            runner._work_on(home.ledger.get(number))
+            home.rounds.progress(number, Step("update.mask", 0, 0), **nobody)
+            runner._work_on(home.rounds.get(number))
 
-    assert [(round.state, round.successor) for round in home.ledger.recent(2)] == [
+    assert [(round.state, round.successor) for round in home.rounds.recent(2)] == [
         ("failed", None),
         ("failed", number),
     ]
-    assert (home.ledger.unfinished(), home.ledger.failures_in_a_row()) == (None, 2)
+    assert (home.rounds.unfinished(), home.rounds.failures_in_a_row()) == (None, 2)
 
 
 def held(signer, card, size):
@@ -169,7 +169,7 @@ def test_nothing_is_taken_on_a_sites_own_word(founded, home):
         update={"version": charter.charter.version + 1, "history": (*charter.charter.history, charter.digest)}
     )
 
-    recovery.take_back(
+    recovery.recover(
         everyone(
             ticket=site.sign("round ticket", content) + content,
             signed_charter=type(charter).sign(forged, site).signed,
@@ -178,16 +178,16 @@ def test_nothing_is_taken_on_a_sites_own_word(founded, home):
         lambda *_: encode_weights(model),
     )
 
-    assert (recovery.found, recovery.last_round, home.history.latest().ref.version) == ([], None, 2)
+    assert (recovery.found, recovery.last_round, home.registry.latest().ref.version) == ([], None, 2)
     assert home.identity.held_charter() == charter
 
 
 def test_a_ticket_shows_a_restore_only_if_it_is_from_another_run_of_that_round(home):
     recovery = Recovery(home, 5)
-    recovery.take_back(everyone(ticket=recovery.ticket), None)
+    recovery.recover(everyone(ticket=recovery.ticket), None)
     assert recovery.last_round is None
 
-    recovery.take_back(everyone(ticket=Recovery(home, 5).ticket), None)
+    recovery.recover(everyone(ticket=Recovery(home, 5).ticket), None)
     assert recovery.last_round == 5
 
 
@@ -195,29 +195,29 @@ def test_wrong_weights_from_one_site_are_passed_over_for_anothers(home):
     card, model = upcoming(home)
     files = {"a": encode_weights(successor(card, model)[1]), "b": None, "c": encode_weights(model)}
 
-    Recovery(home, 9).take_back(everyone(models=[held(home.identity, card, 1)]), lambda site, *_: files[site])
+    Recovery(home, 9).recover(everyone(models=[held(home.identity, card, 1)]), lambda site, *_: files[site])
 
-    assert home.history.latest() == card
-    assert home.history.is_whole(card.ref)
+    assert home.registry.latest() == card
+    assert home.registry.is_whole(card.ref)
 
 
 def test_a_model_that_a_site_holds_but_cannot_send_is_waited_for_and_keeps_its_version(home):
     card, _ = upcoming(home)
 
     with pytest.raises(FinerError, match="no site handed model 3 back"):
-        Recovery(home, 9).take_back(everyone(models=[held(home.identity, card, 1)]), lambda *_: None)
-    assert home.history.latest() == card
+        Recovery(home, 9).recover(everyone(models=[held(home.identity, card, 1)]), lambda *_: None)
+    assert home.registry.latest() == card
 
 
 def test_a_model_that_nobody_holds_is_withdrawn_aloud_once_enough_sites_have_answered(home):
-    home.history.weights_path(2).write_bytes(b"")
+    home.registry.weights_path(2).write_bytes(b"")
     with pytest.raises(FinerError, match="missing or damaged"):
-        Recovery(home, 9).take_back({"a": pb.Keepsakes()}, None)
+        Recovery(home, 9).recover({"a": pb.Keepsakes()}, None)
 
-    (recovery := Recovery(home, 10)).take_back(everyone(), None)
+    (recovery := Recovery(home, 10)).recover(everyone(), None)
 
     assert recovery.found == ["no site holds the weights of model 2, so model 3 restores 1"]
-    assert home.history.latest().withdraws(2)
+    assert home.registry.latest().withdraws(2)
     assert "tasks_paused" not in home.flags
 
 
@@ -234,8 +234,8 @@ def test_a_rollback_that_cannot_be_made_says_why_and_changes_nothing(home, flags
     with pytest.raises(FinerError, match="this folder was restored"):
         finer("aggregator", "rollback", "--dir", home.folder, *flags)
     home.flags.discard("restored")
-    home.history.weights_path(0).unlink()
+    home.registry.weights_path(0).unlink()
 
     with pytest.raises(FinerError, match=message):
         finer("aggregator", "rollback", "--dir", home.folder, *flags)
-    assert (home.history.latest().ref.version, "tasks_paused" in home.flags) == (2, False)
+    assert (home.registry.latest().ref.version, "tasks_paused" in home.flags) == (2, False)

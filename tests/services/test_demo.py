@@ -16,7 +16,7 @@ import pytest
 
 from finer.demo import notes
 from finer.demo.cluster import scrape
-from finer.demo.script import corpus_script, synthetic_script
+from finer.demo.scenario import corpus_scenario, synthetic_scenario
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.errors import FinerError
 from tests.learning.tiny import notes as toy_notes
@@ -120,7 +120,7 @@ def test_the_readmes_tag_line_redacts_a_note(demo):
 
 def test_all_three_services_show_the_work_in_their_metrics(demo):
     at = addresses(demo)
-    rounds = 2 * synthetic_script().rounds
+    rounds = 2 * synthetic_scenario().rounds
 
     assert scrape(at["aggregator"]["metrics"])['finer_aggregator_rounds_total{outcome="published"}'] == rounds
     assert scrape(at["site-5"]["learner_metrics"])["finer_learner_task"] == 2
@@ -203,7 +203,7 @@ def test_any_corpus_is_dealt_so_that_each_type_has_two_hospitals(tmp_path, count
     types = ("AGE", "CITY", "DRUG", "SIGN")[:count]
     write_jsonl(path := tmp_path / "corpus.jsonl", toy_notes(90, types=types))
 
-    stages = corpus_script(path, path).stages
+    stages = corpus_scenario(path, path).stages
 
     assert [len(stage.holdings) for stage in stages] == [4, 5]
     assert stages[0].types + stages[1].types == types
@@ -217,4 +217,4 @@ def test_a_corpus_of_one_type_is_refused_at_once(tmp_path):
     write_jsonl(path := tmp_path / "corpus.jsonl", toy_notes(90, types=("AGE",)))
 
     with pytest.raises(FinerError, match="1 of the 2 types"):
-        corpus_script(path, path)
+        corpus_scenario(path, path)

@@ -18,8 +18,8 @@ from benchmarks.faultbench.invariants import Witness
 from benchmarks.faultbench.lab import PRIVATE, SITES, Lab
 from benchmarks.faultbench.tripwire import STEPS
 from benchmarks.faults import inject
-from finer.aggregator.home import AggregatorHome
-from finer.learner.home import NodeHome
+from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.node.storage.directory import NodeDirectory
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -96,7 +96,7 @@ def sql(database, statement, *parameters):
 
 
 def lose_an_example(folder, card):
-    store = NodeHome(folder / "a").examples()
+    store = NodeDirectory(folder / "a").examples
     store.erase(store.withdraw(patients=[], documents=[store.training()[0].id]))
 
 
@@ -119,9 +119,9 @@ def reuse_its_version(folder, card):
 
 
 def apply_its_round_again(folder, card):
-    history = AggregatorHome(folder / "aggregator").history
+    registry = AggregatorDirectory(folder / "aggregator").registry
     ref = card.ref.model_copy(update={"version": card.ref.version + 1})
-    history.publish(card.model_copy(update={"ref": ref, "parent": card.ref}), history.load(card.ref))
+    registry.publish(card.model_copy(update={"ref": ref, "parent": card.ref}), registry.load(card.ref))
 
 
 @pytest.mark.parametrize(
@@ -139,10 +139,10 @@ def apply_its_round_again(folder, card):
 def test_each_invariant_notices_its_own_harm(quick, tmp_path, harm, expected):
     folder = shutil.copytree(quick[0] / "federation-1", tmp_path / "copy")
     witness = Witness(folder / "aggregator", {site: folder / site for site in SITES}, private=[PRIVATE])
-    notes = {"a": [document.text for document in NodeHome(folder / "a").examples().training()]}
+    notes = {"a": [document.text for document in NodeDirectory(folder / "a").examples.training()]}
     before = witness.violations(notes)
 
-    harm(folder, AggregatorHome(folder / "aggregator").history.latest())
+    harm(folder, AggregatorDirectory(folder / "aggregator").registry.latest())
 
     assert [words for words in witness.violations(notes) if expected in words and words not in before]
 

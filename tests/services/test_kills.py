@@ -22,7 +22,7 @@ def test_a_round_completes_when_a_node_is_killed_in_mid_sum(federation):
 
     assert federation.processes["d"].wait() == -signal.SIGKILL
     assert (round.state, round.dropped) == ("published", {"d": "update.mask: no_answer"})
-    card = federation.aggregator.history.latest()
+    card = federation.aggregator.registry.latest()
     assert card.contributors == 3
     # Its peers had already masked against it; bit for bit, nothing of those masks is left.
     assert card.ref == simulate(round.number, training=("a", "b", "c")).ref
@@ -32,16 +32,16 @@ def test_an_aggregator_killed_before_unmasking_finishes_that_round_after_a_resta
     federation = federation()
     federation.spawn(AGGREGATOR, dying_at="unmask")
     federation.start(*federation.sites)
-    wait_for(lambda: not federation.aggregator.history.is_empty())
+    wait_for(lambda: not federation.aggregator.registry.is_empty())
     simulate = federation.simulator()
-    number = federation.aggregator.ledger.request("operator")
+    number = federation.aggregator.rounds.request("operator")
     assert federation.processes[AGGREGATOR].wait() == -signal.SIGKILL
     assert "at update.unmask, waiting for a, b, c, d" in federation.command(AGGREGATOR, "status")
 
     federation.spawn(AGGREGATOR)
 
     assert federation.ended(number).state == "published"
-    assert federation.aggregator.history.latest().ref == simulate(number).ref
+    assert federation.aggregator.registry.latest().ref == simulate(number).ref
     assert [sent["purpose"] for sent in federation.audit("a", "masked_vector_sent")] == ["poll", "update"]
 
 
@@ -49,7 +49,7 @@ def test_an_aggregator_killed_earlier_runs_the_round_again(federation):
     federation = federation()
     federation.spawn(AGGREGATOR, dying_at="confirm")
     federation.start(*federation.sites)
-    number = federation.aggregator.ledger.request("operator")
+    number = federation.aggregator.rounds.request("operator")
     federation.processes[AGGREGATOR].wait()
 
     federation.start(AGGREGATOR)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from finer.aggregator.history import ModelHistory
+from finer.aggregator.storage.model_registry import ModelRegistry
 from finer_core.errors import FinerError
 from finer_core.federation.published import model_digest
 from finer_core.trust.identity import Identity
@@ -63,7 +63,7 @@ def test_a_site_shown_a_plan_of_its_own_cannot_be_summed_with_the_others(federat
     federation = federation()
     federation.start()
     federation.round()
-    older = federation.aggregator.history.latest().ref.model_dump()
+    older = federation.aggregator.registry.latest().ref.model_dump()
     federation.round()
     for site in federation.sites:
         federation.annotate(site, NEW)
@@ -130,7 +130,7 @@ def test_site_caps_the_updates_from_one_model_and_never_repeats_a_round(federati
 
     federation = federation(node={"policy.max_updates_per_model": 2})
     federation.start()
-    monkeypatch.setattr(ModelHistory, "publish", keep_the_total)
+    monkeypatch.setattr(ModelRegistry, "publish", keep_the_total)
     for _ in range(3):
         federation.round()
 
@@ -171,7 +171,7 @@ def test_site_refuses_a_model_that_the_aggregator_did_not_sign(federation, monke
 
 def test_site_will_not_train_embeddings_even_from_a_signed_model(federation, monkeypatch):
     federation = federation()
-    publish = ModelHistory.publish
+    publish = ModelRegistry.publish
 
     def with_embeddings(self, card, model):
         name = "embeddings.word_embeddings.weight"
@@ -179,7 +179,7 @@ def test_site_will_not_train_embeddings_even_from_a_signed_model(federation, mon
         ref = card.ref.model_copy(update={"digest": model_digest(model)})
         publish(self, card.model_copy(update={"ref": ref}), model)
 
-    monkeypatch.setattr(ModelHistory, "publish", with_embeddings)
+    monkeypatch.setattr(ModelRegistry, "publish", with_embeddings)
     federation.start()
 
     assert federation.round().dropped["a"] == "update.prepare: bad_model"
@@ -190,7 +190,7 @@ def test_site_serves_no_model_whose_weights_were_altered(federation):
     federation = federation()
     federation.start()
     federation.round()
-    path = federation.aggregator.history.weights_path(1)
+    path = federation.aggregator.registry.weights_path(1)
     wait_for(lambda: all(federation.gated(site) for site in "abcd"))
     path.write_bytes(path.read_bytes()[:-4] + b"\1\1\1\1")
     federation.admit("e")

@@ -2,7 +2,7 @@ import stat
 
 import pytest
 
-from finer.learner.home import NodeHome
+from finer.node.storage.directory import NodeDirectory
 from finer_core.errors import FinerError
 from tests.services.rig import AGGREGATOR, finer
 
@@ -35,7 +35,7 @@ def test_init_takes_a_folder_in_which_the_release_store_is_mounted(tmp_path):
 
     init(tmp_path / "north", "--set", "releases=shared")
 
-    assert NodeHome(tmp_path / "north").releases().folder == tmp_path / "north/shared"
+    assert NodeDirectory(tmp_path / "north").releases.folder == tmp_path / "north/shared"
 
 
 def test_a_node_that_has_not_joined_says_what_to_do(tmp_path):

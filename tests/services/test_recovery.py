@@ -8,8 +8,8 @@ import numpy as np
 from prometheus_client import CollectorRegistry
 
 from finer.aggregator.folder_metrics import FolderMetrics
-from finer.learner.keepsakes import Keepsakes
-from finer.learner.preparation import Preparation
+from finer.node.remote.recovery_cache import RecoveryCache
+from finer.node.rounds.plan_executor import PlanExecutor
 from finer.v1 import federation_pb2 as pb
 from finer_core.learning.trainer import LocalTrainer
 from tests.services.rig import AGGREGATOR, NEW, OLD, finer, wait_for
@@ -33,7 +33,7 @@ def test_an_aggregator_restored_from_an_old_backup_takes_back_what_came_after(fe
     federation.round(), federation.round()
     for site in THREE:
         federation.annotate(site, NEW, count=20)
-    last, card = federation.round(), federation.aggregator.history.latest()
+    last, card = federation.round(), federation.aggregator.registry.latest()
     assert all(federation.gated(site) for site in THREE)
     federation.stop(AGGREGATOR)
     shutil.rmtree(federation.aggregator.folder)
@@ -46,10 +46,10 @@ def test_an_aggregator_restored_from_an_old_backup_takes_back_what_came_after(fe
         "no site still holds model 2, which came before model 3; took back model 4; took back model 3"
     )
     assert federation.ended(last.number + 1).detail == "the aggregator has all that the sites have"
-    assert federation.aggregator.history.latest() == card
+    assert federation.aggregator.registry.latest() == card
     after = federation.round()
     assert (after.state, after.model, after.dropped) == ("published", 5, {})
-    assert federation.aggregator.history.latest().parent == card.ref
+    assert federation.aggregator.registry.latest().parent == card.ref
     assert federation.audit("a", "step_declined") == []
 
 
@@ -57,7 +57,7 @@ def test_a_rollback_across_a_task_is_followed_by_every_gate_and_pauses_tasks(fed
     federation = federation(count=40, node={"gate.min_support": 1}, aggregator={"tasks.min_rounds": 1})
     federation.start()
     federation.round()
-    first = federation.aggregator.history.latest()
+    first = federation.aggregator.registry.latest()
     for site in federation.sites:
         federation.annotate(site, NEW, count=40)
     federation.round()
@@ -66,7 +66,7 @@ def test_a_rollback_across_a_task_is_followed_by_every_gate_and_pauses_tasks(fed
 
     assert "Model 3 restores model 1, and withdraws model 2" in federation.command(AGGREGATOR, "rollback")
 
-    card = federation.aggregator.history.latest()
+    card = federation.aggregator.registry.latest()
     assert (card.ref.digest, card.task, card.types) == (first.ref.digest, first.task, OLD)
     assert serves(federation, "a") == f"3-{first.ref.digest[:8]}"
     assert "PAUSED" in federation.command(AGGREGATOR, "status")
@@ -93,7 +93,7 @@ def test_one_sites_harmful_update_passes_no_gate_and_a_rollback_mends_the_federa
     federation.round(), federation.round()
     good = {site: serves(federation, site) for site in federation.sites}
     assert all(check.counts.f1 > 80 for check in federation.gated("a").checks)
-    train, own = LocalTrainer.train, federation.node("c").examples().training()
+    train, own = LocalTrainer.train, federation.node("c").examples.training()
 
     def poisoned(self, documents, *, model, **options):
         if list(documents) != own:
@@ -110,8 +110,8 @@ def test_one_sites_harmful_update_passes_no_gate_and_a_rollback_mends_the_federa
     assert "Gate: REFUSED" in federation.command("a", "status")
     # What it shows the aggregator does not give that verdict away.
     keepsakes, size = (
-        Keepsakes(federation.node("a")),
-        federation.aggregator.history.weights_path(2).stat().st_size,
+        RecoveryCache(federation.node("a")),
+        federation.aggregator.registry.weights_path(2).stat().st_size,
     )
     assert [
         json.loads(held.card)["ref"]["version"] for held in keepsakes.check_in(pb.Instruction()).models
@@ -133,14 +133,14 @@ def test_status_names_who_holds_up_a_round_and_neither_a_revoked_site_nor_a_roll
     federation, monkeypatch
 ):
     federation = federation(count=20)
-    prepare, go_on = Preparation._train, threading.Event()
+    prepare, go_on = PlanExecutor._train, threading.Event()
 
     def slow_at_a(self, plan, *arguments):
         if self._home.identity.name == "a" and plan.model.version == 1:
             go_on.wait()
         return prepare(self, plan, *arguments)
 
-    monkeypatch.setattr(Preparation, "_train", slow_at_a)
+    monkeypatch.setattr(PlanExecutor, "_train", slow_at_a)
     federation.callback(go_on.set)
     federation.start(AGGREGATOR, *THREE)
     home, registry = federation.aggregator, CollectorRegistry()
@@ -149,14 +149,14 @@ def test_status_names_who_holds_up_a_round_and_neither_a_revoked_site_nor_a_roll
     def says(words):
         return wait_for(lambda: words in (said := federation.command(AGGREGATOR, "status")) and said)
 
-    number = home.ledger.request("operator")
+    number = home.rounds.request("operator")
     assert "d has not asked for the instruction: it is down" in says("at check_in, waiting for d\n")
     assert "Last call: never" in says("goes on without them in 10 minutes")
     finer("steward", "revoke", "--dir", federation.steward, "d")
     federation.install_charter()
     assert federation.ended(number).dropped == {"d": "check_in: revoked"}
 
-    number = home.ledger.request("operator")
+    number = home.rounds.request("operator")
     says("at update.prepare, waiting for a\n"), says("a took the instruction, and is training")
     waiting = [registry.get_sample_value("finer_aggregator_site_waiting", {"site": site}) for site in THREE]
     assert waiting == [1, 0, 0]

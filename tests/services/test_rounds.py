@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from finer.aggregator.switchboard import Switchboard
-from finer.learner.preparation import Preparation
+from finer.aggregator.mailbox import InstructionMailbox
+from finer.node.rounds.plan_executor import PlanExecutor
 from finer_core.learning.trainer import LocalTrainer
 from tests.learning.tiny import FOREIGN
 from tests.services.rig import AGGREGATOR, NEW, OLD, finer, wait_for
@@ -20,7 +20,7 @@ def test_services_and_simulate_give_the_same_models_through_two_tasks(federation
         for _ in range(2):
             round = federation.round()
 
-            card, simulated = federation.aggregator.history.latest(), simulate(round.number)
+            card, simulated = federation.aggregator.registry.latest(), simulate(round.number)
             assert (card.ref, card.task) == (simulated.ref, simulated.task)
     assert (card.types, card.task.number, card.task.teacher.version) == (OLD + NEW, 2, 2)
 
@@ -29,7 +29,7 @@ def test_the_aggregator_receives_noise_from_each_site_yet_publishes_their_plain_
     federation = federation()
     federation.annotate("a", OLD, count=90)
     received, vectors, trained = {}, {}, []
-    answer, prepare, train = Switchboard.answer, Preparation.prepare, LocalTrainer.train
+    answer, prepare, train = InstructionMailbox.answer, PlanExecutor.prepare, LocalTrainer.train
 
     def record_answer(self, site, instruction_id, given):
         if isinstance(given, Path):
@@ -37,17 +37,17 @@ def test_the_aggregator_receives_noise_from_each_site_yet_publishes_their_plain_
         return answer(self, site, instruction_id, given)
 
     def record_vector(self, *arguments, **options):
-        prepared = prepare(self, *arguments, **options)
-        vectors[self._home.identity.name] = prepared.vector.view(np.int32)
-        return prepared
+        contribution = prepare(self, *arguments, **options)
+        vectors[self._home.identity.name] = contribution.vector.view(np.int32)
+        return contribution
 
     def record_training(self, documents, **options):
         tensors = train(self, documents, **options)
         trained.append((tensors, sum(len(document.text.split()) for document in documents)))
         return tensors
 
-    monkeypatch.setattr(Switchboard, "answer", record_answer)
-    monkeypatch.setattr(Preparation, "prepare", record_vector)
+    monkeypatch.setattr(InstructionMailbox, "answer", record_answer)
+    monkeypatch.setattr(PlanExecutor, "prepare", record_vector)
     monkeypatch.setattr(LocalTrainer, "train", record_training)
     federation.start()
     federation.round()
@@ -57,9 +57,9 @@ def test_the_aggregator_receives_noise_from_each_site_yet_publishes_their_plain_
         assert len(seen) > 10_000
         assert abs(np.corrcoef(seen, vectors[site])[0, 1]) < 6 / np.sqrt(len(seen))
         assert np.std(seen) == pytest.approx(2**32 / np.sqrt(12), rel=0.03)  # uniform over the whole range
-    history = federation.aggregator.history
+    registry = federation.aggregator.registry
     local, words = zip(*trained, strict=True)
-    for name, tensor in history.load(history.latest().ref).tensors.items():
+    for name, tensor in registry.load(registry.latest().ref).tensors.items():
         mean = np.average([tensors[name] for tensors in local], axis=0, weights=words)
         np.testing.assert_allclose(tensor, mean, atol=1e-5)
 
@@ -83,7 +83,7 @@ def test_a_late_site_learns_new_types_with_the_others_and_old_examples_are_gone(
     assert second.dropped == dict.fromkeys("cd", "check_in: no_examples")
     report = federation.gated("a")
     assert {check.type: check.counts.f1 > 80 for check in report.checks} == dict.fromkeys(OLD + NEW, True)
-    assert federation.node("a").examples().covered_types() == set(NEW)
+    assert federation.node("a").examples.covered_types() == set(NEW)
     assert federation.gated("c").release == federation.status("c")["promoted"]
 
 
@@ -168,6 +168,6 @@ def test_the_schedule_opens_a_round_by_itself(federation):
     federation = federation(aggregator={"schedule.cron": "* * * * * *"})
     federation.start()
 
-    wait_for(lambda: federation.aggregator.ledger.recent(1))
+    wait_for(lambda: federation.aggregator.rounds.recent(1))
 
     assert (federation.ended(1).trigger, federation.ended(1).state) == ("schedule", "published")

@@ -4,17 +4,17 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from finer.aggregator.database import open_database
-from finer.aggregator.ledger import Ledger
 from finer.aggregator.schedule import Scheduler
 from finer.aggregator.settings import Schedule
+from finer.aggregator.storage.round_store import RoundStore
+from finer.aggregator.storage.schema import open_database
 
 SPRING, AUTUMN = datetime(2027, 3, 28, tzinfo=UTC), datetime(2027, 10, 31, tzinfo=UTC)
 
 
 def openings(folder, cron, midnight, *, down=(), restarting=False, catch_up=True):
     """When rounds are queued before 04:00 UTC, with a look every ten minutes but those that are `down`."""
-    ledger = Ledger(open_database(folder / "db"))
+    ledger = RoundStore(open_database(folder / "db"))
     schedule = Schedule(cron=cron, timezone="Europe/Madrid", catch_up=catch_up)
     scheduler, times = Scheduler(schedule, ledger, now=midnight), []
     for minute in range(10, 240, 10):

@@ -6,7 +6,7 @@ import string
 import numpy as np
 from safetensors.numpy import save_file
 
-from finer_core.export.foreign import import_classifier
+from finer_core.export.huggingface import import_classifier
 from finer_core.release.store import ReleaseStore
 from finer_core.weights.checkpoint import open_checkpoint
 

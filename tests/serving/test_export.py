@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from finer_core.errors import FinerError
 from finer_core.export.exporter import export_release
-from finer_core.export.foreign import import_classifier
+from finer_core.export.huggingface import import_classifier
 from finer_core.export.resolve import resolve_release
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from finer_core.errors import FinerError
-from finer_core.export.foreign import import_classifier
+from finer_core.export.huggingface import import_classifier
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
 from finer_core.inference.session import cuda_problem

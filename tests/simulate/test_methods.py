@@ -16,7 +16,7 @@ from finer.simulate.methods import METHODS
 from finer_core.learning.batches import Example
 from finer_core.learning.hardware import Hardware
 from finer_core.learning.network import Network, Output
-from finer_core.learning.objective import Lesson
+from finer_core.learning.objective import TrainingContext
 from finer_core.learning.prototypes import Prototypes
 from finer_core.learning.review import Review
 from finer_core.learning.teacher import Teacher
@@ -64,17 +64,17 @@ class Fixed(Network):
         return Output(features, self.classify(features), [features], [attention])
 
 
-def lesson(student=None, teacher=None, *, labels=(3, 0, 0), covers=("NEW",), first=False, **recipe):
+def context(student=None, teacher=None, *, labels=(3, 0, 0), covers=("NEW",), first=False, **recipe):
     student = student or Fixed(("OLD", "NEW"), FEATURES, P)
     teacher = teacher or Fixed(("OLD",), FEATURES, Q)
     tokens = np.arange(len(labels))
     example = Example(tokens, tokens, np.array(labels), frozenset(covers))
     taught = None if first else Teacher(teacher, teacher.model, cache_bytes=0)
-    return Lesson(student, taught, [example], Recipe(**WEIGHTS | recipe))
+    return TrainingContext(student, taught, [example], Recipe(**WEIGHTS | recipe))
 
 
 def loss(method, given=None, strength=1.0):
-    given = given or lesson()
+    given = given or context()
     value = METHODS[method].objective(given, strength).loss(given.student.collate(given.examples))
     return pytest.approx(value.item(), abs=1e-4)
 
@@ -85,7 +85,7 @@ def test_finetune_takes_unmarked_tokens_for_o():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_with_full_coverage_every_first_task_is_cross_entropy(method):
-    assert loss(method, lesson(first=True, covers=("OLD", "NEW"))) == -(log(0.5) + log(0.6) + log(0.3)) / 3
+    assert loss(method, context(first=True, covers=("OLD", "NEW"))) == -(log(0.5) + log(0.6) + log(0.3)) / 3
 
 
 def test_self_training():
@@ -104,7 +104,7 @@ def test_learn_review_distils_at_temperature_two():
 
 @pytest.mark.parametrize("method", ["learn-review", "fsl-review"])
 def test_review_targets_give_the_teacher_what_the_new_labels_leave(method):
-    given = lesson()
+    given = context()
     generated = Example(np.array([1]), np.array([0]), np.array([0]), frozenset())
     review = Review(METHODS[method].objective(given, 1), given.student, given.teacher, [generated])
     target = [0.8 * 0.4, 0.8 * 0.5, 0.8 * 0.1, 0.1, 0.1]
@@ -116,7 +116,7 @@ def test_review_targets_give_the_teacher_what_the_new_labels_leave(method):
 def test_dld_also_distils_the_evidence_for_and_against():
     # With one-hot features a logit, log p + 1, is all evidence for its label if p > 1/e, else all against.
     one_hot = np.eye(3).tolist()
-    given = lesson(Fixed(("OLD", "NEW"), one_hot, P), Fixed(("OLD",), one_hot, Q))
+    given = context(Fixed(("OLD", "NEW"), one_hot, P), Fixed(("OLD",), one_hot, Q))
     parts = [
         kl(
             normalised([side(q, 1 / exp(1)) for q in Q[n]]),
@@ -158,17 +158,17 @@ def test_fsl(method):
 
 @pytest.mark.parametrize("method", ["fsl", "joint"])
 def test_fsl_adds_an_uncovered_type_to_o_in_the_first_task(method):
-    assert loss(method, lesson(first=True)) == -(log(0.5) + log(0.6 + 0.2) + log(0.3 + 0.5)) / 3
+    assert loss(method, context(first=True)) == -(log(0.5) + log(0.6 + 0.2) + log(0.3 + 0.5)) / 3
 
 
 def test_fsl_rules_out_the_teachers_covered_types_and_merges_the_uncovered_new_one():
     # The teacher can then only say O, and the student's O takes in NEW. No token has an entity label.
     unmarked = -(log(0.2 + 0.6) + log(0.6 + 0.2) + log(0.3 + 0.2)) / 3
-    assert loss("fsl", lesson(labels=(0, 0, 0), covers=("OLD",))) == (0.3 + 2) * unmarked
+    assert loss("fsl", context(labels=(0, 0, 0), covers=("OLD",))) == (0.3 + 2) * unmarked
 
 
 def test_fsl_reads_a_teachers_folded_type_as_o():
-    given = lesson(teacher=Fixed(("OLD",), FEATURES, Q, folded=["OLD"]), prd_weight=0, pseudo_label_weight=0)
+    given = context(teacher=Fixed(("OLD",), FEATURES, Q, folded=["OLD"]), prd_weight=0, pseudo_label_weight=0)
     assert loss("fsl", given) == -log(0.5) / 3 - 2 * (log(0.6 + 0.2) + log(0.3 + 0.5)) / 2
 
 
@@ -185,7 +185,7 @@ def cosine_lesson():
     student = Fixed(("OLD", "NEW"), [[0, 1, 0], [3, 0, 0], [0, 2, 0]])
     rows = [[5.0, 0, 0], [0, 0, 1], [-1, 0, 0], [0, 1, 0], [0, -1, 0]]
     student.head |= {ROWS: torch.tensor(rows, requires_grad=True), LOG_SCALE: torch.tensor([log(2)])}
-    return lesson(student, Fixed(("OLD",), [[1, 0, 0], [3, 4, 0], [0, 1, 0]]))
+    return context(student, Fixed(("OLD",), [[1, 0, 0], [3, 4, 0], [0, 1, 0]]))
 
 
 TURNED = sqrt(3 / 2) * (0.4 + 0) / 2  # token 1's features have a cosine of 0.6 with the teacher's
@@ -216,7 +216,7 @@ def test_cfner_averages_a_token_with_the_three_others_of_its_pool():
     new = -(log((0.5 + 0.1) / 2) + 3 * log((0.1 + (0.5 + 0.1 + 0.1) / 3) / 2)) / 4
     # Neighbours are cut to the old labels first: B-OLD then has 0.4 / 0.8 or 0.1 / 0.8.
     old = -(log((0.4 + 0.125) / 2) + 3 * log((0.1 + (0.5 + 0.125 + 0.125) / 3) / 2))
-    given = lesson(student, teacher, labels=(3, 3, 3, 3, 0, 0, 0, 0, 0))
+    given = context(student, teacher, labels=(3, 3, 3, 3, 0, 0, 0, 0, 0))
     assert loss("cfner", given) == new + 2 * (old + kl(Q[0], P[1])) / 5
 
 
@@ -230,5 +230,5 @@ def test_cpfd():
     # by 0.6, which the three poolings turn into 0.3 in 1 of 9 cells, and twice 0.2 in 1 of 6.
     balanced = (1 / 2) * (-log(0.5) - (0.5 + 1 / (1 + exp(-1))) * log(0.4)) / 2
     pooled = 0.3**2 / 9 + 2 * 0.2**2 / 6
-    given = lesson(Fixed(("OLD", "NEW"), FEATURES, P, attention=0.6))
+    given = context(Fixed(("OLD", "NEW"), FEATURES, P, attention=0.6))
     assert loss("cpfd", given) == balanced + 2 * sqrt(2 / 2) * (KD + pooled)

@@ -9,8 +9,8 @@ from grpc import StatusCode
 
 from benchmarks.tagbench.process import running_tagger
 from finer.client import Client, TaggingError
-from finer.tagger.access import server_credentials
 from finer.tagger.settings import TaggerSettings
+from finer.tagger.tls import server_credentials
 from finer_core.errors import FinerError
 from tests.tagger.calls import SMALL, found
 

@@ -1,6 +1,6 @@
 import pytest
 
-from finer_core.trust.charter import Encoder
+from finer_core.trust.charter import BaseModelRef
 from finer_core.trust.identity import Identity
 from finer_core.trust.steward import Steward
 
@@ -10,7 +10,7 @@ class Federation:
 
     def __init__(self, folder):
         self.folder = folder
-        encoder = Encoder(name="tiny", digest="0" * 64)
+        encoder = BaseModelRef(name="tiny", digest="0" * 64)
         self.steward = Steward.create(folder / "steward", name="Test", types=["DRUG"], encoder=encoder)
         self.hub = self.admit("hub", "aggregator", ["localhost", "127.0.0.1"])
         self.a, self.b = self.admit("a"), self.admit("b")

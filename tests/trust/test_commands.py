@@ -6,7 +6,7 @@ from finer_core.errors import FinerError
 from finer_core.trust.audit import AuditLog
 from finer_core.trust.identity import Identity
 from finer_core.trust.steward import Steward
-from finer_core.weights.checkpoint import Checkpoint
+from finer_core.weights.checkpoint import BaseCheckpoint
 
 
 def finer(*words):
@@ -40,7 +40,7 @@ def test_a_steward_founds_and_changes_a_federation(init, tmp_path):
         charter = member.join(folder / "welcome" / f"{member.name}.txt").charter
         assert member.request.fingerprint in said
         assert charter.fingerprint in said
-    assert charter.encoder.digest == Checkpoint(tmp_path / "model").digest()
+    assert charter.encoder.digest == BaseCheckpoint(tmp_path / "model").digest()
 
     assert "(version 2)" in finer("steward", "admit", "--dir", folder, members[0].request_file)
     assert "if all start, 0 can drop out" in finer("steward", "revoke", "--dir", folder, "d")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from finer_core.corpus.drafts import Draft, Format, Mention, Reading
+from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
@@ -17,8 +17,8 @@ def _recognises(source: Source) -> bool:
     return source.suffix == ".ann"
 
 
-def _read(source: Source, reading: Reading) -> Iterator[Draft]:
-    note = reading.listing.get(source.sibling_key(".txt"))
+def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
+    note = context.listing.get(source.sibling_key(".txt"))
     if note is None or note is source:
         raise FinerError(
             f"{source.place}: brat needs an .ann file and a .txt file of the same name, side by side. "
@@ -37,7 +37,7 @@ def _read(source: Source, reading: Reading) -> Iterator[Draft]:
                 "T1<tab>TYPE START END<tab>its text."
             )
     # brat makes an empty .ann for every note in a collection.
-    yield Draft(source.place, note.text(), mentions, id=source.stem, submitted=False)
+    yield RawDocument(source.place, note.text(), mentions, id=source.stem, submitted=False)
 
 
 FORMAT = Format("brat", (".ann",), _recognises, _read, text_suffix=".txt")

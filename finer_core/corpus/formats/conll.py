@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from finer_core.corpus import limits
-from finer_core.corpus.drafts import Draft, Format, Mention, Reading
+from finer_core import limits
 from finer_core.corpus.formats.columns import DOCUMENT_START, Layout, find_layout, is_heading, split_cells
+from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
 from finer_core.corpus.report import Finding, Report
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
@@ -67,9 +67,9 @@ class _Builder:
     def end_sentence(self) -> None:
         self.open, self.gap = False, "\n" if self.parts else ""
 
-    def drafts(self) -> Iterator[Draft]:
+    def raws(self) -> Iterator[RawDocument]:
         if self.parts:
-            yield Draft(self.place, "".join(self.parts), self.mentions, id=self.id)
+            yield RawDocument(self.place, "".join(self.parts), self.mentions, id=self.id)
 
 
 def _recognises(source: Source) -> bool:
@@ -77,19 +77,19 @@ def _recognises(source: Source) -> bool:
     return layout is not None and layout.evident
 
 
-def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     layout = find_layout(source) or Layout("\t", width=2, token=0, tag=1, evident=False)
     meanings, has_documents = _survey(source, layout)
     document = _Builder()
     for number, row in _rows(source, layout):
         if isinstance(row, tuple):
-            document.add(row[0], *meanings[row[1]], f"{source.place} line {number}", reading.report)
+            document.add(row[0], *meanings[row[1]], f"{source.place} line {number}", context.report)
         elif row is None and has_documents:
             document.end_sentence()
         else:
-            yield from document.drafts()
+            yield from document.raws()
             document = _Builder(id=row.id if row else None)
-    yield from document.drafts()
+    yield from document.raws()
 
 
 def _rows(source: Source, layout: Layout) -> Iterator[tuple[int, _Row]]:

@@ -5,9 +5,9 @@ It writes a file for each annotator, and each file holds the notes that they nev
 
 from collections.abc import Iterator
 
-from finer_core.corpus.drafts import Draft, Format, Mention, Reading
 from finer_core.corpus.formats import fields
 from finer_core.corpus.formats.json_stream import outline, records
+from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
 from finer_core.corpus.report import Finding
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
@@ -23,14 +23,14 @@ def _recognises(source: Source) -> bool:
     return has_text and "spans" not in record and any(isinstance(record.get(key), list) for key in _SPAN_KEYS)
 
 
-def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     for place, record in records(source):
         lists = [value for key in _SPAN_KEYS if isinstance(value := record.get(key), list)]
         if not lists and any(record.get(key) for key in (*_SPAN_KEYS, "spans")):
             raise _not_spans(place)
         text = next((value for key in _TEXT_KEYS if isinstance(value := record.get(key), str)), None)
         if text is None:
-            reading.report.note(Finding.BLANK_NOTE, place)
+            context.report.note(Finding.BLANK_NOTE, place)
             continue
         by_user: dict[str, list[Mention]] = {}
         owner = fields.name(record.get("username")) or source.stem
@@ -39,7 +39,7 @@ def _read(source: Source, reading: Reading) -> Iterator[Draft]:
             by_user.setdefault(user or owner, []).append(mention)
         id, patient = fields.identity(record.get("meta"), record.get("metadata"), record)
         for user, mentions in (by_user or {owner: []}).items():
-            yield Draft(
+            yield RawDocument(
                 place, text, mentions, id, patient, submitted=False, annotator=user, from_browser=True
             )
 

@@ -1,6 +1,6 @@
 """Takes values out of parsed JSON, and refuses one of the wrong kind by its place and name."""
 
-from finer_core.corpus.drafts import Mention
+from finer_core.corpus.raw_documents import Mention
 from finer_core.errors import FinerError
 
 Fields = dict[str, object]

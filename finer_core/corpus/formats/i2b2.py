@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import NoReturn
 from xml.parsers import expat
 
-from finer_core.corpus import decoding, limits
-from finer_core.corpus.drafts import Draft, Format, Mention, Reading
+from finer_core import decoding, limits
 from finer_core.corpus.offsets import fits
+from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
@@ -106,7 +106,7 @@ def _recognises(source: Source) -> bool:
     return head.startswith("<") and re.search(r"<(?:TEXT|TAGS)[\s>]", head) is not None
 
 
-def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     parser = _Parser(source)
     parser.parse(xml := _as_declared(source))
     if len(parser.seen) < 2:
@@ -117,7 +117,7 @@ def _read(source: Source, reading: Reading) -> Iterator[Draft]:
     text = "".join(parser.text)
     if not all(fits(text, mention) for mention in parser.mentions):
         text = _with_own_line_ends(text, xml)
-    yield Draft(source.place, text, parser.mentions, source.stem, submitted=False)
+    yield RawDocument(source.place, text, parser.mentions, source.stem, submitted=False)
 
 
 def _with_own_line_ends(text: str, xml: str) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from finer_core.corpus import limits
+from finer_core import limits
 from finer_core.corpus.formats.fields import Fields, as_fields
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from finer_core.corpus.drafts import Draft, Format, Mention, Reading
 from finer_core.corpus.formats import fields
 from finer_core.corpus.formats.json_stream import outline, records
 from finer_core.corpus.offsets import suspected_counting
+from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
 from finer_core.corpus.report import Finding
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
@@ -51,7 +51,7 @@ def _recognises(source: Source) -> bool:
     return bool(outline(source).keys() & {"text", "spans"})
 
 
-def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     for place, record in records(source):
         text, spans, types = record.get("text"), record.get("spans"), record.get("types")
         if not isinstance(text, str):
@@ -64,8 +64,8 @@ def _read(source: Source, reading: Reading) -> Iterator[Draft]:
             raise FinerError(f'{place}: "types" is not a list of names. Write it like ["NAME", "DATE"].')
         if record.get("answer", "accept") != "accept":
             raise FinerError(f'{place}: its "answer" is not "accept". Export only accepted annotations.')
-        reading.report.note(Finding.UNKNOWN_FIELD, place, not record.keys() <= _FIELDS)
-        yield Draft(
+        context.report.note(Finding.UNKNOWN_FIELD, place, not record.keys() <= _FIELDS)
+        yield RawDocument(
             place,
             text,
             [_mention(span, place) for span in spans],

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from finer_core.corpus.drafts import Draft, Format, Mention, Reading
 from finer_core.corpus.formats import fields
 from finer_core.corpus.formats.fields import Fields
 from finer_core.corpus.formats.json_stream import outline, records
+from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
 from finer_core.corpus.report import Finding, Report
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
@@ -30,8 +30,8 @@ def _recognises(source: Source) -> bool:
     return bool(_min_regions(record)) or ("spans" not in record and any(s <= record.keys() for s in signs))
 
 
-def _read(source: Source, reading: Reading) -> Iterator[Draft]:
-    report = reading.report
+def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
+    report = context.report
     usual: str | None = None
     for place, task, data in _tasks(source):
         predictions = task.get("predictions")
@@ -48,7 +48,7 @@ def _read(source: Source, reading: Reading) -> Iterator[Draft]:
                         f"{place}: holds a link to its note, not the text. Put each note's text in the "
                         "task's data."
                     )
-                yield Draft(
+                yield RawDocument(
                     place,
                     text,
                     [_unescaped(mention, text) for mention in mentions],

@@ -6,9 +6,9 @@ version of a note, so the project stands as the annotator.
 
 from collections.abc import Iterator
 
-from finer_core.corpus.drafts import Draft, Format, Reading
 from finer_core.corpus.formats import fields
 from finer_core.corpus.formats.json_stream import Cursor, outline
+from finer_core.corpus.raw_documents import Format, RawDocument, ReadContext
 from finer_core.corpus.report import Finding, Report
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
@@ -21,7 +21,7 @@ def _recognises(source: Source) -> bool:
     return "projects" in record and "text" not in record
 
 
-def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     cursor = Cursor(source)
     while cursor.peek():
         for key in cursor.members():
@@ -29,10 +29,10 @@ def _read(source: Source, reading: Reading) -> Iterator[Draft]:
                 cursor.value()
                 continue
             for number in cursor.elements():
-                yield from _project(cursor, f"project {number}", source, reading.report)
+                yield from _project(cursor, f"project {number}", source, context.report)
 
 
-def _project(cursor: Cursor, name: str, source: Source, report: Report) -> Iterator[Draft]:
+def _project(cursor: Cursor, name: str, source: Source, report: Report) -> Iterator[RawDocument]:
     """`name` is by position, since the project's own may follow its documents, and need not be unique."""
     for key in cursor.members():
         if key != "documents":
@@ -41,10 +41,10 @@ def _project(cursor: Cursor, name: str, source: Source, report: Report) -> Itera
         for number in cursor.elements():
             place = f"{cursor.place}, document {number} of {name}"
             document = fields.as_fields(cursor.value(), place, "a document")
-            yield _draft(document, place, f"{source.stem} {name}", report)
+            yield _raw(document, place, f"{source.stem} {name}", report)
 
 
-def _draft(document: fields.Fields, place: str, project: str, report: Report) -> Draft:
+def _raw(document: fields.Fields, place: str, project: str, report: Report) -> RawDocument:
     if not isinstance(text := document.get("text"), str):
         raise FinerError(f"{place}: has no text. Download the project with its text.")
     if isinstance(keyed := document.get("annotations"), dict):
@@ -61,7 +61,7 @@ def _draft(document: fields.Fields, place: str, project: str, report: Report) ->
             mentions.append(fields.mention(place, concept, *map(span.get, ("start", "end", "value"))))
     id, patient = fields.identity(document)
     name = fields.name(document.get("name"))
-    return Draft(place, text, mentions, name or id, patient, submitted=not unjudged, annotator=project)
+    return RawDocument(place, text, mentions, name or id, patient, submitted=not unjudged, annotator=project)
 
 
 FORMAT = Format("medcattrainer", (), _recognises, _read, versioned=True)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from finer_core.corpus.drafts import Draft, Format, Reading
 from finer_core.corpus.formats import fields
 from finer_core.corpus.formats.json_stream import outline, records
+from finer_core.corpus.raw_documents import Format, RawDocument, ReadContext
 from finer_core.corpus.report import Finding
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
@@ -22,19 +22,19 @@ def _recognises(source: Source) -> bool:
     return {"answer", "text"} <= record.keys() and (not isinstance(first, dict) or "label" in first)
 
 
-def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     for place, record in records(source):
         answer, view = fields.word(record, "answer"), fields.word(record, "_view_id")
         if curated := view == "review":
             view = fields.word(record, "view_id")
         spans = fields.objects(record, "spans", place)
         if answer != "accept":
-            reading.report.note(Finding.REJECTED if answer else Finding.UNSUBMITTED, place)
+            context.report.note(Finding.REJECTED if answer else Finding.UNSUBMITTED, place)
         # Spans have answers of their own once yes-or-no decisions have been merged.
         elif view not in _MANUAL_VIEWS or any(fields.word(s, "answer") not in ("", "accept") for s in spans):
-            reading.report.note(Finding.PARTIAL, place)
+            context.report.note(Finding.PARTIAL, place)
         elif isinstance(text := record.get("text"), str):
-            yield Draft(
+            yield RawDocument(
                 place,
                 text,
                 [fields.mention(place, *map(s.get, ("label", "start", "end", "text"))) for s in spans],

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from finer_core.corpus import limits
-from finer_core.corpus.drafts import Draft, Format, Mention, Reading
+from finer_core import limits
 from finer_core.corpus.formats.columns import tabbed_cells
+from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
@@ -26,8 +26,8 @@ class _Article:
     length: int = 0
     mentions: list[Mention] = field(default_factory=list)
 
-    def draft(self) -> Draft:
-        return Draft(self.place, "\n".join(self.passages), self.mentions, self.id, submitted=False)
+    def raw(self) -> RawDocument:
+        return RawDocument(self.place, "\n".join(self.passages), self.mentions, self.id, submitted=False)
 
 
 def _recognises(source: Source) -> bool:
@@ -35,7 +35,7 @@ def _recognises(source: Source) -> bool:
     return bool(_TITLE.match(next(lines, "")))
 
 
-def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     article = None
     for number, line in source.lines():
         place = f"{source.place} line {number}"
@@ -43,7 +43,7 @@ def _read(source: Source, reading: Reading) -> Iterator[Draft]:
             quote, id, kind, text = passage.groups()
             if article is None or kind in "tT" or id != article.id:
                 if article:
-                    yield article.draft()
+                    yield article.raw()
                 article = _Article(place, id)
             # A spreadsheet pads a line with tabs, and may quote it.
             text = text.rstrip("\t")
@@ -61,7 +61,7 @@ def _read(source: Source, reading: Reading) -> Iterator[Draft]:
             elif not cells[1][:1].isalpha():
                 raise _not_a_row(place)
     if article:
-        yield article.draft()
+        yield article.raw()
 
 
 def _not_a_row(place: str) -> FinerError:

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from finer_core.corpus import limits
-from finer_core.corpus.drafts import Draft, Format, Mention, Reading
+from finer_core import limits
 from finer_core.corpus.formats.columns import tabbed_cells
 from finer_core.corpus.formats.webanno_layers import Column, choose_columns
+from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
 from finer_core.corpus.report import Finding
 from finer_core.corpus.sources import Listing, Source
 from finer_core.errors import FinerError
@@ -95,18 +95,18 @@ def _recognises(source: Source) -> bool:
     return bool(_HEADER.match(source.head()))
 
 
-def _read(source: Source, reading: Reading) -> Iterator[Draft]:
+def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     path = PurePosixPath(source.place)
     # A project's export has annotation/NOTE/USER.tsv, and the note as it was uploaded as INITIAL_CAS.tsv.
     in_project = path.parent.parent.name in _PROJECT_FOLDERS or path.parent.suffix == ".txt"
     if path.stem == "INITIAL_CAS":
-        reading.report.note(Finding.UNSUBMITTED, source.place)
+        context.report.note(Finding.UNSUBMITTED, source.place)
         return
-    text, marked = _parse(source, reading)
+    text, marked = _parse(source, context)
     for mention in marked:
-        reading.report.note(Finding.UNLABELLED, mention.place, not mention.label)
+        context.report.note(Finding.UNLABELLED, mention.place, not mention.label)
     curated = path.stem == "CURATION_USER" or path.parent.parent.name == "curation"
-    yield Draft(
+    yield RawDocument(
         source.place,
         text,
         [mention for mention in marked if mention.label],
@@ -117,7 +117,7 @@ def _read(source: Source, reading: Reading) -> Iterator[Draft]:
     )
 
 
-def _parse(source: Source, reading: Reading) -> tuple[str, list[Mention]]:
+def _parse(source: Source, context: ReadContext) -> tuple[str, list[Mention]]:
     note = _Note()
     headers: list[str] = []
     columns: list[Column] | None = None
@@ -135,7 +135,7 @@ def _parse(source: Source, reading: Reading) -> tuple[str, list[Mention]]:
             headers += [] if _HEADER.match(line) else [line[1:]]
         elif line.strip() and not line.startswith("#"):
             if columns is None:
-                columns, width = choose_columns(headers, reading, place=source.place)
+                columns, width = choose_columns(headers, context, place=source.place)
             cells = tabbed_cells(line) if "\t" in line else line.split()
             start, end = _locate(note, cells, width, place)
             for column in columns:

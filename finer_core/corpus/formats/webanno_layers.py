@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from finer_core.corpus.drafts import Reading
+from finer_core.corpus.raw_documents import ReadContext
 from finer_core.errors import FinerError
 
 _FIRST_COLUMN = 3
@@ -22,7 +22,7 @@ class Column:
         return f"{self.layer}.{self.feature}".rstrip(".")
 
 
-def choose_columns(headers: Sequence[str], reading: Reading, *, place: str) -> tuple[list[Column], int]:
+def choose_columns(headers: Sequence[str], context: ReadContext, *, place: str) -> tuple[list[Column], int]:
     """The columns to read, and how many a row has. Each header is like T_SP=webanno.custom.Drug|kind|dose.
 
     Unless the user chose some, the candidates are the named entity layer and the project's own layers.
@@ -47,8 +47,8 @@ def choose_columns(headers: Sequence[str], reading: Reading, *, place: str) -> t
             elif layer == "NamedEntity":
                 candidates += [column for column in plain if column.feature == "value"]
         index += len(features)
-    reading.report.layers.update(column.name for column in offered)
-    if wanted := reading.choices.layers:
+    context.report.layers.update(column.name for column in offered)
+    if wanted := context.options.layers:
         names = {name.strip().casefold() for name in wanted}
         return list(dict.fromkeys(column for column in offered if column.name.casefold() in names)), index
     if len(candidates) > 1 and any(column.feature for column in candidates):

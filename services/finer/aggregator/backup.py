@@ -6,29 +6,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from finer.aggregator.home import AggregatorHome
-from finer.runtime.archive import Manifest, restoring, write_backup
+from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.runtime.archive import BackupManifest, restoring, write_backup
 from finer.runtime.database import copy_database
 from finer_core.errors import FinerError
 from finer_core.federation.published import ModelCard, decode_weights
 from finer_core.files import locked
 
 
-def back_up(home: AggregatorHome, target: Path) -> Manifest:
+def back_up(home: AggregatorDirectory, target: Path) -> BackupManifest:
     """Safe while the aggregator runs. A round in progress is left out."""
-    history = home.history
+    registry = home.registry
     with _staging(home) as staging:
         files = {home.database.name: staging / home.database.name}
         # Hard links hold the weights that go with this copy of the cards, whatever is pruned afterwards.
-        with history.frozen():
+        with registry.frozen():
             copy_database(home.database, files[home.database.name])
-            cards = {_name(card): card for card in history.kept()}
+            cards = {_name(card): card for card in registry.kept()}
             for entry, card in cards.items():
                 files[entry] = staging / str(card.ref.version)
                 try:
-                    os.link(history.weights_path(card.ref.version), files[entry])
+                    os.link(registry.weights_path(card.ref.version), files[entry])
                 except OSError:  # some network file systems have no hard links
-                    shutil.copyfile(history.weights_path(card.ref.version), files[entry])
+                    shutil.copyfile(registry.weights_path(card.ref.version), files[entry])
         for entry, card in cards.items():
             try:
                 decode_weights(card, files[entry].read_bytes(), place=entry)
@@ -42,19 +42,19 @@ def back_up(home: AggregatorHome, target: Path) -> Manifest:
     return manifest
 
 
-def restore(source: Path, folder: Path) -> Manifest:
+def restore(source: Path, folder: Path) -> BackupManifest:
     with restoring(source, folder, role="aggregator") as (partial, manifest):
-        home = AggregatorHome(partial)
-        while round := home.ledger.unfinished():
-            home.ledger.end(round.number, "idle", "it had not ended when the backup was made")
+        home = AggregatorDirectory(partial)
+        while round := home.rounds.unfinished():
+            home.rounds.end(round.number, "idle", "it had not ended when the backup was made")
         home.flags.add("restored")
-        home.ledger.request("restore")
+        home.rounds.request("restore")
         home.audit().append("restored", backup_made=manifest.created.isoformat())
     return manifest
 
 
 @contextmanager
-def _staging(home: AggregatorHome) -> Iterator[Path]:
+def _staging(home: AggregatorDirectory) -> Iterator[Path]:
     """Always the same folder, so that the next backup clears what a killed one left."""
     folder = home.folder / ".backup"
     with locked(home.folder / ".backup.lock", busy=f"{home.folder}: another backup of it is being made."):

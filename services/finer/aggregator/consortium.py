@@ -8,20 +8,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from finer.aggregator.home import AggregatorHome
+from finer.aggregator.mailbox import Answer
 from finer.aggregator.recovery import Recovery
-from finer.aggregator.roll_call import RollCall
-from finer.aggregator.switchboard import Answer
+from finer.aggregator.step_runner import StepRunner
+from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime.wire import CHUNK_BYTES, PROTOCOL, SITTING_OUT, from_wire, to_wire
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import Total
 from finer_core.federation.plan import Plan, TrainPlan, binding
-from finer_core.privacy.checkpoint import CHECKPOINT_DOMAIN
+from finer_core.privacy.attestation import ATTESTATION_DOMAIN
 from finer_core.secagg import messages
 from finer_core.secagg.aggregator import AggregatorSum
-from finer_core.secagg.refusal import Reason, Refusal, SumFailed
-from finer_core.secagg.terms import Terms
+from finer_core.secagg.errors import ProtocolViolation, Reason, SumFailed
+from finer_core.secagg.parameters import SumParameters
 from finer_core.trust.signatures import verify
 
 _KEY_EXCHANGES = 3
@@ -54,7 +54,7 @@ class _Cohort:
 class RemoteConsortium:
     """The sites of one round."""
 
-    def __init__(self, home: AggregatorHome, calls: RollCall) -> None:
+    def __init__(self, home: AggregatorDirectory, calls: StepRunner) -> None:
         self._home = home
         self._calls = calls
         self._deadlines = home.settings.deadlines
@@ -63,7 +63,7 @@ class RemoteConsortium:
 
     def open(self, recovery: Recovery) -> None:
         """Check the sites in, and take back whatever they hold that the aggregator has lost."""
-        echoes, signed = self._home.checkpoints.newest(), self._home.identity.charter()
+        echoes, signed = self._home.attestations.newest(), self._home.identity.charter()
         request = partial(
             pb.CheckIn, protocols=[PROTOCOL], ticket=recovery.ticket, charter_digest=signed.digest
         )
@@ -81,7 +81,7 @@ class RemoteConsortium:
                 self._present.append(site)
             else:
                 self._drop(site, "check_in", "protocol")
-        recovery.take_back(keepsakes, self._hand_back)
+        recovery.recover(keepsakes, self._hand_back)
 
     def check_in(self, round: int) -> tuple[str, ...]:
         return self._enough(self._present, "checked in")
@@ -139,7 +139,7 @@ class RemoteConsortium:
             cohort = self._enough(sites, f"are left for the {plan.purpose}")
             signed = self._home.identity.charter()
             running = AggregatorSum(
-                Terms(
+                SumParameters(
                     attempt=secrets.token_hex(16),
                     cohort={site: signed.charter.sites[site] for site in cohort},
                     max_colluders=signed.charter.privacy.max_colluders,
@@ -177,11 +177,11 @@ class RemoteConsortium:
                     running.receive(site, from_wire(_MESSAGES[step], answer))
             except SumFailed:
                 raise
-            except Refusal as refusal:
+            except ProtocolViolation as refusal:
                 self._drop(site, step, refusal.reason)
 
     def _ask(
-        self, step: str, requests: Mapping[str, Any], *, terms: Terms | None = None, seconds: float
+        self, step: str, requests: Mapping[str, Any], *, terms: SumParameters | None = None, seconds: float
     ) -> Iterator[tuple[str, Any]]:
         attempt, size = (terms.attempt, 4 * terms.length) if terms else ("", 0)
         instructions = {
@@ -206,9 +206,9 @@ class RemoteConsortium:
         if isinstance(answer, Path) or not answer.HasField("checkpoint"):
             return None
         key, checkpoint = self._home.identity.charter().charter.sites.get(site, b""), answer.checkpoint
-        if not verify(key, CHECKPOINT_DOMAIN, checkpoint.content, checkpoint.signature):
+        if not verify(key, ATTESTATION_DOMAIN, checkpoint.content, checkpoint.signature):
             return "bad_signature"
-        self._home.checkpoints.keep(site, checkpoint)
+        self._home.attestations.keep(site, checkpoint)
         return None
 
     def _enough(self, sites: Iterable[str], what: str) -> tuple[str, ...]:

@@ -7,15 +7,15 @@ from contextlib import suppress
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from finer.aggregator.home import AggregatorHome
 from finer.aggregator.metrics import PREFIX
+from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime.archive import last_backup
 from finer_core.errors import FinerError
 from finer_core.trust.certificates import expiry
 
 
 class FolderMetrics(Collector):
-    def __init__(self, home: AggregatorHome, last_seen: Mapping[str, float]) -> None:
+    def __init__(self, home: AggregatorDirectory, last_seen: Mapping[str, float]) -> None:
         self._home = home
         self._last_seen = last_seen
 
@@ -33,11 +33,11 @@ class FolderMetrics(Collector):
             yield from self._rounds(list(charter.sites))
 
     def _rounds(self, sites: list[str]) -> Iterator[GaugeMetricFamily]:
-        ledger, paused = self._home.ledger, "tasks_paused" in self._home.flags
-        round = ledger.unfinished()
+        rounds, paused = self._home.rounds, "tasks_paused" in self._home.flags
+        round = rounds.unfinished()
         started, waiting = (round.started_at or 0, round.waiting_for) if round else (0, [])
         yield _gauge("tasks_paused", "1 from a rollback until the operator resumes.", paused)
-        yield _gauge("consecutive_failed_rounds", "Failed rounds in a row.", ledger.failures_in_a_row())
+        yield _gauge("consecutive_failed_rounds", "Failed rounds in a row.", rounds.failures_in_a_row())
         yield _gauge("round_started_timestamp_seconds", "When the running round began, or 0.", started)
         yield _gauge("waiting_sites", "Sites whose answer the current step still needs.", len(waiting))
         yield _by("site", "site_waiting", "1 if the step waits for it.", {s: s in waiting for s in sites})

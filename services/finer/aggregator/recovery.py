@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from finer.aggregator import metrics
-from finer.aggregator.home import AggregatorHome
 from finer.aggregator.rollback import is_usable
+from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime import logs
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
@@ -46,9 +46,9 @@ class _Offer:
 class Recovery:
     """One check-in's worth. `found` says in words what was taken back, and what is lost."""
 
-    def __init__(self, home: AggregatorHome, round: int) -> None:
+    def __init__(self, home: AggregatorDirectory, round: int) -> None:
         self._home = home
-        self._history = home.history
+        self._registry = home.registry
         self._round = round
         content = _Ticket(round=round, nonce=secrets.token_hex(8)).encode()
         self.ticket = home.identity.sign(_TICKET_DOMAIN, content) + content
@@ -56,7 +56,7 @@ class Recovery:
         # Set if this round must give way to another, with a number above this one.
         self.last_round: int | None = None
 
-    def take_back(self, keepsakes: Mapping[str, pb.Keepsakes], fetch: Fetch) -> None:
+    def recover(self, keepsakes: Mapping[str, pb.Keepsakes], fetch: Fetch) -> None:
         self._take_charter({kept.signed_charter for kept in keepsakes.values()} - {b""})
         offers = self._offers(keepsakes)
         rounds = [offer.card.round for offer in offers.values()]
@@ -119,39 +119,39 @@ class Recovery:
         """Before any weights, so that whatever happens next, no version is used twice."""
         taken = []
         for offer in sorted(offers, key=lambda offer: (offer.card.ref.version, -len(offer.holders))):
-            card, latest = offer.card, self._history.latest()
+            card, latest = offer.card, self._registry.latest()
             if card.ref.version <= latest.ref.version:
                 continue
             if gap := range(latest.ref.version + 1, card.ref.version):
                 names = f"model {gap[0]}" if len(gap) == 1 else f"models {gap[0]} to {gap[-1]}"
                 self._lose(gap, f"no site still holds {names}, which came before model {card.ref.version}")
             # The operator may have resumed since that rollback, but only the operator can say so.
-            self._history.take_back_card(card, pausing_tasks=card.withdrawn != latest.withdrawn)
+            self._registry.recover_card(card, pausing_tasks=card.withdrawn != latest.withdrawn)
             if card.task.teacher:
-                self._history.accept(card.task.teacher)
+                self._registry.accept(card.task.teacher)
             taken.append(card.ref)
         return taken
 
     def _take_weights(
         self, offers: Mapping[ModelRef, _Offer], fetch: Fetch, *, also: list[ModelRef], may_withdraw: bool
     ) -> None:
-        latest = self._history.latest()
+        latest = self._registry.latest()
         needed = [ref for ref in (latest.ref, latest.task.teacher) if ref]
         missing = []
-        for ref in dict.fromkeys([*needed, self._history.accepted().ref, *also]):
-            if self._history.is_whole(ref):
+        for ref in dict.fromkeys([*needed, self._registry.accepted().ref, *also]):
+            if self._registry.is_whole(ref):
                 continue
             if self._fetch(ref, offers.get(ref), fetch):
                 self._note("model", f"took back model {ref.version}")
             elif ref in needed:
                 missing.append(ref)
             else:
-                self._history.unaccept(ref)  # the next task takes an earlier teacher
+                self._registry.unaccept(ref)  # the next task takes an earlier teacher
         if missing:
             name = f"model {missing[0].version}"
             if not may_withdraw or any(offers[ref].holders for ref in missing if ref in offers):
                 raise FinerError(
-                    f"{self._history.weights_path(missing[0].version)}: is missing or damaged, and no site "
+                    f"{self._registry.weights_path(missing[0].version)}: is missing or damaged, and no site "
                     f"handed {name} back. The next round asks again; or copy it from a backup, or roll back."
                 )
             self._withdraw(latest, offers, fetch, why=f"no site holds the weights of {name}")
@@ -161,19 +161,19 @@ class Recovery:
     ) -> None:
         """Go on from the newest model that can still be had."""
         for version in range(latest.ref.version - 1, -1, -1):
-            if latest.withdraws(version) or not (card := self._history.card(version)):
+            if latest.withdraws(version) or not (card := self._registry.card(version)):
                 continue
             for ref in (card.ref, card.task.teacher):
-                if ref and not self._history.is_whole(ref):
+                if ref and not self._registry.is_whole(ref):
                     self._fetch(ref, offers.get(ref), fetch)
-            if is_usable(self._history, card):
-                self._history.publish(again := rollback_card(card, latest), self._history.load(card.ref))
+            if is_usable(self._registry, card):
+                self._registry.publish(again := rollback_card(card, latest), self._registry.load(card.ref))
                 self._lose([latest.ref.version], f"{why}, so model {again.ref.version} restores {version}")
                 return
         raise FinerError(f"{why}, or of any before it. Restore the aggregator from a backup.")
 
     def _fetch(self, ref: ModelRef, offer: _Offer | None, fetch: Fetch) -> bool:
-        card = self._history.card(ref.version)
+        card = self._registry.card(ref.version)
         if card is None or card.ref != ref:
             return False
         if ref.version == 0:
@@ -183,11 +183,13 @@ class Recovery:
         else:
             model = self._from_sites(card, offer.holders if offer else {}, fetch)
         if model:
-            self._history.mend(card, model)
+            self._registry.restore_weights(card, model)
         return model is not None
 
     def _from_sites(self, card: ModelCard, holders: Mapping[str, int], fetch: Fetch) -> Model | None:
-        sizes = [self._history.weights_path(kept.ref.version).stat().st_size for kept in self._history.kept()]
+        sizes = [
+            self._registry.weights_path(kept.ref.version).stat().st_size for kept in self._registry.kept()
+        ]
         with suppress(FinerError):  # a base model stored in 16 bits doubles in size when it is trained in 32
             sizes.append(2 * (self._home.base_model().folder / "model.safetensors").stat().st_size)
         largest = max(sizes, default=0) + _HEAD_ROOM_BYTES

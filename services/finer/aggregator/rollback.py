@@ -1,40 +1,40 @@
 """Going back to an earlier model, by publishing it again under the next version."""
 
-from finer.aggregator.history import ModelHistory
-from finer.aggregator.home import AggregatorHome
+from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.aggregator.storage.model_registry import ModelRegistry
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import rollback_card
 from finer_core.federation.published import ModelCard
 
 
-def roll_back(home: AggregatorHome, version: int | None) -> ModelCard:
+def roll_back(home: AggregatorDirectory, version: int | None) -> ModelCard:
     """To `version`, or else to the newest earlier model that the sites accepted. The aggregator may run."""
     if "restored" in home.flags:
         raise FinerError(
             "this folder was restored, and the sites have not yet said what was published after its backup. "
             "Start the aggregator, let a round check in, and try again."
         )
-    history = home.history
-    latest = history.latest()
-    target = _last_accepted(history, latest) if version is None else history.card(version)
-    kept = ", ".join(str(card.ref.version) for card in history.kept() if card != latest) or "none"
+    registry = home.registry
+    latest = registry.latest()
+    target = _last_accepted(registry, latest) if version is None else registry.card(version)
+    kept = ", ".join(str(card.ref.version) for card in registry.kept() if card != latest) or "none"
     if target is None:
         wanted = "no earlier model that the sites accepted" if version is None else f"no model {version}"
         raise FinerError(f"there is {wanted}. Choose one with --to. Those kept: {kept}.")
     if target == latest:
         raise FinerError(f"model {version} is the newest already. Those kept: {kept}.")
-    if not is_usable(history, target):
+    if not is_usable(registry, target):
         raise FinerError(
             f"the weights of model {target.ref.version}, or of its teacher, are pruned or damaged. Copy them "
-            f"into {history.weights_path(0).parent} from a backup, or choose another. Those kept: {kept}."
+            f"into {registry.weights_path(0).parent} from a backup, or choose another. Those kept: {kept}."
         )
     card = rollback_card(target, latest)
-    history.publish(card, history.load(target.ref), pausing_tasks=True)
+    registry.publish(card, registry.load(target.ref), pausing_tasks=True)
     home.audit().append("rolled_back", model=card.ref.version, restores=target.ref.version)
     return card
 
 
-def resume_tasks(home: AggregatorHome) -> bool:
+def resume_tasks(home: AggregatorDirectory) -> bool:
     """False if they were not paused."""
     if paused := "tasks_paused" in home.flags:
         home.audit().append("tasks_resumed")
@@ -42,13 +42,13 @@ def resume_tasks(home: AggregatorHome) -> bool:
     return paused
 
 
-def is_usable(history: ModelHistory, card: ModelCard) -> bool:
-    return all(history.is_whole(ref) for ref in (card.ref, card.task.teacher) if ref)
+def is_usable(registry: ModelRegistry, card: ModelCard) -> bool:
+    return all(registry.is_whole(ref) for ref in (card.ref, card.task.teacher) if ref)
 
 
-def _last_accepted(history: ModelHistory, latest: ModelCard) -> ModelCard | None:
-    for card in history.kept():
+def _last_accepted(registry: ModelRegistry, latest: ModelCard) -> ModelCard | None:
+    for card in registry.kept():
         earlier = card.ref.digest != latest.ref.digest and not latest.withdraws(card.ref.version)
-        if earlier and card.types and history.is_accepted(card.ref.version):
+        if earlier and card.types and registry.is_accepted(card.ref.version):
             return card
     return None

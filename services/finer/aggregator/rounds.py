@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from finer.aggregator import metrics
 from finer.aggregator.consortium import RemoteConsortium, TooFewToTrain
-from finer.aggregator.home import AggregatorHome
-from finer.aggregator.ledger import Ending, Round
+from finer.aggregator.mailbox import InstructionMailbox, MailboxClosed
 from finer.aggregator.recovery import Recovery
-from finer.aggregator.roll_call import Overtaken, RollCall
 from finer.aggregator.schedule import Scheduler
-from finer.aggregator.switchboard import Closed, Switchboard
+from finer.aggregator.step_runner import RoundSuperseded, StepRunner
+from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.aggregator.storage.round_store import Ending, Round
 from finer.runtime import logs
 from finer.runtime.failures import describe
 from finer_core.errors import StorageError
@@ -37,10 +37,10 @@ class _Result:
 
 
 class RoundRunner:
-    def __init__(self, home: AggregatorHome, switchboard: Switchboard) -> None:
+    def __init__(self, home: AggregatorDirectory, mailbox: InstructionMailbox) -> None:
         self._home = home
-        self._switchboard = switchboard
-        self._scheduler = Scheduler(home.settings.schedule, home.ledger, now=datetime.now(UTC))
+        self._mailbox = mailbox
+        self._scheduler = Scheduler(home.settings.schedule, home.rounds, now=datetime.now(UTC))
         self._calls_recorded = time.monotonic()
         self.model_version = -1
         self._look()
@@ -48,15 +48,15 @@ class RoundRunner:
     def run(self) -> None:
         """Until the switchboard closes. A round that is cut off then is taken up at the next start."""
         pause = 0.0
-        while not self._switchboard.closed.wait(pause):
+        while not self._mailbox.closed.wait(pause):
             pause = _LOOK_SECONDS
             try:
                 self._look()
                 self._scheduler.tick(datetime.now(UTC))
                 metrics.NEXT_ROUND.set(self._scheduler.due.timestamp() if self._scheduler.due else 0)
-                if round := self._home.ledger.unfinished():
+                if round := self._home.rounds.unfinished():
                     self._work_on(round)
-            except Closed:
+            except MailboxClosed:
                 return
             except Exception as error:  # a full disk, say: go on once it is mended
                 metrics.FAILURES.labels("rounds").inc()
@@ -65,7 +65,7 @@ class RoundRunner:
 
     def _work_on(self, round: Round) -> None:
         logs.info("round opened" if round.state == "requested" else "round resumed", round=round.number)
-        calls = RollCall(self._home, self._switchboard, round.number, look=self._look)
+        calls = StepRunner(self._home, self._mailbox, round.number, look=self._look)
         consortium, recovery = RemoteConsortium(self._home, calls), Recovery(self._home, round.number)
         try:
             if round.state == "requested":
@@ -73,39 +73,39 @@ class RoundRunner:
             else:
                 calls.dropped.update(round.dropped)
                 result = self._resume(round, consortium)
-        except Closed:
+        except MailboxClosed:
             raise
-        except (TooFewToTrain, Overtaken) as error:
+        except (TooFewToTrain, RoundSuperseded) as error:
             result = _Result("idle", str(error))
         except Exception as error:
             if isinstance(error, OSError | StorageError) and self._home.pending.holds(round.number):
                 raise  # the sites will not send that update again, so the round waits for the disk
             result = _Result("failed", describe(error))
         if recovery.last_round:
-            self._home.ledger.skip_past(recovery.last_round, running=round.number)
+            self._home.rounds.skip_past(recovery.last_round, running=round.number)
         detail = "; ".join(filter(None, [*recovery.found, result.detail]))
         self._end(round.number, replace(result, detail=detail), calls)
 
-    def _end(self, number: int, result: _Result, calls: RollCall) -> None:
+    def _end(self, number: int, result: _Result, calls: StepRunner) -> None:
         self._look()
         self._home.audit().append(
             "round_ended", round=number, state=result.state, model=result.model, dropped=calls.dropped
         )
-        self._home.ledger.end(number, result.state, result.detail, model=result.model, again=result.again)
+        self._home.rounds.end(number, result.state, result.detail, model=result.model, again=result.again)
         metrics.ROUNDS.labels(result.state).inc()
         if result.state == "failed":
-            metrics.ROUND_FAILURES.labels(self._home.ledger.get(number).step or "check_in").inc()
+            metrics.ROUND_FAILURES.labels(self._home.rounds.get(number).step or "check_in").inc()
         log = logs.warning if result.state == "failed" else logs.info
         log("round ended", round=number, state=result.state, detail=result.detail)
         self._home.pending.clear()
-        self._home.history.prune(keep=self._home.settings.keep_models)
+        self._home.registry.prune(keep=self._home.settings.keep_models)
 
     def _run(self, round: Round, consortium: RemoteConsortium, recovery: Recovery) -> _Result:
         consortium.open(recovery)
         if recovery.last_round:
             # After a new charter even a restore asks again, since sites that it admits may know more.
             return _Result("idle", "", again=True)
-        if self._home.ledger.get(round.number).trigger == "restore":
+        if self._home.rounds.get(round.number).trigger == "restore":
             if "restored" in self._home.flags:
                 return _Result("failed", "too few sites answered to say what came after the backup")
             return _Result("idle", "the aggregator has all that the sites have")
@@ -118,13 +118,13 @@ class RoundRunner:
             max_weight=settings.max_weight,
             tasks_paused="tasks_paused" in self._home.flags,
         )
-        outcome = run_round(round.number, consortium, self._home.history, rules)
+        outcome = run_round(round.number, consortium, self._home.registry, rules)
         metrics.show_tally(outcome.tally)
         if outcome.published:
             return _published(outcome.published, outcome.decision.new_types)
         if rules.tasks_paused:
             return _Result("idle", "the task has had its rounds; none opens until `finer aggregator resume`")
-        known = self._home.history.latest().types
+        known = self._home.registry.latest().types
         waiting = [name for name in outcome.tally.type_votes if name not in known]
         detail = "nothing new to learn"
         if waiting:
@@ -132,14 +132,14 @@ class RoundRunner:
         return _Result("idle", detail)
 
     def _resume(self, round: Round, consortium: RemoteConsortium) -> _Result:
-        if card := self._home.history.of_round(round.number):
+        if card := self._home.registry.of_round(round.number):
             return _published(card, ())
         if saved := self._home.pending.load(round.number):
             plan, running = saved
             total = consortium.resume(plan, running)
-            return _published(publish_sum(plan, total, self._home.history), plan.new_types)
+            return _published(publish_sum(plan, total, self._home.registry), plan.new_types)
         # An aggregator that dies at one step each time would otherwise use up the sites' updates and budgets.
-        again = not self._home.ledger.replaces_a_failure(round.number)
+        again = not self._home.rounds.replaces_a_failure(round.number)
         detail = f"the aggregator stopped, or could not write, at step {round.step}" + (
             "" if again else ", as in the round before"
         )
@@ -147,14 +147,14 @@ class RoundRunner:
 
     def _look(self) -> int:
         """Notice what other processes have published, and return the newest version."""
-        latest = self._home.history.latest()
+        latest = self._home.registry.latest()
         if latest.ref.version != self.model_version:
-            metrics.show_model(latest, published_at=self._home.history.published_at(latest.ref.version))
+            metrics.show_model(latest, published_at=self._home.registry.published_at(latest.ref.version))
             self.model_version = latest.ref.version
-            self._switchboard.announce()
+            self._mailbox.announce()
         if time.monotonic() > self._calls_recorded + _RECORD_CALLS_SECONDS:
             self._calls_recorded = time.monotonic()
-            self._home.ledger.record_calls(self._switchboard.last_seen)
+            self._home.rounds.record_calls(self._mailbox.last_seen)
         return self.model_version
 
 

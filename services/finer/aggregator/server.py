@@ -8,10 +8,10 @@ import grpc
 from prometheus_client import REGISTRY
 
 from finer.aggregator.folder_metrics import FolderMetrics
-from finer.aggregator.home import AggregatorHome
+from finer.aggregator.mailbox import InstructionMailbox
 from finer.aggregator.rounds import RoundRunner
 from finer.aggregator.servicer import FederationServicer
-from finer.aggregator.switchboard import Switchboard
+from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime import logs
 from finer.runtime.metrics import metrics_endpoint
 from finer.runtime.server import grpc_server, stop_signal
@@ -22,7 +22,7 @@ from finer_core.files import locked
 from finer_core.trust.identity import Identity
 
 
-def run(home: AggregatorHome) -> None:
+def run(home: AggregatorDirectory) -> None:
     """Serve until SIGTERM or SIGINT."""
     with locked(home.lock, busy=f"{home.folder}: an aggregator is already running on this folder."):
         logs.start_logging("aggregator")
@@ -30,30 +30,32 @@ def run(home: AggregatorHome) -> None:
         asyncio.run(_serve_until_signalled(home))
 
 
-def prepare(home: AggregatorHome) -> None:
+def prepare(home: AggregatorDirectory) -> None:
     """Publish model 0 on the first start, and clear what a crash left."""
     charter = home.identity.charter().charter
-    if home.history.is_empty():
+    if home.registry.is_empty():
         model = home.first_model(private=charter.privacy.dp is not None)
         card = first_card(model, federation=charter.federation, base=charter.encoder.digest)
-        home.history.publish(card, model)
+        home.registry.publish(card, model)
     shutil.rmtree(home.uploads, ignore_errors=True)
     home.uploads.mkdir()
 
 
-async def _serve_until_signalled(home: AggregatorHome) -> None:
-    last_seen = home.ledger.last_seen()
+async def _serve_until_signalled(home: AggregatorDirectory) -> None:
+    last_seen = home.rounds.last_seen()
     REGISTRY.register(FolderMetrics(home, last_seen))
     with metrics_endpoint(home.settings.metrics_listen):
         await serve(home, stop_signal(), last_seen)
 
 
-async def serve(home: AggregatorHome, stop: asyncio.Event, last_seen: dict[str, float] | None = None) -> None:
-    switchboard = Switchboard(asyncio.get_running_loop(), {} if last_seen is None else last_seen)
-    runner = RoundRunner(home, switchboard)
+async def serve(
+    home: AggregatorDirectory, stop: asyncio.Event, last_seen: dict[str, float] | None = None
+) -> None:
+    mailbox = InstructionMailbox(asyncio.get_running_loop(), {} if last_seen is None else last_seen)
+    runner = RoundRunner(home, mailbox)
     async with grpc_server(
         "finer.v1.FederationService",
-        partial(add_FederationServiceServicer_to_server, FederationServicer(home, switchboard, runner)),
+        partial(add_FederationServiceServicer_to_server, FederationServicer(home, mailbox, runner)),
         listen=home.settings.listen,
         credentials=_credentials(home.identity),
         max_message_bytes=MAX_MESSAGE_BYTES,
@@ -62,14 +64,14 @@ async def serve(home: AggregatorHome, stop: asyncio.Event, last_seen: dict[str, 
         rounds = asyncio.create_task(asyncio.to_thread(runner.run))
         rounds.add_done_callback(lambda _: stop.set())
         await server.set_serving(True)
-        watcher = asyncio.create_task(_announce_charters(home.identity, switchboard))
+        watcher = asyncio.create_task(_announce_charters(home.identity, mailbox))
         await stop.wait()
         watcher.cancel()
-        switchboard.close()
+        mailbox.close()
         await rounds
 
 
-async def _announce_charters(identity: Identity, switchboard: Switchboard) -> None:
+async def _announce_charters(identity: Identity, mailbox: InstructionMailbox) -> None:
     """Wake the listening sites when the operator installs a charter."""
     known = identity.held_charter().digest
     while True:
@@ -77,7 +79,7 @@ async def _announce_charters(identity: Identity, switchboard: Switchboard) -> No
         if (held := identity.held_charter()).digest != known:
             known = held.digest
             logs.info("charter installed", version=held.charter.version)
-            switchboard.announce()
+            mailbox.announce()
 
 
 def _credentials(identity: Identity) -> grpc.ServerCredentials:

@@ -10,9 +10,9 @@ from typing import Any
 import grpc
 
 from finer.aggregator import metrics
-from finer.aggregator.home import AggregatorHome
+from finer.aggregator.mailbox import InstructionMailbox
 from finer.aggregator.rounds import RoundRunner
-from finer.aggregator.switchboard import Switchboard
+from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime.wire import CHUNK_BYTES, LISTEN_SECONDS
 from finer.v1 import federation_pb2 as pb
 from finer.v1.federation_pb2_grpc import FederationServiceServicer
@@ -24,9 +24,9 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class FederationServicer(FederationServiceServicer):
-    def __init__(self, home: AggregatorHome, switchboard: Switchboard, runner: RoundRunner) -> None:
+    def __init__(self, home: AggregatorDirectory, mailbox: InstructionMailbox, runner: RoundRunner) -> None:
         self._home = home
-        self._switchboard = switchboard
+        self._mailbox = mailbox
         self._runner = runner
 
     async def Listen(self, request: pb.ListenRequest, context: _Context) -> pb.ListenResponse:
@@ -34,30 +34,30 @@ class FederationServicer(FederationServiceServicer):
 
         def has_news() -> bool:
             return (
-                self._switchboard.instruction_for(site) is not None
+                self._mailbox.instruction_for(site) is not None
                 or self._runner.model_version != request.model_version
                 or self._home.identity.held_charter().digest != request.charter_digest
             )
 
-        await self._switchboard.wait_until(has_news, seconds=LISTEN_SECONDS)
-        if self._switchboard.closed.is_set():
+        await self._mailbox.wait_until(has_news, seconds=LISTEN_SECONDS)
+        if self._mailbox.closed.is_set():
             await context.abort(grpc.StatusCode.UNAVAILABLE, "the aggregator is stopping")
         await self._caller(context)  # the site may have been revoked while it waited
         return pb.ListenResponse(
             charter_digest=self._home.identity.charter().digest,
             model_version=self._runner.model_version,
-            instruction=self._switchboard.deliver(site),
+            instruction=self._mailbox.deliver(site),
         )
 
     async def Reply(self, request: pb.ReplyRequest, context: _Context) -> pb.ReplyResponse:
         site = await self._caller(context)
-        return pb.ReplyResponse(taken=self._switchboard.answer(site, request.instruction_id, request))
+        return pb.ReplyResponse(taken=self._mailbox.answer(site, request.instruction_id, request))
 
     async def Upload(
         self, request_iterator: AsyncIterator[pb.UploadRequest], context: _Context
     ) -> pb.UploadResponse:
         site = await self._caller(context)
-        instruction = self._switchboard.instruction_for(site)
+        instruction = self._mailbox.instruction_for(site)
         if instruction is None or instruction.WhichOneof("step") not in ("mask", "hand_back"):
             return pb.UploadResponse(taken=False)
         # On disk until it is whole, so that memory does not grow with the number of sites.
@@ -73,7 +73,7 @@ class FederationServicer(FederationServiceServicer):
                     metrics.UPLOADED.inc(len(request.chunk))
                 if file.tell() < instruction.upload_bytes:
                     await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the upload was cut short")
-            taken = self._switchboard.answer(site, instruction.id, path)
+            taken = self._mailbox.answer(site, instruction.id, path)
         except OSError:
             metrics.FAILURES.labels("upload").inc()
             raise
@@ -91,7 +91,7 @@ class FederationServicer(FederationServiceServicer):
         self, request: pb.GetModelCardRequest, context: _Context
     ) -> pb.GetModelCardResponse:
         await self._caller(context)
-        card = await asyncio.to_thread(self._home.history.card_bytes, request.version)
+        card = await asyncio.to_thread(self._home.registry.card_bytes, request.version)
         if card is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"there is no model {request.version}")
         return pb.GetModelCardResponse(card=card, signature=self._home.identity.sign(CARD_DOMAIN, card))
@@ -100,7 +100,7 @@ class FederationServicer(FederationServiceServicer):
         self, request: pb.DownloadModelRequest, context: _Context
     ) -> AsyncIterator[pb.DownloadModelResponse]:
         await self._caller(context)
-        path = self._home.history.weights_path(request.version)
+        path = self._home.registry.weights_path(request.version)
         if not path.exists():
             await context.abort(grpc.StatusCode.NOT_FOUND, f"model {request.version}'s weights are not kept")
         async for chunk in _chunks(path):
@@ -126,7 +126,7 @@ class FederationServicer(FederationServiceServicer):
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
         if member.role != "site":
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "only a site may call the aggregator")
-        self._switchboard.last_seen[member.name] = time.time()
+        self._mailbox.last_seen[member.name] = time.time()
         return member.name
 
 

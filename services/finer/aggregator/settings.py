@@ -11,7 +11,7 @@ from finer.runtime.address import Address
 from finer.runtime.settings import OptionalPath, Settings
 from finer_core.federation.coordinator import DEFAULT_MAX_WEIGHT
 from finer_core.federation.detector import TaskRules
-from finer_core.federation.quantiser import MAX_COUNT
+from finer_core.limits import MAX_COUNT
 from finer_core.records import Record
 from finer_core.weights.recipe import Recipe
 

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from finer.aggregator.home import AggregatorHome
-from finer.aggregator.ledger import Round
+from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.aggregator.storage.round_store import Round
 from finer.runtime.archive import last_backup
 from finer_core.files import is_locked
 
@@ -20,24 +20,24 @@ _WORK = {
 }
 
 
-def status(home: AggregatorHome) -> dict[str, Any]:
+def status(home: AggregatorDirectory) -> dict[str, Any]:
     charter = home.identity.held_charter().charter
     due = home.settings.schedule.next_after(datetime.now(UTC))
     model = None
-    if not home.history.is_empty():
-        card = home.history.latest()
+    if not home.registry.is_empty():
+        card = home.registry.latest()
         model = {
             "version": card.ref.version,
-            "published_at": home.history.published_at(card.ref.version),
+            "published_at": home.registry.published_at(card.ref.version),
             "task": card.task.number,
             "task_rounds": card.task_rounds,
             "teacher": card.task.teacher.version if card.task.teacher else None,
             "types": card.trained_types,
             "restores": card.restores.version if card.restores else None,
-            "accepted_version": home.history.accepted().ref.version,
-            "kept_versions": [kept.ref.version for kept in reversed(home.history.kept())],
+            "accepted_version": home.registry.accepted().ref.version,
+            "kept_versions": [kept.ref.version for kept in reversed(home.registry.kept())],
         }
-    seen = home.ledger.last_seen()
+    seen = home.rounds.last_seen()
     return {
         "federation": charter.name,
         "running": is_locked(home.lock),
@@ -51,7 +51,7 @@ def status(home: AggregatorHome) -> dict[str, Any]:
         "last_backup": last_backup(home.folder) or None,
         "disk_free_bytes": shutil.disk_usage(home.folder).free,
         "model": model,
-        "rounds": [asdict(round) for round in home.ledger.recent(10)],
+        "rounds": [asdict(round) for round in home.rounds.recent(10)],
     }
 
 

@@ -32,7 +32,7 @@ _SUFFIXES: dict[str, Kind] = {
 _SHARD_CHARACTERS = 2_000_000
 
 
-class Reading(Record):
+class InputOptions(Record):
     """Whatever decides which notes go into which shard."""
 
     input_format: Kind | None = None
@@ -59,11 +59,11 @@ class Survey:
 class Archive:
     path: Path
     kind: Kind
-    reading: Reading
+    reading: InputOptions
     passed_over: int  # files of a folder that are not read
 
     @classmethod
-    def open(cls, path: Path, reading: Reading) -> "Archive":
+    def open(cls, path: Path, reading: InputOptions) -> "Archive":
         if not path.exists():
             raise FinerError(f"{path}: no such file or folder. Check the path.")
         if not path.is_dir():
@@ -148,7 +148,7 @@ def _kind(path: Path) -> Kind | None:
     return _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def _kind_in_folder(path: Path, reading: Reading) -> Kind | None:
+def _kind_in_folder(path: Path, reading: InputOptions) -> Kind | None:
     if reading.match is None:
         return _kind(path)
     return (reading.input_format or _kind(path)) if fnmatch(path.name, reading.match) else None

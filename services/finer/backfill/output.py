@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from finer.backfill.archive import Reading
-from finer.backfill.tagging import Failure, Shard, Wanted
+from finer.backfill.archive import InputOptions
+from finer.backfill.tagging import Failure, Shard, TagOptions
 from finer_core.errors import FinerError
 from finer_core.files import atomic_path, file_hash, locked, remove_partials, write_atomic
 from finer_core.records import Record, sha256_hex
@@ -21,11 +21,11 @@ class Job(Record):
     model_version: str
     model_digest: str
     precision: Precision
-    reading: Reading
-    wanted: Wanted
+    reading: InputOptions
+    wanted: TagOptions
 
 
-class Receipt(Record):
+class ShardReceipt(Record):
     format: Literal[1] = 1
     notes_digest: str
     shard_digest: str
@@ -101,7 +101,7 @@ class Output:
             {int(digits) for path in paths if (digits := path.stem.removeprefix("part-")).isdecimal()}
         )
 
-    def receipt(self, number: int) -> Receipt | None:
+    def receipt(self, number: int) -> ShardReceipt | None:
         """None unless the shard is there, and is the one that the receipt was written for."""
         try:
             receipt = self._read_receipt(number)
@@ -111,7 +111,7 @@ class Output:
 
     def write(self, shard: Shard) -> None:
         content = "".join(f"{line}\n" for line in shard.lines).encode()
-        receipt = Receipt(
+        receipt = ShardReceipt(
             notes_digest=shard.notes_digest,
             shard_digest=sha256_hex(content),
             tagged=len(shard.lines),
@@ -144,8 +144,8 @@ class Output:
         write_atomic(self._summary, summary.encode() + b"\n")
         return summary
 
-    def _read_receipt(self, number: int) -> Receipt:
-        return Receipt.decode(self._receipt(number).read_bytes(), place=self._receipt(number))
+    def _read_receipt(self, number: int) -> ShardReceipt:
+        return ShardReceipt.decode(self._receipt(number).read_bytes(), place=self._receipt(number))
 
     def _shard(self, number: int) -> Path:
         return self.shards / f"part-{number:07}.jsonl"

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from finer.backfill.archive import Archive, Reading, Survey
+from finer.backfill.archive import Archive, InputOptions, Survey
 from finer.backfill.output import Job, Output, Summary
 from finer.backfill.progress import progress, tell
 from finer.backfill.runners import Runner
-from finer.backfill.tagging import Wanted
+from finer.backfill.tagging import TagOptions
 from finer_core.errors import FinerError
 from finer_core.export.resolve import resolve_release
 from finer_core.inference.options import EngineOptions
@@ -23,8 +23,8 @@ def backfill(
     output: Output,
     *,
     model: str,
-    reading: Reading,
-    wanted: Wanted,
+    reading: InputOptions,
+    wanted: TagOptions,
     options: EngineOptions,
     start: Callable[[Release, EngineOptions], Runner],
     retag_changed: bool = False,
@@ -73,7 +73,7 @@ def _tag(
     archive: Archive,
     survey: Survey,
     pending: set[int],
-    wanted: Wanted,
+    wanted: TagOptions,
     output: Output,
     advance: Callable[[int], None],
 ) -> None:
@@ -109,7 +109,9 @@ def _digest(release: Release) -> str:
     return sha256_hex(canonical(release.manifest.files))
 
 
-def _check_same(job: Job, output: Output, reading: Reading, wanted: Wanted, options: EngineOptions) -> None:
+def _check_same(
+    job: Job, output: Output, reading: InputOptions, wanted: TagOptions, options: EngineOptions
+) -> None:
     before = dict(job.reading) | dict(job.wanted) | {"precision": job.precision}
     now = dict(reading) | dict(wanted) | {"precision": options.precision.replace("auto", job.precision)}
     for name, value in before.items():

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from finer.backfill.archive import Archive
 from finer.backfill.notes import Batch
-from finer.backfill.tagging import Shard, Wanted, tag_batch
+from finer.backfill.tagging import Shard, TagOptions, tag_batch
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
 from finer_core.release.manifest import Precision, Release
@@ -17,7 +17,7 @@ class Runner(Protocol):
     precision: Precision
     place: str  # in words
 
-    def tag(self, archive: Archive, numbers: Set[int], wanted: Wanted) -> Iterator[Shard]:
+    def tag(self, archive: Archive, numbers: Set[int], wanted: TagOptions) -> Iterator[Shard]:
         """The shards with these numbers, in any order."""
 
 
@@ -27,7 +27,7 @@ class LocalRunner:
         self.precision = self._engine.session.precision
         self.place = f"this host's {'GPU' if self._engine.session.device == 'cuda' else 'CPU'}"
 
-    def tag(self, archive: Archive, numbers: Set[int], wanted: Wanted) -> Iterator[Shard]:
+    def tag(self, archive: Archive, numbers: Set[int], wanted: TagOptions) -> Iterator[Shard]:
         return (tag_batch(self._engine, batch, wanted) for batch in chosen(archive, numbers))
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from finer_core.inference.engine import Engine
 
 
-class Wanted(Record):
+class TagOptions(Record):
     """What to write for each note, as a TagRequest would ask for it."""
 
     types: tuple[str, ...] = ()
@@ -47,7 +47,7 @@ class Shard(Record):
         return [("number", self.number)]
 
 
-def tag_batch(engine: "Engine", batch: Batch, wanted: Wanted) -> Shard:
+def tag_batch(engine: "Engine", batch: Batch, wanted: TagOptions) -> Shard:
     """A failure that another try could mend, such as a lack of memory, is raised and not recorded."""
     lines, failures, count = [], [], 0
     least = float(np.float32(wanted.min_score))  # as the API carries it
@@ -79,7 +79,7 @@ def _entities(engine: "Engine", notes: Sequence[Note]) -> Iterator[tuple[Note, l
             yield note.failed("model_failed", str(error)), []
 
 
-def _line(note: Note, entities: list[Entity], wanted: Wanted, version: str) -> str:
+def _line(note: Note, entities: list[Entity], wanted: TagOptions, version: str) -> str:
     found = [
         {
             "type": entity.type,

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from finer.cli import membership
-from finer.cli.membership import Fingerprint, WelcomeFile, say
+from finer.cli.membership import Fingerprint, WelcomeFile
 from finer.cli.options import AggregatorDir, AsJson, Assignments
+from finer.cli.output import say, show_status
 from finer_core.errors import FinerError
 from finer_core.files import is_locked
 
 if TYPE_CHECKING:
-    from finer.aggregator.home import AggregatorHome
+    from finer.aggregator.storage.directory import AggregatorDirectory
 
 app = typer.Typer(no_args_is_help=True, help="Coordinate rounds. The aggregator sees only secure sums.")
 
@@ -81,7 +82,7 @@ def status(folder: AggregatorDir, as_json: AsJson = False) -> None:
     """Show the model, the last rounds, and who a running round waits for."""
     from finer.aggregator.status import status, status_lines
 
-    membership.show_status(status(_open(folder)), status_lines, as_json=as_json)
+    show_status(status(_open(folder)), status_lines, as_json=as_json)
 
 
 @app.command("round")
@@ -96,17 +97,17 @@ def round_command(
     stopped = f"no aggregator is running on {folder}. Start it with `finer aggregator run`."
     if not is_locked(home.lock):
         raise FinerError(stopped)
-    round, shown = home.ledger.get(home.ledger.request("operator")), ""
+    round, shown = home.rounds.get(home.rounds.request("operator")), ""
     while wait and round.ended_at is None:
         if (line := describe_round(round)) != shown:
             print(shown := line, file=sys.stderr, flush=True)
         if not is_locked(home.lock):
             raise FinerError(f"{stopped} It will take up round {round.number}.")
         time.sleep(0.2)
-        round = home.ledger.get(round.number)
+        round = home.rounds.get(round.number)
         while round.successor:
             print(describe_round(round), file=sys.stderr, flush=True)
-            round = home.ledger.get(round.successor)
+            round = home.rounds.get(round.successor)
     say(describe_round(round))
     if round.state == "failed":
         raise typer.Exit(1)
@@ -185,7 +186,7 @@ def restore(
     )
 
 
-def _open(folder: Path) -> "AggregatorHome":
-    from finer.aggregator.home import AggregatorHome
+def _open(folder: Path) -> "AggregatorDirectory":
+    from finer.aggregator.storage.directory import AggregatorDirectory
 
-    return AggregatorHome(folder)
+    return AggregatorDirectory(folder)

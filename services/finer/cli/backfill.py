@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from finer.cli.membership import say
 from finer.cli.options import AsJson
+from finer.cli.output import say
 from finer_core.errors import FinerError
 from finer_core.inference.options import DeviceChoice, EngineOptions, PrecisionChoice
 
@@ -75,10 +75,10 @@ def backfill(
 ) -> None:
     """Tag an archive of notes with one model version. Run it again to resume."""
     from finer.backfill import run
-    from finer.backfill.archive import Reading
+    from finer.backfill.archive import InputOptions
     from finer.backfill.output import Output
     from finer.backfill.runners import LocalRunner
-    from finer.backfill.tagging import Wanted
+    from finer.backfill.tagging import TagOptions
 
     if workers and not ray:
         raise FinerError("--workers is for a Ray cluster. On one machine, set --threads.")
@@ -88,7 +88,7 @@ def backfill(
         source,
         output,
         model=model,
-        reading=Reading(
+        reading=InputOptions(
             input_format=input_format,
             match=match,
             text_field=text_field,
@@ -96,7 +96,7 @@ def backfill(
             shard_notes=shard_notes,
             max_note_characters=max_note_characters,
         ),
-        wanted=Wanted(
+        wanted=TagOptions(
             types=tuple(sorted(set(types or ()))),
             min_score=min_score,
             offset_unit=offset_unit,
@@ -106,7 +106,7 @@ def backfill(
         retag_changed=retag_changed,
     )
     if ray:
-        from finer.backfill.cluster import RayRunner, connected
+        from finer.backfill.ray_runner import RayRunner, connected
 
         with connected(ray):
             summary = job(start=partial(RayRunner, workers=workers))

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from finer.cli.options import AsJson
-from finer.runtime.failures import printable
+from finer.cli.output import show
 from finer_core.corpus.report import Finding, Report
 from finer_core.text.spans import Document
 
@@ -56,11 +56,11 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Show what a corpus holds, and what importing it would repair or drop. Prints no note text."""
-    from finer_core.corpus.drafts import Choices
+    from finer_core.corpus.raw_documents import ReadOptions
     from finer_core.corpus.reading import survey_corpus
 
-    choices = Choices(format, tuple(annotators or ()), tuple(layers or ()), keep_empty)
-    report = survey_corpus(path, choices=choices)
+    options = ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty)
+    report = survey_corpus(path, options=options)
     if as_json:
         print(json.dumps(_as_json(report)))
         return
@@ -82,29 +82,24 @@ def convert(
     keep_empty: KeepEmpty = False,
 ) -> None:
     """Write a corpus as canonical JSONL on standard output. Repairs and drops go to standard error."""
-    from finer_core.corpus.drafts import Choices
     from finer_core.corpus.formats.jsonl import encode_line
+    from finer_core.corpus.raw_documents import ReadOptions
     from finer_core.corpus.reading import read_corpus, stream_corpus, survey_corpus
 
-    choices = Choices(format, tuple(annotators or ()), tuple(layers or ()), keep_empty)
+    options = ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty)
     if path.is_file() or path.is_dir():
         # The first pass finds the coverage, and any fault before a line is written.
-        report = survey_corpus(path, choices=choices)
+        report = survey_corpus(path, options=options)
         types = frozenset(report.labels)
         documents: Iterable[Document] = (
-            e.covering(types) for e in stream_corpus(path, Report(), choices=choices)
+            e.covering(types) for e in stream_corpus(path, Report(), options=options)
         )
     else:
-        corpus = read_corpus(path, choices=choices)
+        corpus = read_corpus(path, options=options)
         report, documents = corpus.report, corpus.documents
     sys.stdout.buffer.writelines(map(encode_line, documents))
     sys.stdout.buffer.flush()
     show(findings_lines(report)[1:], err=True)
-
-
-def show(lines: Iterable[str], *, err: bool = False) -> None:
-    for line in lines:
-        typer.echo(printable(line).replace("\n", "\\n"), err=err)
 
 
 def mention_lines(report: Report, types: Iterable[str], *, flag_rare: bool) -> list[str]:

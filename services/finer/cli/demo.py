@@ -23,12 +23,12 @@ def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Leave the federation up until Ctrl-C.")] = False,
 ) -> None:
     """Run a real federation on loopback: hospitals learn two tasks together, and serve the model."""
-    from finer.demo.play import play
-    from finer.demo.script import corpus_script, synthetic_script
+    from finer.demo.run import run_demo
+    from finer.demo.scenario import corpus_scenario, synthetic_scenario
     from finer.runtime.extras import require_node_packages
 
     if (train is None) != (test is None):
         raise FinerError("--train and --test go together. Give both, or neither for synthetic notes.")
     require_node_packages()
-    script = corpus_script(train, test) if train and test else synthetic_script()
-    play(script, folder, encoder=encoder, keep=keep)
+    scenario = corpus_scenario(train, test) if train and test else synthetic_scenario()
+    run_demo(scenario, folder, encoder=encoder, keep=keep)

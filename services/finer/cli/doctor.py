@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from finer.cli.membership import say
 from finer.cli.options import AsJson
+from finer.cli.output import say
 from finer.runtime.address import split_address
 from finer_core.errors import FinerError
 
@@ -30,7 +30,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Say what will not work on this host, with the remedy. Ends with status 1 if anything fails."""
-    from finer.doctor.checkup import examine, subject_of
+    from finer.doctor.checks import run_checks, subject_of
 
     if aggregator:
         split_address(aggregator)
@@ -39,7 +39,7 @@ def doctor(
                 "--aggregator is for a host with no folder yet. With --dir, the settings name it."
             )
     subject, findings = subject_of(folder), []
-    for finding in examine(folder, aggregator=aggregator):
+    for finding in run_checks(folder, aggregator=aggregator):
         findings.append(finding)
         if not as_json:
             status = "ok" if finding.status == "ok" else finding.status.upper()

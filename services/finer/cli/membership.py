@@ -1,16 +1,14 @@
 """What the commands of a node, the aggregator and the steward say and do alike."""
 
-import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from finer.runtime.failures import printable
+from finer.cli.output import say
 
 if TYPE_CHECKING:
-    from finer.runtime.member import MemberHome
+    from finer.runtime.member import MemberDirectory
 
 WelcomeFile = Annotated[Path, typer.Argument(metavar="WELCOME", help="The file that the steward sent back.")]
 Fingerprint = Annotated[
@@ -19,20 +17,7 @@ Fingerprint = Annotated[
 ]
 
 
-def say(*lines: str) -> None:
-    print(printable("\n".join(lines)), flush=True)
-
-
-def show_status(
-    report: dict[str, Any], lines: Callable[[dict[str, Any]], list[str]], *, as_json: bool
-) -> None:
-    if as_json:
-        print(json.dumps(report))
-    else:
-        say(*lines(report))
-
-
-def show_request(home: "MemberHome", *, command: str) -> None:
+def show_request(home: "MemberDirectory", *, command: str) -> None:
     say(
         f"Next: send {home.identity.request_file} to the steward, who will ask you for its fingerprint:",
         f"  {home.identity.request.fingerprint}",
@@ -40,7 +25,7 @@ def show_request(home: "MemberHome", *, command: str) -> None:
     )
 
 
-def join(home: "MemberHome", welcome: Path, fingerprint: str | None) -> None:
+def join(home: "MemberDirectory", welcome: Path, fingerprint: str | None) -> None:
     pinned = home.identity.joined
     charter = home.join(welcome, fingerprint=fingerprint).charter
     say(

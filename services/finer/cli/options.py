@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from finer.node.storage.directory import NodeDirectory
 
 NodeDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The node's folder.")]
 AggregatorDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The aggregator's folder.")]
@@ -14,3 +17,10 @@ Assignments = Annotated[
         "--set", metavar="TABLE.KEY=VALUE", help="A setting to write into the new file; repeatable."
     ),
 ]
+
+
+def open_node(folder: Path) -> "NodeDirectory":
+    """Open a node's folder. The import is late, so that `--help` starts fast."""
+    from finer.node.storage.directory import NodeDirectory
+
+    return NodeDirectory(folder)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from finer.cli.membership import say
+from finer.cli.output import say
 from finer_core.errors import FinerError
 
 if TYPE_CHECKING:
-    from finer_core.privacy.terms import Budget
+    from finer_core.privacy.config import Budget
     from finer_core.trust.charter import Charter
     from finer_core.trust.members import Request
     from finer_core.trust.steward import Steward
@@ -52,7 +52,7 @@ def init(
     unit: DpUnit = None,
 ) -> None:
     """Make the steward's keys and the first charter."""
-    from finer_core.trust.charter import Encoder, PrivacyFloor
+    from finer_core.trust.charter import BaseModelRef, PrivacyFloor
     from finer_core.trust.steward import Steward
     from finer_core.weights.checkpoint import open_checkpoint
 
@@ -62,7 +62,7 @@ def init(
         folder,
         name=name,
         types=types,
-        encoder=Encoder(name=source, digest=open_checkpoint(source).digest()),
+        encoder=BaseModelRef(name=source, digest=open_checkpoint(source).digest()),
         privacy=PrivacyFloor(max_colluders=max_colluders, min_sites_per_type=min_sites_per_type, dp=dp),
         days=days,
     )
@@ -181,7 +181,7 @@ def _open(folder: Path) -> "Steward":
 def _budget(held: "Budget | None", epsilon: float | None, delta: float | None, unit: Unit | None) -> "Budget":
     from pydantic import ValidationError
 
-    from finer_core.privacy.terms import Budget
+    from finer_core.privacy.config import Budget
     from finer_core.records import explain
 
     given = {"epsilon": epsilon, "delta": delta, "unit": unit.value if unit else None}
@@ -235,7 +235,7 @@ def _welcome(steward: "Steward", charter: "Charter", requests: list["Request"]) 
 
 
 def _tolerance(charter: "Charter") -> str:
-    from finer_core.secagg.terms import threshold
+    from finer_core.secagg.parameters import threshold
 
     def spare(sites: int) -> int:
         return sites - threshold(sites, max_colluders=charter.privacy.max_colluders)

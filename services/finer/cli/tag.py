@@ -12,7 +12,7 @@ from rich.text import Text
 
 from finer.runtime.failures import describe, printable
 from finer.runtime.terminal import highlight, inert
-from finer_core.corpus.decoding import decode, read_text, read_whole
+from finer_core.decoding import decode, read_text, read_whole
 from finer_core.errors import FinerError
 
 if TYPE_CHECKING:

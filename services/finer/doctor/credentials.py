@@ -8,10 +8,10 @@ from cryptography import x509
 
 from finer.doctor.findings import Finding, expiring, fail, from_error, ok, warn
 from finer.doctor.host import SET_CLOCK
-from finer.learner.home import NodeHome
+from finer.node.storage.directory import NodeDirectory
 from finer.runtime.address import is_loopback, split_address
-from finer.tagger.access import server_credentials
 from finer.tagger.settings import TaggerSettings
+from finer.tagger.tls import server_credentials
 from finer_core.errors import FinerError
 from finer_core.trust.identity import Identity
 from finer_core.trust.signatures import verify
@@ -29,10 +29,10 @@ def keys(identity: Identity) -> Iterator[Finding]:
         yield from _private(path)
 
 
-def sealing(home: NodeHome) -> Iterator[Finding]:
+def sealing(home: NodeDirectory) -> Iterator[Finding]:
     path = home.sealer.key_file
     if (home.folder / "examples.sqlite").exists():  # opening would make it
-        home.examples()
+        home.examples.revision()
         yield ok("keys", f"{path} opens the examples")
     else:
         yield ok("keys", f"{path} loads; there are no examples yet")

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from finer.doctor import probe
 from finer.doctor.findings import Finding, fail, ok, warn
-from finer.doctor.probe import Trial
+from finer.doctor.probe import ProbeResult
 from finer.runtime.extras import NODE_PACKAGES
 from finer_core.errors import FinerError
 from finer_core.inference.host import missing_gpu
@@ -51,7 +51,7 @@ def runtimes(devices: Mapping[str, DeviceChoice]) -> Iterator[Finding]:
 
 
 def judge(
-    trials: Mapping[str, Trial], devices: Mapping[str, DeviceChoice], *, no_gpu: str | None
+    trials: Mapping[str, ProbeResult], devices: Mapping[str, DeviceChoice], *, no_gpu: str | None
 ) -> Iterator[Finding]:
     for library, trial in trials.items():
         if trial.broken:
@@ -68,7 +68,7 @@ def judge(
         yield warn("runtime", f"the builds differ: {built}", remedy)
 
 
-def _device(library: str, trial: Trial, wanted: DeviceChoice, no_gpu: str | None) -> Finding:
+def _device(library: str, trial: ProbeResult, wanted: DeviceChoice, no_gpu: str | None) -> Finding:
     job = f"{_JOBS[library]} ({library} {trial.version})"
     if wanted == "cpu":
         return ok("gpu", f"{job} runs on the CPU, as the settings ask")
@@ -91,13 +91,13 @@ def _device(library: str, trial: Trial, wanted: DeviceChoice, no_gpu: str | None
     return warn("gpu", f"{job} falls back to the CPU: {cause}", remedy)
 
 
-def _try(library: str) -> Trial:
+def _try(library: str) -> ProbeResult:
     command = [sys.executable, "-Pm", probe.__name__, library]
     try:
         done = subprocess.run(command, capture_output=True, timeout=_TRIAL_SECONDS)
     except subprocess.TimeoutExpired:
-        return Trial(broken=f"no answer in {_TRIAL_SECONDS} seconds")
+        return ProbeResult(broken=f"no answer in {_TRIAL_SECONDS} seconds")
     try:
-        return Trial.decode(done.stdout.strip().rpartition(b"\n")[2], place=library)
+        return ProbeResult.decode(done.stdout.strip().rpartition(b"\n")[2], place=library)
     except FinerError:
-        return Trial(broken=f"it crashed, with status {done.returncode}")
+        return ProbeResult(broken=f"it crashed, with status {done.returncode}")

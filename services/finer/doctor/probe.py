@@ -5,27 +5,27 @@ import sys
 from finer_core.records import Record
 
 
-class Trial(Record):
+class ProbeResult(Record):
     version: str = ""
     broken: str = ""  # why it cannot run at all
     cuda_version: str = ""  # empty for a CPU build
     cuda_problem: str = ""
 
 
-def _onnxruntime() -> Trial:
+def _onnxruntime() -> ProbeResult:
     import onnxruntime as ort
 
     from finer_core.inference.session import cuda_problem
 
     built = "CUDAExecutionProvider" in ort.get_available_providers()
-    return Trial(
+    return ProbeResult(
         version=ort.__version__,
         cuda_version=str(getattr(ort, "cuda_version", "") or "unknown") if built else "",
         cuda_problem=cuda_problem() or "",
     )
 
 
-def _torch() -> Trial:
+def _torch() -> ProbeResult:
     import torch
 
     problem = ""
@@ -33,14 +33,16 @@ def _torch() -> Trial:
         (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).sum().item()
     except (AssertionError, RuntimeError) as error:  # a CPU build asserts
         problem = str(error).strip().partition("\n")[0]
-    return Trial(version=str(torch.__version__), cuda_version=torch.version.cuda or "", cuda_problem=problem)
+    return ProbeResult(
+        version=str(torch.__version__), cuda_version=torch.version.cuda or "", cuda_problem=problem
+    )
 
 
 def main(library: str) -> None:
     try:
         trial = {"onnxruntime": _onnxruntime, "torch": _torch}[library]()
     except Exception as error:  # no note is in play, so the library's own words are safe
-        trial = Trial(broken=f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
+        trial = ProbeResult(broken=f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
     print(f"\n{trial.model_dump_json()}")
 
 

@@ -9,7 +9,7 @@ import grpc
 
 from finer.doctor.findings import Finding, fail, from_error, ok, warn
 from finer.doctor.host import SET_CLOCK
-from finer.learner.link import open_channel
+from finer.node.remote.client import open_channel
 from finer.runtime.address import join_address, split_address
 from finer.v1 import federation_pb2 as pb
 from finer.v1.federation_pb2_grpc import FederationServiceStub

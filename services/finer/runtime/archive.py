@@ -14,7 +14,7 @@ from typing import IO, Literal
 
 from pydantic import AwareDatetime
 
-from finer.runtime.member import MemberHome
+from finer.runtime.member import MemberDirectory
 from finer_core.errors import FinerError
 from finer_core.files import atomic_path, locked, write_atomic
 from finer_core.records import Record
@@ -27,18 +27,18 @@ _PLAIN_PATH = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
 _KINDS: dict[Role, str] = {"site": "a node", "aggregator": "an aggregator"}
 
 
-class Entry(Record):
+class BackupEntry(Record):
     size: int
     sha256: str
 
 
-class Manifest(Record):
+class BackupManifest(Record):
     format: Literal[1] = 1
     role: Role
     name: str
     federation: str
     created: AwareDatetime
-    files: dict[str, Entry]
+    files: dict[str, BackupEntry]
 
 
 class _Stamp(Record):
@@ -46,7 +46,7 @@ class _Stamp(Record):
     created: AwareDatetime
 
 
-def write_backup(target: Path, home: MemberHome, files: Mapping[str, Path]) -> Manifest:
+def write_backup(target: Path, home: MemberDirectory, files: Mapping[str, Path]) -> BackupManifest:
     """Archive `files` under their names, with the member's identity, settings and audit log.
 
     A file may be replaced, deleted or appended to meanwhile, but not rewritten in place.
@@ -60,7 +60,7 @@ def write_backup(target: Path, home: MemberHome, files: Mapping[str, Path]) -> M
             own = [*home.identity.folder.glob("[!.]*"), home.settings_file, *home.folder.glob("audit.log")]
             paths = {path.relative_to(home.folder).as_posix(): path for path in own} | dict(files)
             opened = {name: stack.enter_context(path.open("rb")) for name, path in sorted(paths.items())}
-        manifest = Manifest(
+        manifest = BackupManifest(
             role=home.identity.role,
             name=home.identity.name,
             federation=home.identity.held_charter().charter.federation,
@@ -78,12 +78,12 @@ def write_backup(target: Path, home: MemberHome, files: Mapping[str, Path]) -> M
     return manifest
 
 
-def verify_backup(source: Path) -> Manifest:
+def verify_backup(source: Path) -> BackupManifest:
     return _unpack(source, None)
 
 
 @contextmanager
-def restoring(source: Path, folder: Path, *, role: Role) -> Iterator[tuple[Path, Manifest]]:
+def restoring(source: Path, folder: Path, *, role: Role) -> Iterator[tuple[Path, BackupManifest]]:
     """Yield the unpacked backup, which moves into `folder` when the block ends without an error.
 
     `folder` may be a mount point, so it is filled rather than replaced. No command takes it for a member's
@@ -113,14 +113,14 @@ def last_backup(folder: Path) -> float:
     return 0
 
 
-def _add(archive: tarfile.TarFile, name: str, file: IO[bytes], size: int, manifest: Manifest) -> None:
+def _add(archive: tarfile.TarFile, name: str, file: IO[bytes], size: int, manifest: BackupManifest) -> None:
     info = tarfile.TarInfo(name)
     info.size, info.mode, info.mtime = size, 0o600, int(manifest.created.timestamp())
     file.seek(0)
     archive.addfile(info, file)
 
 
-def _unpack(source: Path, folder: Path | None) -> Manifest:
+def _unpack(source: Path, folder: Path | None) -> BackupManifest:
     """Check every file, and write it under `folder` if given. Names come from the manifest, never links."""
 
     def damaged(how: str) -> FinerError:
@@ -134,7 +134,7 @@ def _unpack(source: Path, folder: Path | None) -> Manifest:
             if first is None or first.name != _MANIFEST or not first.isfile():
                 raise damaged(f"it does not start with {_MANIFEST}")
             listing = _content(archive, first).read(_MAX_MANIFEST_BYTES)
-            manifest = Manifest.decode(listing, place=f"{source}: {_MANIFEST}")
+            manifest = BackupManifest.decode(listing, place=f"{source}: {_MANIFEST}")
             missing = dict(manifest.files)
             while info := archive.next():
                 entry = missing.pop(info.name, None)
@@ -153,7 +153,7 @@ def _content(archive: tarfile.TarFile, info: tarfile.TarInfo) -> IO[bytes]:
     return archive.extractfile(info) or io.BytesIO()
 
 
-def _copy(file: IO[bytes], target: Path | None) -> Entry:
+def _copy(file: IO[bytes], target: Path | None) -> BackupEntry:
     digest, size = hashlib.sha256(), 0
     with ExitStack() as stack:
         if target:
@@ -167,7 +167,7 @@ def _copy(file: IO[bytes], target: Path | None) -> Entry:
         if output:
             output.flush()
             os.fsync(output.fileno())
-    return Entry(size=size, sha256=digest.hexdigest())
+    return BackupEntry(size=size, sha256=digest.hexdigest())
 
 
 def _create(path: Path) -> IO[bytes]:

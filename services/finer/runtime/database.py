@@ -51,6 +51,19 @@ class Database:
             yield connection
             connection.execute("COMMIT")
 
+    def scrub(self) -> None:
+        """Rebuild the file and empty the WAL, so that no copy of a deleted row is left.
+
+        `secure_delete` alone misses the stale copies that rows leave when they move between pages.
+        """
+        with self.connect() as connection:
+            connection.execute("VACUUM")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise FinerError(
+                    f"{self.path}: the change is made, but another process is reading the store, so old "
+                    "sealed copies remain in its log. Try again when that process ends."
+                )
+
     def _version(self, connection: sqlite3.Connection, newest: int) -> int:
         version: int = connection.execute("PRAGMA user_version").fetchone()[0]
         if version > newest:

@@ -11,7 +11,7 @@ from finer_core.trust.audit import AuditLog
 from finer_core.trust.charter import Charter, CharterError, SignedCharter
 from finer_core.trust.identity import Identity
 from finer_core.trust.members import Role
-from finer_core.weights.checkpoint import Checkpoint, open_checkpoint
+from finer_core.weights.checkpoint import BaseCheckpoint, open_checkpoint
 
 _COMMANDS: dict[Role, str] = {"site": "node", "aggregator": "aggregator"}
 
@@ -33,7 +33,7 @@ def is_vacant(path: Path) -> bool:
     return path.name == "lost+found" or (path.is_dir() and all(map(is_vacant, path.iterdir())))
 
 
-class MemberHome:
+class MemberDirectory:
     def __init__(self, folder: Path, role: Role) -> None:
         self.folder = folder
         self.settings_file = settings_file(folder, role)
@@ -58,7 +58,7 @@ class MemberHome:
         with self._auditing_charter():
             self.identity.accept_charter(signed)
 
-    def open_base_model(self, charter: Charter, folder: Path | None) -> Checkpoint:
+    def open_base_model(self, charter: Charter, folder: Path | None) -> BaseCheckpoint:
         """The charter's base model, from `folder` (relative to this one) if given, else by its name."""
         source = self.folder / folder if folder else charter.encoder.name
         base = open_checkpoint(source)

@@ -10,7 +10,7 @@ import tomlkit
 from pydantic import BaseModel, BeforeValidator, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from finer_core.corpus.decoding import read_text
+from finer_core.decoding import read_text
 from finer_core.errors import FinerError
 from finer_core.records import explain
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from finer_core.federation.coordinator import History, Total
+from finer_core.federation.coordinator import Registry, Total
 from finer_core.federation.plan import Plan, PollPlan
 from finer_core.federation.published import ModelCard, ModelRef
 from finer_core.federation.quantiser import Vector
@@ -25,7 +25,7 @@ class Site:
     generators: Callable[[], Sequence[bytes]] = tuple
 
 
-class MemoryHistory:
+class MemoryRegistry:
     """Keeps only the models that a later round can ask for."""
 
     def __init__(self, card: ModelCard, model: Model) -> None:
@@ -58,7 +58,7 @@ class InProcessConsortium:
     All sites answer the poll; `choose` may pick those that train in a given round.
     """
 
-    history: History
+    registry: Registry
     sites: Mapping[str, Site]
     choose: Callable[[int, tuple[str, ...]], Sequence[str]] | None = None
 
@@ -74,7 +74,7 @@ class InProcessConsortium:
         return Total(total, sites)
 
     def _vector(self, plan: Plan, name: str) -> Vector:
-        site, model = self.sites[name], self.history.load(plan.model)
+        site, model = self.sites[name], self.registry.load(plan.model)
         if isinstance(plan, PollPlan):
             return poll_vector(
                 plan,
@@ -83,7 +83,7 @@ class InProcessConsortium:
                 drift=measure_drift(site.trainer, model, earlier=site.earlier, unseen=site.unseen),
                 verdict=None,
             )
-        teacher = self.history.load(plan.task.teacher) if plan.task.teacher else None
+        teacher = self.registry.load(plan.task.teacher) if plan.task.teacher else None
         return update_vector(
             plan,
             site.trainer,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from finer.simulate.baselines.cosine import CosineNetwork, with_cosine_head
-from finer.simulate.consortium import InProcessConsortium, MemoryHistory, Site
-from finer.simulate.dealing import Stage, deal, sentences, site_name, task_types
+from finer.simulate.consortium import InProcessConsortium, MemoryRegistry, Site
 from finer.simulate.methods import method_named
+from finer.simulate.partitioning import Stage, partition, sentences, site_name, task_types
 from finer.simulate.results import Experiment, Step, score_step
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import Rules, first_card, run_round
@@ -18,7 +18,7 @@ from finer_core.learning.network import Network
 from finer_core.learning.tagging import tag
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.text.spans import Document
-from finer_core.weights.checkpoint import Checkpoint
+from finer_core.weights.checkpoint import BaseCheckpoint
 from finer_core.weights.model import Model, initial_model
 
 
@@ -32,7 +32,12 @@ class Federation:
     """All sites share one trainer, and so one copy of the networks."""
 
     def __init__(
-        self, experiment: Experiment, base: Checkpoint, documents: Sequence[Document], *, device: str = "auto"
+        self,
+        experiment: Experiment,
+        base: BaseCheckpoint,
+        documents: Sequence[Document],
+        *,
+        device: str = "auto",
     ) -> None:
         self._method, self._scenario = method_named(experiment.method), experiment.scenario
         self._recipe = experiment.recipe.model_copy(
@@ -47,7 +52,7 @@ class Federation:
         if self._method.pooled:
             self.stages = self._pooled(documents)
         else:
-            self.stages = deal(documents, self.tasks, self._scenario)
+            self.stages = partition(documents, self.tasks, self._scenario)
         if self._method.cosine:
             model = with_cosine_head(model, types=sum(map(len, self.tasks)), seed=self._scenario.seed)
         self.start = Published(first_card(model, federation="simulation", base=base.digest()), model)
@@ -64,12 +69,12 @@ class Federation:
     ) -> Published:
         """Run task `number`, counted from 0. The real detector opens it, from the sites' type votes."""
         start, stage = self.start if self._method.pooled else previous, self.stages[number]
-        history = MemoryHistory(start.card, start.model)
+        registry = MemoryRegistry(start.card, start.model)
         sites = {
             name: Site(self.trainer, held, generators=partial(self._generators, name, number))
             for name, held in stage.holdings.items()
         }
-        consortium = InProcessConsortium(history, sites, self._choose)
+        consortium = InProcessConsortium(registry, sites, self._choose)
         rounds = self._scenario.rounds
         rules = Rules(
             catalogue=(*self._inherited, *(name for types in self.tasks for name in types)),
@@ -79,9 +84,9 @@ class Federation:
             seed=self._scenario.seed,
         )
         for _ in range(rounds):
-            run_round(history.latest().round + 1, consortium, history, rules)
+            run_round(registry.latest().round + 1, consortium, registry, rules)
             on_round()
-        return Published(history.latest(), history.load(history.latest().ref))
+        return Published(registry.latest(), registry.load(registry.latest().ref))
 
     def score(self, number: int, model: Model, test: Sequence[Document]) -> Step:
         found = tag(self.trainer.network(model), self.trainer.windower, test)

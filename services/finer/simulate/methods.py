@@ -5,26 +5,33 @@ from dataclasses import dataclass
 from finer.simulate.baselines.cfner import CfNer
 from finer.simulate.baselines.cosine import Lucir, PodNet
 from finer.simulate.baselines.cpfd import Cpfd
-from finer.simulate.baselines.logits import Dld, ExtendNer, Finetune, LearnStage, SelfTraining, Taught
+from finer.simulate.baselines.logits import (
+    Dld,
+    ExtendNer,
+    Finetune,
+    LearnStage,
+    SelfTraining,
+    TeacherObjective,
+)
 from finer.simulate.baselines.paper import FslNoPap, FslNoPl, FslNoPrd, FslPaper
 from finer_core.errors import FinerError
 from finer_core.learning.fsl import Fsl
-from finer_core.learning.objective import Lesson, Objective
+from finer_core.learning.objective import Objective, TrainingContext
 
 
 @dataclass(frozen=True)
 class Method:
-    later: type[Taught] | None = None  # the objective once there is a teacher, if it is another
+    later: type[TeacherObjective] | None = None  # the objective once there is a teacher, if it is another
     coverage: bool = False  # whether it is FSL with coverage, or else starts from plain cross-entropy
     reviews: bool = False
     cosine: bool = False
     pooled: bool = False  # one site holds everything, and starts afresh at each step
     alone: bool = False  # only the first site ever trains
 
-    def objective(self, lesson: Lesson, strength: float) -> Objective:
-        if self.later and lesson.teacher:
-            return self.later(lesson, strength)
-        return Fsl(lesson) if self.coverage else Finetune(lesson)
+    def objective(self, context: TrainingContext, strength: float) -> Objective:
+        if self.later and context.teacher:
+            return self.later(context, strength)
+        return Fsl(context) if self.coverage else Finetune(context)
 
 
 METHODS = {

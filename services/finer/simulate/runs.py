@@ -21,7 +21,7 @@ from finer_core.federation.published import ModelCard, decode_weights, encode_we
 from finer_core.files import atomic_path, locked, remove_partials, write_atomic
 from finer_core.records import Record, canonical, sha256_hex
 from finer_core.text.spans import Document
-from finer_core.weights.checkpoint import Checkpoint
+from finer_core.weights.checkpoint import BaseCheckpoint
 
 RESULT = "result.json"
 _NEED_A_TEACHER = {
@@ -57,7 +57,7 @@ class Watcher:
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
-    base: Checkpoint
+    base: BaseCheckpoint
     train: Sequence[Document]
     test: Sequence[Document]
     device: str = "auto"

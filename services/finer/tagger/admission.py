@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import grpc
 
 from finer.tagger import metrics
-from finer.tagger.refusal import Refusal
+from finer.tagger.errors import RequestError
 
 
 class Admission:
@@ -33,7 +33,9 @@ class Admission:
     @contextmanager
     def place(self, characters: int, *, spare: bool) -> Iterator[None]:
         if not self.has_room(characters, spare=spare):
-            raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, "the tagger is overloaded. Try again shortly.")
+            raise RequestError(
+                grpc.StatusCode.RESOURCE_EXHAUSTED, "the tagger is overloaded. Try again shortly."
+            )
         self._count(1, characters)
         try:
             yield

@@ -10,8 +10,8 @@ import grpc
 
 from finer.runtime import logs
 from finer.tagger import metrics
+from finer.tagger.errors import RequestError
 from finer.tagger.queue import Job, Queue
-from finer.tagger.refusal import Refusal
 from finer_core.inference.engine import Engine
 from finer_core.text.decode import Logits
 
@@ -61,7 +61,7 @@ class Batcher:
                 if dropped := self._queue.drop(job):
                     metrics.DROPPED_WINDOWS.inc(dropped)
         if len(answer.logits) < len(job.windows):
-            raise Refusal(
+            raise RequestError(
                 grpc.StatusCode.UNAVAILABLE, "the tagger's device failed. Try again once it has restarted."
             )
         return [answer.logits[index] for index in range(len(job.windows))]

@@ -12,11 +12,11 @@ from finer.runtime import logs
 from finer.runtime.address import is_loopback, join_address, split_address
 from finer.runtime.metrics import Probes, metrics_endpoint
 from finer.runtime.server import grpc_server, stop_signal
-from finer.tagger.access import server_credentials
 from finer.tagger.batcher import Batcher
-from finer.tagger.follower import Follower
-from finer.tagger.servicer import TaggingServicer
+from finer.tagger.grpc_api import TaggingServicer
+from finer.tagger.model_watcher import ModelWatcher
 from finer.tagger.settings import TaggerSettings
+from finer.tagger.tls import server_credentials
 from finer.v1 import tagging_pb2, tagging_pb2_grpc
 from finer_core.errors import FinerError
 from finer_core.export.resolve import resolve_release
@@ -36,7 +36,7 @@ def run(model: Path | str, settings: TaggerSettings) -> None:
     asyncio.run(_serve(model, settings))
 
 
-class _Pulse:
+class _Heartbeat:
     """What the probes' thread can tell of the event loop."""
 
     def __init__(self) -> None:
@@ -57,12 +57,12 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
     if settings.insecure and not is_loopback(host):
         logs.warning("notes will cross the network in plaintext", host=host)
     device, _ = choose_device(settings)  # fail now, not at the first promotion
-    models = Follower(settings)
+    models = ModelWatcher(settings)
     following = is_store(Path(model))
     if not following:
         await models.load(resolve_release(model))
     stop = stop_signal()
-    pulse, age = _Pulse(), settings.max_connection_seconds
+    pulse, age = _Heartbeat(), settings.max_connection_seconds
     probes = Probes(alive=pulse.is_recent, ready=lambda: pulse.serving and not stop.is_set())
     with (
         metrics_endpoint(settings.metrics_listen, probes=probes),

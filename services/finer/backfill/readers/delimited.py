@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 
 from finer.backfill.notes import Columns, Note, make_note, unreadable
-from finer_core.corpus import limits
-from finer_core.corpus.decoding import BOM
+from finer_core import limits
 from finer_core.corpus.sources import Source, streamed_source
 from finer_core.corpus.tables import DELIMITERS, plain_cell
+from finer_core.decoding import BOM
 from finer_core.errors import FinerError
 
 _TITLE_ROWS = 20

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from finer.backfill.notes import Columns, Note
-from finer_core.corpus.decoding import BOM
 from finer_core.corpus.sources import streamed_source
+from finer_core.decoding import BOM
 from finer_core.errors import FinerError
 
 

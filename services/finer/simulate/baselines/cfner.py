@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from finer.simulate.baselines.logits import Taught
+from finer.simulate.baselines.logits import TeacherObjective
 from finer_core.learning.batches import Batch
-from finer_core.learning.objective import Lesson, cross_entropy, divergence, mean_over
+from finer_core.learning.objective import TrainingContext, cross_entropy, divergence, mean_over
 from finer_core.text.labels import OUTSIDE
 
 _NEIGHBOURS = 3
@@ -18,16 +18,16 @@ _CANDIDATES = 5000
 _NONE = -1
 
 
-class CfNer(Taught):
+class CfNer(TeacherObjective):
     """Averages a token's prediction with those of its nearest neighbours under the teacher."""
 
-    def prepare(self, lesson: Lesson) -> None:
-        self._examples = lesson.examples
-        sizes = [len(example.positions) for example in lesson.examples]
+    def prepare(self, context: TrainingContext) -> None:
+        self._examples = context.examples
+        sizes = [len(example.positions) for example in context.examples]
         self._starts = np.array([0, *accumulate(sizes)])
-        self._number = {example: n for n, example in enumerate(lesson.examples)}
-        features = self.teacher.features(lesson.examples)
-        marked = np.concatenate([example.labels for example in lesson.examples]) != OUTSIDE
+        self._number = {example: n for n, example in enumerate(context.examples)}
+        features = self.teacher.features(context.examples)
+        marked = np.concatenate([example.labels for example in context.examples]) != OUTSIDE
         old_entity = (self.teacher.logits(features).argmax(1) != OUTSIDE).cpu().numpy() & ~marked
         self._neighbours = np.full((len(marked), _NEIGHBOURS), _NONE)
         for pool in (np.flatnonzero(marked), np.flatnonzero(old_entity)):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from finer.simulate.baselines.logits import Taught, new_type_loss
+from finer.simulate.baselines.logits import TeacherObjective, new_type_loss
 from finer_core.learning.batches import Batch
 from finer_core.learning.network import NEVER, Network, Output
 from finer_core.learning.objective import mean_over
@@ -42,7 +42,7 @@ def cosine_logits(network: Network, features: Tensor, *, frozen: int) -> Tensor:
     return network.head[LOG_SCALE].exp() * functional.normalize(features) @ functional.normalize(rows).T
 
 
-class _KeepsFeatures(Taught):
+class _KeepsFeatures(TeacherObjective):
     def feature_loss(self, student: Output, teacher: Output, batch: Batch) -> Tensor:
         turned = 1 - functional.cosine_similarity(student.features, teacher.features)
         return math.sqrt(self.old / self.new) * mean_over(turned, ~batch.annotated)

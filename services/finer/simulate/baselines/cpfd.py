@@ -7,20 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from finer.simulate.baselines.logits import Taught, distillation
+from finer.simulate.baselines.logits import TeacherObjective, distillation
 from finer_core.learning.batches import Batch
-from finer_core.learning.objective import Lesson, cross_entropy, mean_over
+from finer_core.learning.objective import TrainingContext, cross_entropy, mean_over
 from finer_core.text.labels import OUTSIDE
 
 _LEAST_THRESHOLD = 0.001
 
 
-class Cpfd(Taught):
+class Cpfd(TeacherObjective):
     """Confident pseudo labels, weighted by sentence, and pooled attention distillation."""
 
-    def prepare(self, lesson: Lesson) -> None:
-        logits = self.teacher.logits(self.teacher.features(lesson.examples)).cpu()
-        unmarked = np.concatenate([example.labels for example in lesson.examples]) == OUTSIDE
+    def prepare(self, context: TrainingContext) -> None:
+        logits = self.teacher.logits(self.teacher.features(context.examples)).cpu()
+        unmarked = np.concatenate([example.labels for example in context.examples]) == OUTSIDE
         guesses, doubts = logits.argmax(1).numpy()[unmarked], self._doubt(logits).numpy()[unmarked]
         medians = [np.median(doubts[guesses == row]) if row in guesses else 0 for row in range(self.old)]
         self._thresholds = self.student.hardware.put(np.maximum(medians, _LEAST_THRESHOLD).astype(np.float32))

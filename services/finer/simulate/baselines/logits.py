@@ -6,32 +6,32 @@ from torch import Tensor
 
 from finer_core.learning.batches import Batch
 from finer_core.learning.network import Network, Output
-from finer_core.learning.objective import Lesson, Objective, cross_entropy, divergence, mean_over
+from finer_core.learning.objective import Objective, TrainingContext, cross_entropy, divergence, mean_over
 from finer_core.weights.checkpoint import HEAD_WEIGHT
 
 
 class Finetune(Objective):
     """Plain cross-entropy, which takes every unmarked token for O."""
 
-    def __init__(self, lesson: Lesson) -> None:
-        self.student = lesson.student
+    def __init__(self, context: TrainingContext) -> None:
+        self.student = context.student
 
     def loss(self, batch: Batch) -> Tensor:
         return cross_entropy(self.student.forward(batch).logits.log_softmax(1), batch.labels).mean()
 
 
-class Taught(Objective):
+class TeacherObjective(Objective):
     """A method with a teacher. `strength` scales the published weights of the terms that hold back change."""
 
-    def __init__(self, lesson: Lesson, strength: float = 1.0) -> None:
-        if lesson.teacher is None:
+    def __init__(self, context: TrainingContext, strength: float = 1.0) -> None:
+        if context.teacher is None:
             raise ValueError("this method needs a teacher")
-        self.student, self.teacher, self.strength = lesson.student, lesson.teacher, strength
+        self.student, self.teacher, self.strength = context.student, context.teacher, strength
         self.old = len(self.teacher.labels)
         self.new = max(len(self.student.labels) - self.old, 1)
-        self.prepare(lesson)
+        self.prepare(context)
 
-    def prepare(self, lesson: Lesson) -> None:
+    def prepare(self, context: TrainingContext) -> None:
         """Look over the site's examples before the first step."""
 
     @property
@@ -54,7 +54,7 @@ def distillation(logits: Tensor, teacher: Tensor, batch: Batch, temperature: flo
     return mean_over(by_token, ~batch.annotated)
 
 
-class SelfTraining(Taught):
+class SelfTraining(TeacherObjective):
     """Rosenberg et al. 2005: the teacher's best label replaces O."""
 
     def loss(self, batch: Batch) -> Tensor:
@@ -63,7 +63,7 @@ class SelfTraining(Taught):
         return new_type_loss(logits, batch) + self.strength * mean_over(guessed, ~batch.annotated)
 
 
-class ExtendNer(Taught):
+class ExtendNer(TeacherObjective):
     """Monaikul et al. 2021, "Continual Learning for Named Entity Recognition"."""
 
     weight, temperature = 2.0, 1.0
@@ -80,7 +80,7 @@ class LearnStage(ExtendNer):
     weight, temperature = 1.0, 2.0
 
 
-class Dld(Taught):
+class Dld(TeacherObjective):
     """Zhang et al. 2023, "Decomposing Logits Distillation", reconstructed from the paper's stated idea."""
 
     def loss(self, batch: Batch) -> Tensor:

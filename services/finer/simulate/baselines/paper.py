@@ -4,18 +4,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from finer.simulate.baselines.logits import Taught, distillation
+from finer.simulate.baselines.logits import TeacherObjective, distillation
 from finer_core.learning.batches import Batch
 from finer_core.learning.network import Output
-from finer_core.learning.objective import Lesson, cross_entropy
+from finer_core.learning.objective import TrainingContext, cross_entropy
 from finer_core.learning.prototypes import Prototypes, prototype_distillation
 
 
-class FslPaper(Taught):
+class FslPaper(TeacherObjective):
     prd_weight, kd_weight = 0.5, 2.0
 
-    def prepare(self, lesson: Lesson) -> None:
-        self._prototypes = Prototypes.from_teacher(self.teacher, lesson.examples)
+    def prepare(self, context: TrainingContext) -> None:
+        self._prototypes = Prototypes.from_teacher(self.teacher, context.examples)
 
     def pseudo_labels(self, teacher: Output) -> Tensor:
         return self._prototypes.pseudo_labels(teacher.features, teacher.logits)

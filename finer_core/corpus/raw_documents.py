@@ -1,0 +1,74 @@
+"""What a format's module is given, and what it provides: documents as its files state them, unchecked."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from finer_core.corpus.report import Report
+from finer_core.corpus.sources import Listing, Source
+
+
+@dataclass(frozen=True, slots=True)
+class ReadOptions:
+    """What the user says where the files leave it open."""
+
+    format: str | None = None
+    annotators: tuple[str, ...] = ()
+    """Whose version of a note to take where they differ, the most trusted first."""
+    layers: tuple[str, ...] = ()
+    """The WebAnno layers that hold mentions, each as LAYER or LAYER.FEATURE."""
+    keep_empty: bool = False
+    """Whether a note without a mention was read, in files that do not say."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReadContext:
+    listing: Listing
+    report: Report
+    options: ReadOptions
+
+
+@dataclass(frozen=True, slots=True)
+class Mention:
+    """A marked stretch of text: several `pieces` if discontinuous, and its `quote` if the file gives one."""
+
+    place: str
+    label: str
+    pieces: tuple[tuple[int, int], ...]
+    quote: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RawDocument:
+    place: str
+    text: str = field(repr=False)
+    mentions: Sequence[Mention]
+    id: str | None = field(default=None, repr=False)
+    patient: str | None = field(default=None, repr=False)
+    labels: frozenset[str] | None = None
+    """The coverage, if the file declares one."""
+    submitted: bool = True
+    """False where the tool also exports the notes that nobody has opened, and does not say which."""
+    annotator: str | None = None
+    curated: bool = False
+    """Whether a reviewer made this the note's final version."""
+    from_browser: bool = False
+    """Whether a web page may have counted the offsets."""
+
+    @property
+    def untouched(self) -> bool:
+        return not (self.submitted or self.mentions)
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    name: str
+    suffixes: tuple[str, ...]
+    """A file so named is read in this format unless some format recognises its content."""
+    recognises: Callable[[Source], bool]
+    read: Callable[[Source, ReadContext], Iterator[RawDocument]]
+    text_suffix: str | None = None
+    """For stand-off formats: the suffix of the file, beside the annotations, that holds their text."""
+    versioned: bool = False
+    """Whether an export may hold several annotators' versions of one note."""
+    clutter: Callable[[Listing], Iterable[str]] = lambda listing: ()
+    """The keys of the files that the tool exports along with its annotations."""

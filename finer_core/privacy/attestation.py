@@ -1,0 +1,62 @@
+"""What a site has spent, as it leaves it with the aggregator. None of it depends on the notes."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from finer_core.privacy.accounting import History, Mechanism
+from finer_core.privacy.config import Unit
+from finer_core.records import Record
+
+ATTESTATION_DOMAIN = "privacy checkpoint"
+
+
+class Charge(Record):
+    """A site's nth private round, charged to its groups from `oldest` to n."""
+
+    id: bytes = Field(max_length=16)  # random, so that two histories of one length differ
+    oldest: int = Field(ge=1)
+    unit: Unit
+    noise: float = Field(ge=0.1, le=1e9)
+    sampling_rate: float = Field(gt=0, le=1)
+    steps: int = Field(ge=1, le=1000)
+
+    @property
+    def mechanism(self) -> Mechanism:
+        return Mechanism(self.noise, self.sampling_rate, self.steps)
+
+
+class PrivacyAttestation(Record):
+    format: Literal[1] = 1
+    federation: str
+    site: str
+    charter_version: int
+    audit_entries: int
+    audit_digest: str
+    charges: tuple[Charge, ...]
+
+
+def histories(charges: Sequence[Charge]) -> list[History]:
+    """What each group has been charged, group 1 first."""
+    groups: list[list[Mechanism]] = []
+    for charge in charges:
+        groups.append([])
+        for group in groups[charge.oldest - 1 :]:
+            group.append(charge.mechanism)
+    return [tuple(group) for group in groups]
+
+
+def lost_charges(own: Sequence[Charge], echoed: Sequence[Charge]) -> list[Charge]:
+    """The echoed charges that `own` lacks, widened so that adding them to it cannot under-count.
+
+    Nobody knows in which lost round a unit first trained, so the first lost round's group pays for them all.
+    If `own` has gone another way since, group numbers no longer agree, and every group pays.
+    """
+    known = {charge.id for charge in own}
+    continues = [charge.id for charge in own] == [charge.id for charge in echoed[: len(own)]]
+    return [
+        charge.model_copy(update={"oldest": min(charge.oldest, len(own) + 1) if continues else 1})
+        for charge in echoed
+        if charge.id not in known
+    ]

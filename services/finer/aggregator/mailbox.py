@@ -1,0 +1,121 @@
+"""Where the thread that runs a round meets the calls of the sites, which only ever dial out."""
+
+import asyncio
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from finer.v1 import federation_pb2 as pb
+
+# A masked vector arrives as the file that it was spooled to, which then belongs to whoever receives it.
+Answer = pb.ReplyRequest | Path
+
+_WATCH_SECONDS = 0.5
+
+
+class MailboxClosed(Exception):
+    """The aggregator is stopping."""
+
+
+class InstructionMailbox:
+    """Holds at most one open instruction for each site, and offers it until it is answered or withdrawn."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, last_seen: dict[str, float]) -> None:
+        self._loop = loop
+        self._lock = threading.Lock()
+        self._open: dict[str, pb.Instruction] = {}
+        self._answers: SimpleQueue[tuple[str, Answer] | None] = SimpleQueue()
+        self._news = asyncio.Event()
+        self._delivered: set[str] = set()
+        self.closed = threading.Event()
+        self.last_seen = last_seen  # when each site last called
+
+    def ask(
+        self, instructions: Mapping[str, pb.Instruction], *, seconds: float, watch: Callable[[], None]
+    ) -> Iterator[tuple[str, Answer]]:
+        """Yield the sites' answers as they come, until all have answered or `seconds` have passed.
+
+        `watch` is called every so often meanwhile, and may end the wait by raising.
+        """
+        deadline = time.monotonic() + seconds
+        for instruction in instructions.values():
+            instruction.id = secrets.token_hex(16)
+        with self._lock:
+            self._open, self._delivered = dict(instructions), set()
+        self.announce()
+        try:
+            unanswered, watch_at = len(instructions), time.monotonic() + _WATCH_SECONDS
+            while unanswered:
+                if time.monotonic() >= watch_at:
+                    watch()
+                    watch_at = time.monotonic() + _WATCH_SECONDS
+                try:
+                    item = self._answers.get(timeout=max(min(deadline, watch_at) - time.monotonic(), 0))
+                except Empty:
+                    if time.monotonic() >= deadline:
+                        return
+                    continue
+                if item is None:
+                    raise MailboxClosed
+                unanswered -= 1
+                yield item
+        finally:
+            self._withdraw()
+
+    def announce(self) -> None:
+        """Make every waiting site look again. Any thread may call this."""
+        if not self.closed.is_set():
+            self._loop.call_soon_threadsafe(self._wake)
+
+    def close(self) -> None:
+        self.announce()
+        self.closed.set()
+        self._answers.put(None)
+
+    def instruction_for(self, site: str) -> pb.Instruction | None:
+        with self._lock:
+            return self._open.get(site)
+
+    def deliver(self, site: str) -> pb.Instruction | None:
+        """The site's instruction, which from now on it is known to have."""
+        with self._lock:
+            if site in self._open:
+                self._delivered.add(site)
+            return self._open.get(site)
+
+    def delivered(self) -> set[str]:
+        with self._lock:
+            return set(self._delivered)
+
+    def answer(self, site: str, instruction_id: str, answer: Answer) -> bool:
+        """Pass on an answer, unless its instruction was already answered or withdrawn."""
+        with self._lock:
+            if site not in self._open or self._open[site].id != instruction_id:
+                return False
+            del self._open[site]
+            self._answers.put((site, answer))
+            return True
+
+    async def wait_until(self, ready: Callable[[], bool], *, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not ready() and not self.closed.is_set():
+                    await self._news.wait()
+
+    def _wake(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+
+    def _withdraw(self) -> None:
+        with self._lock:
+            self._open = {}
+            while not self._answers.empty():
+                item = self._answers.get()
+                if item and isinstance(item[1], Path):
+                    item[1].unlink()
+        if self.closed.is_set():
+            self._answers.put(None)

@@ -1,0 +1,84 @@
+"""Puts one step of a round to the sites, and keeps the record of who has answered and who is out."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from finer.aggregator import metrics
+from finer.aggregator.mailbox import Answer, InstructionMailbox
+from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.aggregator.storage.round_store import Step
+from finer.runtime import logs
+from finer.runtime.wire import SITTING_OUT
+from finer.v1 import federation_pb2 as pb
+from finer_core.errors import FinerError
+
+
+class RoundSuperseded(FinerError):
+    """A rollback was published while the round ran."""
+
+
+class StepRunner:
+    """`dropped` says who left the round, at which step and why. `look` returns the newest model's version."""
+
+    def __init__(
+        self, home: AggregatorDirectory, mailbox: InstructionMailbox, round: int, *, look: Callable[[], int]
+    ) -> None:
+        self._home = home
+        self._mailbox = mailbox
+        self._look = look
+        self._shown: object = None
+        self.round = round
+        self.model: int | None = None  # the version that the round builds on, once it has a plan
+        self.dropped: dict[str, str] = {}
+
+    def ask(
+        self, name: str, instructions: Mapping[str, pb.Instruction], *, seconds: float
+    ) -> Iterator[tuple[str, Answer]]:
+        """Yield every answer, declines included. Sites that stay silent drop out."""
+        started, waiting = time.monotonic(), set(instructions)
+        step = Step(name, now := time.time(), now + seconds)
+        for instruction in instructions.values():
+            instruction.round = self.round
+
+        def watch() -> None:
+            if (newest := self._look()) != self.model and self.model is not None:
+                raise RoundSuperseded(f"given up, since model {newest} was published meanwhile")
+            for site in waiting - set(self._home.identity.held_charter().charter.sites):
+                revoked = pb.ReplyRequest(declined=pb.Declined(reason="revoked"))
+                self._mailbox.answer(site, instructions[site].id, revoked)
+            self._show(step, waiting)
+
+        watch()
+        for site, answer in self._mailbox.ask(instructions, seconds=seconds, watch=watch):
+            waiting.remove(site)
+            try:
+                yield site, answer
+            finally:
+                if isinstance(answer, Path):
+                    answer.unlink()
+        for site in sorted(waiting):
+            self.drop(site, name, "no_answer")
+        self._show(step, set())
+        metrics.STEP_SECONDS.labels(name).observe(time.monotonic() - started)
+
+    def drop(self, site: str, step: str, reason: str) -> None:
+        reason = reason if re.fullmatch(r"[a-z_]{1,40}", reason) else "malformed"
+        self.dropped[site] = f"{step}: {reason}"
+        if reason not in SITTING_OUT:
+            metrics.DROP_OUTS.labels(step).inc()
+            logs.warning("site dropped out", round=self.round, site=site, step=step, reason=reason)
+
+    def _show(self, step: Step, waiting: set[str]) -> None:
+        working = waiting & self._mailbox.delivered()
+        if (state := (step, set(waiting), working, dict(self.dropped))) != self._shown:
+            self._home.rounds.progress(
+                self.round,
+                step,
+                waiting_for=waiting,
+                working=working,
+                dropped=self.dropped,
+                last_seen=self._mailbox.last_seen,
+            )
+            self._shown = state

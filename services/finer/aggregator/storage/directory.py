@@ -1,0 +1,47 @@
+"""The aggregator's folder."""
+
+from functools import cached_property
+from pathlib import Path
+
+from finer.aggregator.settings import AggregatorSettings
+from finer.aggregator.storage.attestations import AttestationStore
+from finer.aggregator.storage.flags import Flags
+from finer.aggregator.storage.model_registry import ModelRegistry
+from finer.aggregator.storage.pending import PendingUpdate
+from finer.aggregator.storage.round_store import RoundStore
+from finer.aggregator.storage.schema import open_database
+from finer.runtime.member import MemberDirectory
+from finer.runtime.settings import load_settings
+from finer_core.weights.checkpoint import BaseCheckpoint
+from finer_core.weights.model import Model, initial_model
+
+_PRIVATE_LORA_RANK = 8
+
+
+class AggregatorDirectory(MemberDirectory):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, "aggregator")
+        self.database = folder / "state.sqlite"
+        database = open_database(self.database)
+        self.flags = Flags(database)
+        self.rounds = RoundStore(database)
+        self.attestations = AttestationStore(database)
+        self.registry = ModelRegistry(database, folder / "models")
+        self.pending = PendingUpdate(folder / "pending")
+        self.uploads = folder / "uploads"
+        self.lock = folder / ".aggregator.lock"
+
+    @cached_property
+    def settings(self) -> AggregatorSettings:
+        return load_settings(AggregatorSettings, self.settings_file)
+
+    def first_model(self, *, private: bool) -> Model:
+        """Model 0. Noise falls on every trainable number, so a private federation defaults to adapters."""
+        recipe = self.settings.recipe
+        if private and "lora_rank" not in recipe.model_fields_set:
+            recipe = recipe.model_copy(update={"lora_rank": _PRIVATE_LORA_RANK})
+        return initial_model(self.base_model(), recipe)
+
+    def base_model(self) -> BaseCheckpoint:
+        """Checked against the charter at each call, so a file that was damaged is never passed on."""
+        return self.open_base_model(self.identity.held_charter().charter, self.settings.base_model)

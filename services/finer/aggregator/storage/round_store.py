@@ -1,0 +1,161 @@
+"""The record of rounds. It is also the queue through which `finer aggregator round` asks for one."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from finer.runtime.database import Database
+
+# A round that a restore asked for goes no further than the check-in.
+Trigger = Literal["schedule", "operator", "restore"]
+Ending = Literal["published", "idle", "failed"]
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    trigger: Trigger
+    state: Literal["requested", "running"] | Ending
+    step: str | None
+    waiting_for: list[str]
+    dropped: dict[str, str]
+    detail: str
+    model: int | None
+    requested_at: float
+    ended_at: float | None
+    started_at: float | None
+    step_started_at: float | None
+    step_deadline: float | None
+    working: list[str]  # those of `waiting_for` that have fetched the step's instruction
+    successor: int | None  # the round that takes this one's place
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    started_at: float
+    deadline: float
+
+
+class RoundStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def request(self, trigger: Trigger) -> int:
+        """Queue a round, and return its number. Requests made while one is queued share it."""
+        with self._database.write() as rows:
+            return _queue(rows, trigger)
+
+    def unfinished(self) -> Round | None:
+        """The round to work on: one that a crash interrupted, or else the queued one."""
+        with self._database.read() as rows:
+            row = rows.execute("SELECT * FROM rounds WHERE ended_at IS NULL ORDER BY number").fetchone()
+        return _round(row) if row else None
+
+    def progress(
+        self,
+        number: int,
+        step: Step,
+        *,
+        waiting_for: Collection[str],
+        working: Collection[str],
+        dropped: Mapping[str, str],
+        last_seen: Mapping[str, float],
+    ) -> None:
+        sites = [json.dumps(value) for value in (sorted(waiting_for), sorted(working), dict(dropped))]
+        with self._database.write() as rows:
+            rows.execute(
+                "UPDATE rounds SET state = 'running', started_at = coalesce(started_at, ?2), step = ?1, "
+                "step_started_at = ?2, step_deadline = ?3, waiting_for = ?4, working = ?5, dropped = ?6 "
+                "WHERE number = ?7",
+                (step.name, step.started_at, step.deadline, *sites, number),
+            )
+            _record_calls(rows, last_seen)
+
+    def end(
+        self, number: int, state: Ending, detail: str, *, model: int | None = None, again: bool = False
+    ) -> None:
+        """With `again`, a round is queued in its place."""
+        with self._database.write() as rows:
+            trigger = rows.execute("SELECT trigger FROM rounds WHERE number = ?", (number,)).fetchone()[0]
+            rows.execute(
+                "UPDATE rounds SET state = ?, detail = ?, model = ?, ended_at = ?, waiting_for = '[]', "
+                "working = '[]' WHERE number = ?",
+                (state, detail, model, time.time(), number),
+            )
+            if again:
+                _hand_on(rows, number, trigger)
+
+    def skip_past(self, last: int, *, running: int) -> None:
+        """Give no further round a number up to `last`, not even one that is queued behind `running`."""
+        with self._database.write() as rows:
+            rows.execute("UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'rounds'", (last,))
+            query = (
+                "UPDATE rounds SET state = 'idle', detail = 'the sites have seen this number', ended_at = ? "
+                "WHERE state = 'requested' AND number > ? AND number <= ? RETURNING number, trigger"
+            )
+            for number, trigger in rows.execute(query, (time.time(), running, last)).fetchall():
+                _hand_on(rows, number, trigger)
+
+    def get(self, number: int) -> Round:
+        with self._database.read() as rows:
+            return _round(rows.execute("SELECT * FROM rounds WHERE number = ?", (number,)).fetchone())
+
+    def recent(self, count: int) -> list[Round]:
+        with self._database.read() as rows:
+            return list(
+                map(_round, rows.execute("SELECT * FROM rounds ORDER BY number DESC LIMIT ?", (count,)))
+            )
+
+    def failures_in_a_row(self) -> int:
+        with self._database.read() as rows:
+            last = "SELECT number FROM rounds WHERE state IN ('published', 'idle') ORDER BY 1 DESC LIMIT 1"
+            query = f"SELECT count(*) FROM rounds WHERE state = 'failed' AND number > coalesce(({last}), 0)"
+            return int(rows.execute(query).fetchone()[0])
+
+    def replaces_a_failure(self, number: int) -> bool:
+        with self._database.read() as rows:
+            query = "SELECT 1 FROM rounds WHERE successor = ? AND state = 'failed'"
+            return rows.execute(query, (number,)).fetchone() is not None
+
+    def last_seen(self) -> dict[str, float]:
+        with self._database.read() as rows:
+            return dict(rows.execute("SELECT site, last_seen FROM calls").fetchall())
+
+    def record_calls(self, last_seen: Mapping[str, float]) -> None:
+        with self._database.write() as rows:
+            _record_calls(rows, last_seen)
+
+    def schedule_handled_until(self) -> float | None:
+        with self._database.read() as rows:
+            row = rows.execute("SELECT handled_until FROM schedule").fetchone()
+        return row[0] if row else None
+
+    def set_schedule_handled_until(self, moment: float) -> None:
+        with self._database.write() as rows:
+            rows.execute("INSERT OR REPLACE INTO schedule VALUES (1, ?)", (moment,))
+
+
+def _record_calls(rows: sqlite3.Connection, last_seen: Mapping[str, float]) -> None:
+    rows.executemany("INSERT OR REPLACE INTO calls VALUES (?, ?)", list(last_seen.items()))
+
+
+def _queue(rows: sqlite3.Connection, trigger: Trigger) -> int:
+    if queued := rows.execute("SELECT number FROM rounds WHERE state = 'requested'").fetchone():
+        widen = "UPDATE rounds SET trigger = ? WHERE number = ? AND trigger = 'restore'"
+        rows.execute(widen, (trigger, queued["number"]))
+        return int(queued["number"])
+    insert = "INSERT INTO rounds (trigger, state, requested_at) VALUES (?, 'requested', ?)"
+    return rows.execute(insert, (trigger, time.time())).lastrowid or 0
+
+
+def _hand_on(rows: sqlite3.Connection, number: int, trigger: Trigger) -> None:
+    rows.execute("UPDATE rounds SET successor = ? WHERE number = ?", (_queue(rows, trigger), number))
+
+
+def _round(row: sqlite3.Row) -> Round:
+    lists = ("waiting_for", "working", "dropped")
+    return Round(**dict(row) | {name: json.loads(row[name]) for name in lists})

@@ -1,0 +1,105 @@
+"""`finer node add`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers, findings_lines, mention_lines
+from finer.cli.options import NodeDir, open_node
+from finer.cli.output import show
+
+app = typer.Typer()
+
+
+@app.command()
+def add(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Annotation files, folders or archives.")
+    ],
+    folder: NodeDir,
+    covers: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TYPE",
+            help="A type that was annotated throughout; repeat for each. Other types are left out. "
+            "Without it, the types found in each PATH.",
+        ),
+    ] = None,
+    label_map: Annotated[
+        Path | None, typer.Option("--map", metavar="FILE", help="CSV rows of label,type.")
+    ] = None,
+    patients: Annotated[Path | None, typer.Option(metavar="CSV", help="Rows of document,patient.")] = None,
+    format: FormatOption = None,
+    annotators: Annotators = None,
+    layers: Layers = None,
+    keep_empty: KeepEmpty = False,
+) -> None:
+    """Add annotated notes to the node's sealed store: all of them, or none. The node may be running."""
+    from finer.node.annotations.importer import import_annotations
+    from finer.node.privacy.budget import dp_config
+    from finer_core.corpus.raw_documents import ReadOptions
+
+    home = open_node(folder)
+    store, audit, terms = home.examples, home.audit(), dp_config(home)
+    with _progress() as progress:
+        imported, added = import_annotations(
+            paths,
+            store,
+            catalogue=home.catalogue(),
+            covers=[name for names in covers or () for name in names.split(",") if name.strip()],
+            label_map=label_map,
+            patients=patients,
+            options=ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty),
+            budget=terms.budget if terms else None,
+            progress=progress,
+            audit=audit.append,
+        )
+
+    counts = store.counts()
+    lines = [f"Added {added.new:,} new notes; {added.merged:,} merged, {added.unchanged:,} already stored."]
+    if added.repeated:
+        lines.append(f"{added.repeated:,} documents repeat another's text and were merged with it.")
+    if added.overlaps:
+        lines.append(f"{added.overlaps:,} spans overlap others in the notes they were merged with: dropped.")
+    for (coverage, origin), count in imported.coverage.most_common():
+        lines.append(f"Coverage of {count:,} documents: {', '.join(sorted(coverage))} ({origin}).")
+    if imported.without_patient:
+        lines.append(
+            f"{imported.without_patient:,} documents name no patient, so one patient's notes may fall in "
+            "both training and the hold-out. Pass --patients to prevent that."
+        )
+    lines += mention_lines(imported.report, imported.types, flag_rare=False)
+    lines += findings_lines(imported.report)
+    aside = f", {counts.set_aside:,} set aside" if counts.set_aside else ""
+    show(
+        [
+            *lines,
+            "",
+            f"The store has {counts.training:,} notes for training, {counts.holdout:,} held out{aside}.",
+        ]
+    )
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int | None], None]]:
+    """A bar for each stage on a terminal. In a log, a line for every 10,000 documents."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    tasks: dict[str, TaskID] = {}
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+
+        def advance(stage: str, total: int | None) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage, total=total)
+            bars.advance(tasks[stage])
+            done = int(bars.tasks[tasks[stage]].completed)
+            if not console.is_terminal and done % 10_000 == 0:
+                typer.echo(f"{stage}: {done:,} documents", err=True)
+
+        yield advance

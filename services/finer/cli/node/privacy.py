@@ -1,0 +1,79 @@
+"""`finer node`'s commands for the privacy officer."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from finer.cli.options import AsJson, NodeDir, open_node
+from finer.cli.output import say
+from finer_core.errors import FinerError
+
+app = typer.Typer()
+
+
+@app.command()
+def forget(
+    folder: NodeDir,
+    patients: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--patient", metavar="ID", help="A patient; repeatable. - reads ids from standard input."
+        ),
+    ] = None,
+    documents: Annotated[
+        list[str] | None, typer.Option("--document", metavar="ID", help="A document, in the same way.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a patient's or a document's notes for good, and print a receipt. The node may be running."""
+    from finer.node.admin.forget import forget, receipt_lines
+
+    home, patients, documents = open_node(folder), _ids(patients), _ids(documents)
+    if not (patients or documents):
+        raise FinerError("name whom to forget, with --patient ID or --document ID.")
+    receipt = forget(home, patients=patients, documents=documents)
+    say(*([receipt.model_dump_json()] if as_json else receipt_lines(receipt)))
+    if receipt.not_found:
+        raise FinerError(
+            f"nothing is stored under id number {', '.join(map(str, receipt.not_found))} of those given, "
+            "counting patients first. An id must match the imported one exactly, leading zeros included."
+        )
+
+
+@app.command()
+def report(folder: NodeDir) -> None:
+    """Print a page for the privacy officer: what leaves, the policy, epsilon spent, retention and risks."""
+    from finer.node.admin.privacy_report import report
+
+    say(report(open_node(folder)))
+
+
+@app.command()
+def rotate_key(
+    folder: NodeDir,
+    retire_old: Annotated[
+        bool, typer.Option("--retire-old", help="Delete the earlier keys. Earlier backups need them.")
+    ] = False,
+) -> None:
+    """Seal the notes and review generators under a new key. The node may be running."""
+    from finer.node.admin.key_rotation import rotate_key
+
+    home = open_node(folder)
+    notes, generators = rotate_key(home, retire_old=retire_old)
+    say(
+        f"Sealed {notes:,} notes and {generators} review generators under a new key.",
+        "The earlier keys are deleted." if retire_old else "The earlier keys are kept, for earlier backups.",
+        f"Back up {home.sealer.key_file} again now: its earlier copies no longer open this folder.",
+    )
+
+
+def _ids(given: list[str] | None) -> list[str]:
+    """Ids on standard input, one a line, stay out of the shell's history and the list of processes."""
+    from finer_core.decoding import decode
+
+    ids = [value.strip() for value in given or () if value != "-"]
+    if "-" in (given or ()):
+        lines = decode(sys.stdin.buffer.read(), place="standard input").splitlines()
+        ids += filter(None, map(str.strip, lines))
+    return ids

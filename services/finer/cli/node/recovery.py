@@ -1,0 +1,84 @@
+"""`finer node`'s commands for backup and recovery."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from finer.cli.options import NodeDir, open_node
+from finer.cli.output import say
+
+app = typer.Typer()
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(help="The file to make.")], folder: NodeDir) -> None:
+    """Write the node's keys, records, sealed notes and served release to a file. The node may be running."""
+    from finer.node.admin.backup import back_up
+
+    home = open_node(folder)
+    back_up(home, file)
+    say(
+        f"Wrote and verified {file} ({file.stat().st_size / 1e6:,.1f} MB). It holds private keys.",
+        f"Its notes open only with {home.sealer.key_file}, which is not in it. Keep the two apart.",
+    )
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A file from `finer node backup`.")],
+    folder: NodeDir,
+    key_file: Annotated[
+        Path | None, typer.Option(help="The sealing key, if it is no longer where node.toml says.")
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Restore over this node's folder. Its newer records stay.")
+    ] = False,
+) -> None:
+    """Bring a node back from a backup."""
+    from finer.node.admin.restore import restore
+    from finer.node.admin.status import privacy_lines, privacy_status
+    from finer.node.storage.directory import LEDGER
+
+    done = restore(file, folder, key_file=key_file, replace=replace)
+    made = f"{done.manifest.created:%Y-%m-%d %H:%M} UTC"
+    lines = [f"Restored {done.manifest.name} into {folder}, from its backup of {made}."]
+    if done.kept:
+        lines.append(f"Kept from the folder, as whole and no older: {', '.join(done.kept)}.")
+    if done.requests_repeated:
+        lines.append(
+            f"Later requests to forget that were repeated: {done.requests_repeated:,}, "
+            f"which took out {done.notes_forgotten:,} notes."
+        )
+    rest = " remaining" if done.requests_repeated else ""
+    lines += [
+        f"BEFORE you start the node, repeat any{rest} `finer node forget` made since the backup.",
+        "Add again the notes that were added since.",
+    ]
+    if LEDGER not in done.kept:
+        lines.append(
+            "If it has trained privately since, it will sit rounds out until `finer node reconcile`."
+        )
+    say(*lines, *privacy_lines(privacy_status(open_node(folder))))
+
+
+@app.command()
+def reconcile(
+    folder: NodeDir,
+    unsigned: Annotated[
+        bool | None,
+        typer.Option(
+            "--accept-unsigned/--dismiss-unsigned", help="For a checkpoint that this key did not sign."
+        ),
+    ] = None,
+) -> None:
+    """After a restore from an older backup, charge the private rounds that the backup lacks."""
+    from finer.node.privacy.attestation import reconcile
+
+    if (rounds := reconcile(open_node(folder), unsigned=unsigned)) is None:
+        say("This node is not behind any checkpoint that the aggregator has echoed. Nothing was changed.")
+    else:
+        say(
+            f"Lost private rounds charged: {rounds}. The node takes part again from the next round.",
+            "Repeat every `finer node forget` made since the backup: those notes are back.",
+        )

@@ -1,0 +1,120 @@
+"""`finer node`'s commands for what is served, and whether the site takes part."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from finer.cli.options import AsJson, NodeDir, open_node
+from finer.cli.output import say, show_status
+from finer_core.errors import FinerError
+
+if TYPE_CHECKING:
+    from finer.node.releases.promotion import ReleaseManager
+    from finer.node.storage.directory import NodeDirectory
+
+app = typer.Typer()
+
+
+@app.command()
+def releases(folder: NodeDir, as_json: AsJson = False) -> None:
+    """List the releases that this node keeps."""
+    from finer.node.admin.release_status import releases_lines, releases_status
+
+    show_status(releases_status(open_node(folder)), releases_lines, as_json=as_json)
+
+
+@app.command()
+def promote(
+    folder: NodeDir,
+    release: Annotated[
+        str | None, typer.Argument(help="By default the one that waits, or with --force the newest.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Even if the gate refused it.")] = False,
+) -> None:
+    """Serve a release."""
+    with _changing(folder) as (_, serving):
+        serving.promote(release, force=force)
+
+
+@app.command()
+def pin(
+    folder: NodeDir,
+    release: Annotated[str | None, typer.Argument(help="By default, the one being served.")] = None,
+    off: Annotated[bool, typer.Option("--off", help="Take the pin away.")] = False,
+) -> None:
+    """Keep serving one release, whatever passes the gate."""
+    if off and release:
+        raise FinerError("--off takes no release. To move the pin, leave --off out.")
+    with _changing(folder) as (_, serving):
+        serving.unpin() if off else serving.pin(release)
+
+
+@app.command()
+def rollback(
+    folder: NodeDir,
+    to: Annotated[str | None, typer.Option(metavar="RELEASE", help="One that was served earlier.")] = None,
+    task: Annotated[bool, typer.Option("--task", help="Go to the last one of the task before.")] = False,
+) -> None:
+    """Serve the release before this one again, and pin it."""
+    if to and task:
+        raise FinerError("give either --to or --task, not both.")
+    with _changing(folder) as (_, serving):
+        serving.roll_back(to=to, task=task)
+    say("It stays until `finer node pin --off`. Later models descend from the one that you left.")
+
+
+@app.command()
+def incumbent(
+    model: Annotated[str, typer.Argument(help="A release, or a Hugging Face token classifier.")],
+    folder: NodeDir,
+    label_map: Annotated[
+        Path | None,
+        typer.Option("--map", metavar="FILE", help="CSV rows of label,type. The type - leaves a label out."),
+    ] = None,
+) -> None:
+    """Serve the site's own model until one of the federation's beats it on the hold-out."""
+    from finer.node.releases.incumbent import set_incumbent
+
+    with _changing(folder) as (home, _):
+        set_incumbent(home, model, label_map)
+    if not home.journal.serving.state().serves_incumbent:
+        say("That release already beats the incumbent. `finer node rollback` would serve the incumbent.")
+
+
+@app.command()
+def pause(
+    folder: NodeDir, off: Annotated[bool, typer.Option("--off", help="Take part again.")] = False
+) -> None:
+    """Sit rounds out, and stop any training. Tagging and the gate go on."""
+    from finer.node.rounds.availability import set_paused
+
+    set_paused(open_node(folder), not off)
+    say(
+        "This site takes part again from the next round."
+        if off
+        else "Paused: no update or poll answer leaves this site until `finer node pause --off`."
+    )
+
+
+@contextmanager
+def _changing(folder: Path) -> Iterator[tuple["NodeDirectory", "ReleaseManager"]]:
+    """Say afterwards what is served, and which types its callers lose."""
+    from finer.node.admin.release_status import serving_lines, serving_status
+    from finer.node.releases.promotion import ReleaseManager
+
+    home = open_node(folder)
+
+    def types() -> set[str]:
+        try:
+            return set(release.types) if (release := home.releases.current()) else set()
+        except FinerError:  # damage is a reason for these commands, and must not stop them
+            return set()
+
+    before = types()
+    yield home, ReleaseManager(home)
+    say(*serving_lines(serving_status(home)))
+    if lost := sorted(before - types()):
+        say(f"It does not find or redact {', '.join(lost)}. Calls that name those types will fail.")

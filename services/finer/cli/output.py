@@ -1,0 +1,27 @@
+"""How commands print. Control characters are spelt out, so that no name or label can steer the terminal."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import typer
+
+from finer.runtime.failures import printable
+
+
+def say(*lines: str) -> None:
+    print(printable("\n".join(lines)), flush=True)
+
+
+def show_status(
+    report: dict[str, Any], lines: Callable[[dict[str, Any]], list[str]], *, as_json: bool
+) -> None:
+    if as_json:
+        print(json.dumps(report))
+    else:
+        say(*lines(report))
+
+
+def show(lines: Iterable[str], *, err: bool = False) -> None:
+    for line in lines:
+        typer.echo(printable(line).replace("\n", "\\n"), err=err)

@@ -1,0 +1,77 @@
+"""What the demo teaches: a corpus dealt into two tasks, first among four hospitals and then among five."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Literal
+
+from finer.demo import notes
+from finer.simulate.partitioning import Stage, partition, sentences, task_types
+from finer.simulate.scenario import Scenario
+from finer_core.corpus.reading import read_corpus
+from finer_core.errors import FinerError
+from finer_core.text.spans import Document
+
+MOST_WORDS = 100_000  # bounds the run's time on any corpus
+_FEWEST_SENTENCES = 60  # so that no hospital's few sentences all fall into its hold-out
+
+
+@dataclass(frozen=True)
+class DemoScenario:
+    source: str
+    stages: Sequence[Stage]
+    test: Sequence[Document]
+    rounds: int  # in each task
+    epochs: int  # in each round
+
+
+def synthetic_scenario() -> DemoScenario:
+    first, second = notes.TASKS
+    # Dealing by type would leave the second task's templated sentences with almost no name or date, unlike a
+    # hospital's later notes, and distillation keeps only the old types that the new text holds.
+    stages = _deal(notes.generate(600, seed=1, split="train"), first + second, slicing="random")
+    test = notes.generate(200, seed=2, split="test")
+    source = "synthetic notes, whose test names and drugs never occur in training"
+    return DemoScenario(source, stages, test, rounds=3, epochs=1)
+
+
+def corpus_scenario(train: Path, test: Path) -> DemoScenario:
+    corpus, scored = read_corpus(train), read_corpus(test)
+    types = sorted({span.type for document in corpus.documents for span in document.spans})
+    if len(types) < 2:
+        raise FinerError(
+            f"{train}: annotates {len(types)} of the 2 types that two tasks need. Use another corpus."
+        )
+    if not scored.types & set(types):
+        raise FinerError(f"{test}: annotates none of the types of {train}. Give two parts of one corpus.")
+    pool = [sentence for document in corpus.documents for sentence in sentences(document)]
+    if len(pool) < _FEWEST_SENTENCES:
+        raise FinerError(f"{train}: has {len(pool)} sentences, and five hospitals need {_FEWEST_SENTENCES}.")
+    random.Random(0).shuffle(pool)
+    words = accumulate(len(sentence.text.split()) for sentence in pool)
+    taken = [sentence for sentence, total in zip(pool, words, strict=True) if total <= MOST_WORDS]
+    sampled = f" (a random {len(taken):,} of its {len(pool):,} sentences)" if len(taken) < len(pool) else ""
+    return DemoScenario(
+        f"{train}{sampled}", _deal(taken, types, slicing="rarest"), scored.documents, rounds=4, epochs=2
+    )
+
+
+def _deal(
+    documents: Sequence[Document], types: Sequence[str], *, slicing: Literal["rarest", "random"]
+) -> list[Stage]:
+    """No sentence is in two tasks or at two hospitals. Each hospital annotates about three types in four."""
+    first = (len(types) + 1) // 2
+    scenario = Scenario(
+        first=first,
+        step=len(types) - first,
+        order=tuple(types),
+        slicing=slicing,
+        sites=4,
+        joining=1,
+        holding="disjoint",
+        coverage=0.75 if first > 3 else 0.5,
+        partial_first=True,
+    )
+    return partition(documents, task_types(scenario, types), scenario)

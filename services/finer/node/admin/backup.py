@@ -1,0 +1,26 @@
+"""`finer node backup`."""
+
+from pathlib import Path
+
+from finer.node.storage.directory import EXAMPLES, JOURNAL, LEDGER, NodeDirectory, scratch
+from finer.runtime.archive import BackupManifest, write_backup
+from finer.runtime.database import copy_database
+from finer_core.release.manifest import FILES, MANIFEST
+
+
+def back_up(home: NodeDirectory, target: Path) -> BackupManifest:
+    """Safe while the node runs. Notes stay sealed, and the key that opens them is left out."""
+    home.open_databases()
+    with scratch(home.folder) as work:
+        # The ledger last, so that it has the charge for every update that the journal knows.
+        files = {name: work / name for name in (EXAMPLES, JOURNAL, LEDGER)}
+        for name, copy in files.items():
+            copy_database(home.folder / name, copy)
+        state, store = home.journal.serving.state(), home.releases
+        for release in filter(None, {state.current, state.waiting, state.incumbent}):
+            if store.is_intact(release):
+                folder = store.get(release).folder
+                files |= {f"releases/{release}/{name}": folder / name for name in (MANIFEST, *FILES)}
+        manifest = write_backup(target, home, files)
+    home.audit().append("backup_made", created=manifest.created.isoformat(timespec="seconds"))
+    return manifest

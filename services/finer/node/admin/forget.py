@@ -1,0 +1,96 @@
+"""Removes a patient's or a document's notes from a node, and says what was learned from them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Literal
+
+from finer.node.storage.directory import NodeDirectory, scratch
+from finer_core.records import Record
+
+
+class ForgetReceipt(Record):
+    """It names no patient and no document. The audit log holds the same facts, signed."""
+
+    format: Literal[1] = 1
+    site: str
+    time: str
+    training_notes: int
+    holdout_notes: int
+    already_retired_notes: int
+    generators: int
+    models: tuple[int, ...]  # published with an update from this site while it held these notes
+    unconfirmed_models: tuple[int, ...]  # such an update left, and this site has not seen the model
+    releases: tuple[str, ...]  # on this node, from the first of those models on
+    not_found: tuple[int, ...]  # positions among the ids given, from 1, patients first
+    newest_backup: str | None = None
+    audit_entry: int = 0
+
+
+def forget(home: NodeDirectory, *, patients: Sequence[str], documents: Sequence[str]) -> ForgetReceipt:
+    """Safe while the node runs, and to repeat after a crash: the notes stay findable until the last step."""
+    with scratch(home.folder):  # so that a backup is made wholly before this, or after it
+        return _forget(home, patients, documents)
+
+
+def _forget(home: NodeDirectory, patients: Sequence[str], documents: Sequence[str]) -> ForgetReceipt:
+    examples, journal = home.examples, home.journal
+    found = examples.withdraw(patients=patients, documents=documents)
+    if backed_up := home.last_backup():
+        home.ledger.record_forgotten(found.keys)
+    generators = journal.replay.drop_generators(found.revisions)
+    first = min((since for since, _ in found.revisions), default=None)
+    confirmed, unconfirmed = journal.updates.models_since(first) if first is not None else (set(), set())
+    oldest = min(confirmed | unconfirmed, default=None)
+    receipt = ForgetReceipt(
+        site=home.identity.name,
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        training_notes=found.training,
+        holdout_notes=found.holdout,
+        already_retired_notes=found.retired,
+        generators=generators,
+        models=tuple(sorted(confirmed)),
+        unconfirmed_models=tuple(sorted(unconfirmed - confirmed)),
+        releases=tuple(
+            release.version
+            for release in home.releases.releases()
+            if oldest is not None and _model_number(release.version) >= oldest
+        ),
+        not_found=found.not_found,
+        newest_backup=backed_up,
+    )
+    head = home.audit().append("notes_forgotten", **receipt.model_dump(exclude={"format", "audit_entry"}))
+    examples.erase(found)
+    journal.scrub()
+    return receipt.model_copy(update={"audit_entry": head.entries})
+
+
+def receipt_lines(receipt: ForgetReceipt) -> list[str]:
+    def listed(values: Sequence[object]) -> str:
+        return ", ".join(map(str, values)) or "none"
+
+    lines = [
+        f"Receipt from {receipt.site}, {receipt.time} (entry {receipt.audit_entry} of its audit log)",
+        f"  Notes deleted: {receipt.training_notes:,} from training, "
+        f"{receipt.holdout_notes:,} from the hold-out",
+        f"  Notes that were already deleted: {receipt.already_retired_notes:,}",
+        f"  Review generators deleted: {receipt.generators}",
+        f"  Models trained while this site had them for training: {listed(receipt.models)}",
+    ]
+    if receipt.unconfirmed_models:
+        lines.append(f"  Models that may have been, if published: {listed(receipt.unconfirmed_models)}")
+    if receipt.models or receipt.unconfirmed_models:
+        lines += [
+            f"  Releases on this node that descend from those: {listed(receipt.releases)}",
+            "Those models, and every later one, keep what they learned. Forgetting does not retrain them.",
+        ]
+    lines.append("Backups of this node, and the files that were imported, still hold the notes.")
+    if receipt.newest_backup:
+        lines.append(
+            f"The newest backup is of {receipt.newest_backup}. Make another, and delete the earlier ones."
+        )
+    return lines
+
+
+def _model_number(release: str) -> int:
+    number = release.partition("-")[0]
+    return int(number) if number.isdecimal() else -1

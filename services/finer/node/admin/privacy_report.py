@@ -1,0 +1,173 @@
+"""`finer node report`: one page for the privacy officer, from the node's charter, settings and records."""
+
+from datetime import UTC, datetime
+from textwrap import fill
+
+from finer.node.admin.release_status import serving_lines, serving_status
+from finer.node.admin.status import privacy_lines, privacy_status
+from finer.node.privacy.budget import dp_config
+from finer.node.storage.directory import NodeDirectory
+from finer_core.privacy.config import Budget
+from finer_core.trust.audit import read_verified
+
+
+def report(home: NodeDirectory) -> str:
+    """In Markdown, which also reads as plain text. It holds no note text and no ids."""
+    charter, terms = home.identity.held_charter().charter, dp_config(home)
+    budget = terms.budget if terms else None
+    sections = {
+        "What leaves this site": _leaving(home, budget),
+        "Policy in force": _policy(home),
+        "What is served": _served(home),
+        "Privacy spent": _spent(home),
+        "What is kept": _kept(home, budget),
+        "Remaining risks": _risks(home, budget),
+    }
+    lines = [
+        f"# Privacy report: {home.identity.name} in {charter.name}",
+        "",
+        f"Made on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC from {home.settings_file} and version "
+        f"{charter.version} of the charter, which expires on {charter.expires:%Y-%m-%d}.",
+    ]
+    for title, points in sections.items():
+        lines += ["", f"## {title}", "", *(f"- {point}" for point in points)]
+    return "\n".join(
+        fill(
+            line,
+            100,
+            subsequent_indent="  " * line.startswith("- "),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for line in lines
+    )
+
+
+def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
+    settings, floor = home.settings, home.identity.held_charter().charter.privacy
+    route = ", through the configured proxy" if settings.proxy else ""
+    fewest = max(floor.max_colluders + 2, settings.policy.min_sites)
+    scores = "; a vote on a change of text; the gate's verdict and hold-out counts"
+    masked = (
+        "a model update with noise added; the types declared with --covers; whether anything was imported "
+        "since the last model. The vote on a change of text, the gate's verdict and hold-out counts are "
+        "withheld"
+        if budget
+        else "a model update; the number of words trained on; the types annotated; whether there are new "
+        f"examples{'' if settings.policy.withhold_scores else scores}"
+    )
+    points = [
+        "No note text, and no patient or document id.",
+        f"The learner dials {settings.aggregator} over mutual TLS{route}.",
+        f"Masked, and unmasked only as a total over at least {fewest} sites: {masked}.",
+        "In the clear: this site's name, when it answers, and a fixed code when it declines a step"
+        + (
+            "; the noise of each private round, the charter's version and the audit log's head."
+            if budget
+            else "."
+        ),
+        "Handed back, so that a restored aggregator can catch up: its own ticket, model cards and weights, "
+        "and the charter. Which ones does not depend on this site's notes.",
+    ]
+    if home.journal.serving.state().paused:
+        points.append("This site is PAUSED: nothing masked leaves it until `finer node pause --off`.")
+    return points
+
+
+def _policy(home: NodeDirectory) -> list[str]:
+    charter, settings, terms = home.identity.held_charter().charter, home.settings, dp_config(home)
+    floor, policy, tagger = charter.privacy, settings.policy, settings.tagger
+    if tagger.insecure:
+        access = "in PLAIN TEXT, from anyone who can reach that address"
+    elif not tagger.tls_cert:
+        access = "once it is given TLS files; until then it does not start"
+    else:
+        access = "over TLS, " + ("from clients with a certificate" if tagger.client_ca else "from ANY client")
+    return [
+        f"Differential privacy: {terms.budget if terms else 'OFF'}. The charter asks for "
+        f"{floor.dp or 'none'}; this site for {policy.dp.budget or 'none'}.",
+        f"The charter lists {len(charter.sites)} sites. A sum hides this site from the aggregator and up to "
+        f"{floor.max_colluders} other site(s) together. A type is learned once {floor.min_sites_per_type} "
+        "site(s) annotate it.",
+        f"At most {policy.max_updates_per_model} updates leave for one model, and at most "
+        f"{policy.max_rounds_per_day} updates and as many polls in 24 hours.",
+        f"The tagger takes notes on {tagger.listen} {access}. It stores none of them.",
+    ]
+
+
+def _served(home: NodeDirectory) -> list[str]:
+    gate = home.settings.gate
+    return [
+        *(f"{line.strip()}." for line in serving_lines(serving_status(home))),
+        "A model that passes this site's gate is served "
+        + ("once the operator promotes it." if gate.promotion == "manual" else "at once, unless pinned."),
+        "The aggregator can take this site back to an earlier model, which may redact less."
+        if gate.follow_rollbacks
+        else "A model that the aggregator rolls back to must pass the gate like any other.",
+    ]
+
+
+def _spent(home: NodeDirectory) -> list[str]:
+    sent = sum(home.journal.updates.count_by_unit().values())
+    return [
+        f"Updates that have left this site: {sent}.",
+        *map(str.strip, privacy_lines(privacy_status(home))),
+    ]
+
+
+def _kept(home: NodeDirectory, budget: Budget | None) -> list[str]:
+    counts, policy = home.examples.counts(), home.settings.policy
+    entries = [entry.event for entry, _ in read_verified(home.audit().path, home.identity.public_key)]
+    retention = (
+        "until `finer node forget` removes them"
+        if policy.keep_examples == "always"
+        else "until the task that learned them closes; the hold-out stays"
+    )
+    return [
+        f"{counts.training:,} notes for training and {counts.holdout + counts.set_aside:,} held out or "
+        f"set aside, sealed with AES-256-GCM under {home.sealer.key_file}.",
+        f"Training notes are kept {retention}.",
+        f"Review is {'on' if policy.review and not budget else 'off'}. "
+        f"Sealed language models of earlier notes: {len(home.journal.replay.generators())}.",
+        f"Backups made: {entries.count('backup_made')}, the last {home.last_backup() or 'never'}; restores: "
+        f"{entries.count('restored')}. A backup holds the notes, sealed, and this site's private keys.",
+        f"The audit log's chain is intact. Entries: {len(entries):,}; requests to forget: "
+        f"{entries.count('notes_forgotten')}; key rotations: {entries.count('key_rotated')}.",
+    ]
+
+
+def _risks(home: NodeDirectory, budget: Budget | None) -> list[str]:
+    floor = home.identity.held_charter().charter.privacy
+    if budget:
+        risks = [
+            f"Epsilon bounds what updates show of one {budget.unit} at this site. A patient at several sites "
+            "adds up their epsilons"
+            + ("." if budget.unit == "patient" else ", and so does a patient with several documents."),
+            "Epsilon does not cover how long training takes, whether anything is left to train on, or that "
+            "notes were added or forgotten.",
+        ]
+    else:
+        risks = [
+            "Without differential privacy, a published model can memorise details of notes, and every "
+            "site and the aggregator get that model.",
+            "An aggregator that lies can learn this site's poll answers and its exact update, by comparing "
+            "sums with and without it, or by crafting a model or a plan. From an update it may recover text.",
+        ]
+        if not home.settings.policy.withhold_scores:
+            risks.append(
+                "Sites under differential privacy withhold their scores. If all the others do, the poll's "
+                "total is this site's own; policy.withhold_scores prevents that."
+            )
+    risks.append(
+        "If no other site in a sum annotates a type, the model's rows for it show this site's change."
+    )
+    return [
+        *risks,
+        f"The aggregator with more than {floor.max_colluders} other site(s), or with the steward, can "
+        "unmask this site's update.",
+        "Models and releases on this host are not sealed. Whoever can read its memory, or both its folder "
+        "and its key file, can read the notes.",
+        "Forgetting a note does not remove it from published models or from backups. After the loss of "
+        "this folder, a restore brings it back until it is forgotten again.",
+        "No outside party has audited the protocol or its code.",
+    ]

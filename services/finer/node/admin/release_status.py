@@ -1,0 +1,77 @@
+"""What a node serves and why, for `finer node status`, `releases` and `report`."""
+
+from typing import Any
+
+from finer.node.releases.promotion import ReleaseManager
+from finer.node.storage.directory import NodeDirectory
+
+
+def serving_status(home: NodeDirectory) -> dict[str, Any]:
+    state = home.journal.serving.state()
+    contest = state.current_comparison
+    return {
+        "release": state.current,
+        "pinned": state.pinned,
+        "promotion": home.settings.gate.promotion,
+        "waiting": state.waiting,
+        "waiting_because": ReleaseManager(home).hold(state) if state.waiting else None,
+        "is_incumbent": state.serves_incumbent,
+        "contest": contest.model_dump(mode="json") if contest else None,
+    }
+
+
+def serving_lines(serving: dict[str, Any]) -> list[str]:
+    notes = [text for key, text in (("is_incumbent", "the incumbent"), ("pinned", "PINNED")) if serving[key]]
+    lines = [f"Serving: {', '.join([serving['release'] or 'nothing yet', *notes])}"]
+    if waiting := serving["waiting"]:
+        until = {
+            "pinned": "`finer node pin --off`",
+            "incumbent": "it beats the incumbent",
+            "manual": "`finer node promote`",
+        }.get(serving["waiting_because"], "the learner next runs")
+        lines.append(f"  {waiting} passed the gate, and waits until {until}")
+    if contest := serving["contest"]:
+        behind = f"; it lacks or is behind on {', '.join(contest['behind_on'])}" * bool(contest["behind_on"])
+        lines.append(
+            f"  Its F1 is {contest['f1']:.1f} against the incumbent's {contest['incumbent_f1']:.1f}, on "
+            f"{contest['mentions']:,} held-out mentions{behind}"
+        )
+    return lines
+
+
+def releases_status(home: NodeDirectory) -> dict[str, Any]:
+    journal = home.journal
+    state, standing = journal.serving.state(), {report.release for report in journal.gate.reports_in_force()}
+    rows = []
+    for release in home.releases.releases():
+        report = journal.gate.report(name := release.version)
+        states = {
+            "serving": name == state.current,
+            "waiting": name == state.waiting,
+            "served_before": name in state.served,
+            "passed": name in standing,
+            "rolled_back": report and report.accepted,
+            "refused": report,
+            "not_judged": True,
+        }
+        rows.append(
+            {
+                "release": name,
+                "state": next(state for state, holds in states.items() if holds),
+                "task": release.manifest.task,
+                "created": release.manifest.created.isoformat(timespec="seconds"),
+                "types": release.types,
+            }
+        )
+    return {"releases": rows}
+
+
+def releases_lines(report: dict[str, Any]) -> list[str]:
+    if not (rows := report["releases"]):
+        return ["This node has no releases yet."]
+    width = max(len(row["release"]) for row in rows)
+    return [f"{'release':<{width}}  {'state':<13}  task  {'made (UTC)':<16}  types"] + [
+        f"{row['release']:<{width}}  {row['state'].replace('_', ' '):<13}  {row['task']:>4}  "
+        f"{row['created'][:16].replace('T', ' ')}  {', '.join(row['types'])}"
+        for row in rows
+    ]

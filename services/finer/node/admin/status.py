@@ -1,0 +1,128 @@
+"""What `finer node status` reports. It reads the folder, so it works while the node is down."""
+
+import math
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from finer.node.admin.release_status import serving_lines, serving_status
+from finer.node.privacy.attestation import held_back
+from finer.node.privacy.budget import BudgetTracker, dp_config
+from finer.node.rounds.availability import in_hours
+from finer.node.storage.directory import NodeDirectory
+from finer_core.errors import FinerError
+from finer_core.files import is_locked
+
+
+def status(home: NodeDirectory) -> dict[str, Any]:
+    charter = home.identity.held_charter().charter
+    counts, report, learner = home.examples.counts(), home.journal.gate.last_report(), home.settings.learner
+    gate = pointer = None
+    with suppress(FinerError):
+        pointer = home.releases.pointer()
+    if report:
+        types = {
+            check.type: {
+                "status": check.status,
+                "support": check.counts.support,
+                "recall": check.counts.recall,
+                "f1": check.counts.f1,
+                "best_f1": check.best.f1 if check.best else None,
+            }
+            for check in report.checks
+        }
+        gate = {"release": report.release, "task": report.task, "accepted": report.accepted, "types": types}
+    return {
+        "site": home.identity.name,
+        "federation": charter.name,
+        "learner_running": is_locked(home.lock),
+        "charter_version": charter.version,
+        "charter_expires": charter.expires.isoformat(),
+        "examples": {"training": counts.training, "holdout": counts.holdout, "covering": counts.by_type},
+        "promoted": pointer.version if pointer else None,
+        "serving": serving_status(home),
+        "paused": home.journal.serving.state().paused,
+        "hours": {"windows": learner.hours, "timezone": learner.timezone, "open": in_hours(home)},
+        "last_backup": home.last_backup(),
+        "gate": gate,
+        "privacy": privacy_status(home),
+    }
+
+
+def privacy_status(home: NodeDirectory) -> dict[str, Any]:
+    why, rounds = held_back(home), len(home.ledger.charges())
+    report: dict[str, Any] = {"held_back": why and why[1], "private_rounds": rounds, "dp": None}
+    if terms := dp_config(home):
+        standing = asdict(BudgetTracker(home, terms).status())
+        # A bound for each patient holds for none of the updates that had only one for each document.
+        covering = ("patient", terms.budget.unit)
+        report["dp"] = terms.budget.model_dump() | {
+            "epsilon_spent": standing.pop("epsilon"),
+            "units_by_rounds_left": standing["rounds_left"],
+            **standing,
+            "rounds_left": max(standing["rounds_left"], default=0),
+            "uncovered_updates": sum(
+                n for u, n in home.journal.updates.count_by_unit().items() if u not in covering
+            ),
+        }
+    return report
+
+
+def privacy_lines(report: dict[str, Any]) -> list[str]:
+    lines = [f"HELD BACK: {report['held_back']}"] if report["held_back"] else []
+    if not (dp := report["dp"]):
+        earlier = f", after {report['private_rounds']} private rounds" if report["private_rounds"] else ""
+        return [*lines, f"Differential privacy: off{earlier}"]
+    unit, spent = dp["unit"], math.ceil(100 * dp["epsilon_spent"]) / 100
+    groups = [f"{count:,} with {left}" for left, count in dp["units_by_rounds_left"].items()]
+    groups.append(f"{dp['spent_units']:,} with none")
+    lines += [
+        f"Differential privacy per {unit}: epsilon {spent:g} of {dp['epsilon']:g} spent, "
+        f"at delta {dp['delta']:g}",
+        f"  Rounds left: {dp['rounds_left']}. Rounds so far: {dp['rounds']}. Noise: {dp['noise']:.2f}",
+        f"  {unit.capitalize()}s by rounds left: {', '.join(groups)}",
+    ]
+    for key, text in (
+        ("without_patient", "notes are left out: they name no patient. Add them again with --patients."),
+        ("without_covers", "notes are left out. Add them again with --covers, naming all of their types."),
+        ("uncovered_updates", f"updates left WITHOUT a bound per {unit}. Epsilon does not cover them."),
+    ):
+        if dp[key]:
+            lines.append(f"  {dp[key]:,} {text}")
+    return lines
+
+
+def status_lines(report: dict[str, Any]) -> list[str]:
+    examples, hours = report["examples"], report["hours"]
+    running = "running" if report["learner_running"] else "NOT running"
+    lines = [
+        f"{report['site']} in {report['federation']}: the learner is {running}",
+        f"Charter: version {report['charter_version']}, expires {report['charter_expires'][:10]}",
+        f"Examples: {examples['training']:,} for training, {examples['holdout']:,} held out",
+        f"Annotates: {', '.join(examples['covering']) or 'nothing yet; use `finer node add`'}",
+        f"Last backup: {report['last_backup'] or 'never'}",
+        *privacy_lines(report["privacy"]),
+    ]
+    if report["paused"]:
+        lines.insert(1, "PAUSED: it sits rounds out until `finer node pause --off`")
+    if hours["windows"]:
+        now = "open" if hours["open"] else "closed"
+        lines.append(f"Training hours: {', '.join(hours['windows'])} ({hours['timezone']}); {now} now")
+    lines += serving_lines(report["serving"])
+    if report["promoted"] != report["serving"]["release"]:
+        lines.append("  The release store does not say so. The learner mends that when it runs.")
+    if gate := report["gate"]:
+        lines.append(
+            f"Gate: {'accepted' if gate['accepted'] else 'REFUSED'} {gate['release']}, of task {gate['task']}"
+        )
+        width = max(map(len, ["type", *gate["types"]]))
+        lines.append(f"  {'type':<{width}}  mentions  recall     F1  best F1 before")
+        for name, row in gate["types"].items():
+            recall, f1, best = (
+                f"{row[key]:.1f}" if row["support"] and row[key] is not None else "-"
+                for key in ("recall", "f1", "best_f1")
+            )
+            lines.append(
+                f"  {name:<{width}}  {row['support']:>8,}  {recall:>6}  {f1:>5}  {best:>14}  {row['status']}"
+            )
+    return lines

@@ -1,0 +1,1 @@
+"""Importing annotated notes into the node's store."""

@@ -1,0 +1,134 @@
+"""From a site's exported files to its example store, in two passes so that memory does not grow with them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from finer.node.storage.examples import AddResult, ExampleStore
+from finer_core.corpus.catalogue import catalogue_type, read_label_map, resolve_labels
+from finer_core.corpus.patients import PatientList
+from finer_core.corpus.raw_documents import ReadOptions
+from finer_core.corpus.reading import DEFAULTS, stream_corpus, survey_corpus
+from finer_core.corpus.report import Finding, Report
+from finer_core.errors import FinerError
+from finer_core.privacy.config import Budget
+from finer_core.text.spans import Document
+
+Progress = Callable[[str, int | None], None]
+"""Told of each document done: the stage's name, and how many it has to do if that is known."""
+
+
+@dataclass(slots=True)
+class ImportSummary:
+    report: Report = field(default_factory=Report)
+    coverage: Counter[tuple[frozenset[str], str]] = field(default_factory=Counter)
+    """Documents by their coverage, and where that came from."""
+    without_patient: int = 0
+
+    @property
+    def types(self) -> list[str]:
+        return sorted({name for coverage, _ in self.coverage for name in coverage})
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    path: Path
+    documents: int
+    rename: dict[str, str | None]
+    coverage: frozenset[str]
+
+
+def import_annotations(
+    paths: Sequence[Path],
+    store: ExampleStore,
+    *,
+    catalogue: Sequence[str],
+    covers: Sequence[str] = (),
+    label_map: Path | None = None,
+    patients: Path | None = None,
+    options: ReadOptions = DEFAULTS,
+    budget: Budget | None = None,
+    progress: Progress = lambda stage, total: None,
+    audit: Callable[..., object] = lambda event, **fields: None,
+) -> tuple[ImportSummary, AddResult]:
+    """Import everything in `paths`, or nothing.
+
+    Each path is a corpus of its own: without `covers`, a document that declares no coverage covers the types
+    found under its path, never those of another export.
+
+    `audit` is called before the import commits, so none goes unrecorded, and again once it has.
+    """
+    covered = frozenset(catalogue_type(name, catalogue, place="--covers") for name in covers)
+    if budget and not covered:
+        raise FinerError(
+            "under differential privacy, the annotated types may not be worked out from the notes. "
+            "Name them with --covers TYPE."
+        )
+    mapping = read_label_map(label_map) if label_map else {}
+    patient_list = PatientList(patients) if patients else None
+    plans = []
+    for path in paths:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise FinerError(f"{path}: a pipe cannot be checked first and then read. Save it to a file.")
+        survey = survey_corpus(path, options=options, on_document=lambda: progress("Checking", None))
+        rename = resolve_labels(survey.labels, mapping, catalogue)
+        if covered:
+            rename = {label: name if name in covered else None for label, name in rename.items()}
+        coverage = covered or frozenset(filter(None, rename.values()))
+        if not coverage:
+            raise FinerError(
+                f"{path}: no mention shows which types were annotated. Name them with --covers TYPE."
+            )
+        plans.append(_Plan(path, survey.documents, rename, coverage))
+
+    imported = ImportSummary()
+    total = sum(plan.documents for plan in plans)
+
+    def documents() -> Iterator[Document]:
+        for plan in plans:
+            for document in _read(plan, options, patient_list, bool(covered), imported):
+                if budget and budget.unit == "patient" and not document.patient:
+                    raise FinerError(
+                        f"{plan.path}: a document names no patient, and differential privacy here is per "
+                        "patient. Nothing was added. Give each document one, in the file or by --patients."
+                    )
+                progress("Sealing", total)
+                yield document
+
+    added = store.add(
+        documents(),
+        declared=covered,
+        on_stored=lambda: progress("Storing", total),
+        before_commit=lambda added: audit("examples_adding", types=imported.types, **asdict(added)),
+    )
+    audit("examples_added", types=imported.types, **asdict(added))
+    return imported, added
+
+
+def _read(
+    plan: _Plan, options: ReadOptions, patients: PatientList | None, stated: bool, imported: ImportSummary
+) -> Iterator[Document]:
+    def relabel(label: str) -> str | None:
+        if label not in plan.rename:
+            raise _changed(plan.path)
+        return plan.rename[label]
+
+    origin = "from --covers" if stated else "the types found; pass --covers if that is not right"
+    expected = imported.report.documents + plan.documents
+    for entry in stream_corpus(plan.path, imported.report, options=options, relabel=relabel):
+        document = entry.covering(plan.coverage)
+        if not document.types:
+            imported.report.note(Finding.UNCOVERED, entry.place)
+            continue
+        if patients:
+            document = patients.assign(document, place=entry.place)
+        imported.coverage[document.types, "declared by the documents" if entry.declared else origin] += 1
+        imported.without_patient += document.patient is None
+        yield document
+    if imported.report.documents != expected:
+        raise _changed(plan.path)
+
+
+def _changed(path: Path) -> FinerError:
+    return FinerError(f"{path}: changed while it was being read. Add it again once it is complete.")

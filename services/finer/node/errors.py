@@ -1,0 +1,40 @@
+"""How a site says no to a step."""
+
+from typing import Literal
+
+from finer_core.errors import FinerError
+
+DeclineCode = Literal[
+    "already_sent",
+    "bad_model",
+    "bad_plan",
+    "behind_checkpoint",
+    "cohort_too_small",
+    "daily_limit",
+    "dp_lapsed",
+    "empty_update",
+    "examples_changed",
+    "memory_cap",
+    "no_budget",
+    "no_examples",
+    "not_prepared",
+    "older_charter",
+    "outside_hours",
+    "paused",
+    "protocol",
+    "replayed_attempt",
+    "replayed_round",
+    "site_error",
+    "terms_changed",
+    "too_many_updates",
+    "unknown_attempt",
+    "unlisted_site",
+]
+
+
+class Declined(FinerError):
+    """Only `reason`, a fixed code, goes to the aggregator; the message stays in the site's log."""
+
+    def __init__(self, reason: DeclineCode, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

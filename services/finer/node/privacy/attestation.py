@@ -1,0 +1,89 @@
+"""Checkpoints left with the aggregator, whose echo shows a site that was restored from an older backup."""
+
+from finer.node.errors import DeclineCode, Declined
+from finer.node.privacy.budget import dp_lapsed
+from finer.node.storage.directory import NodeDirectory
+from finer.v1 import federation_pb2 as pb
+from finer_core.errors import FinerError
+from finer_core.privacy.attestation import ATTESTATION_DOMAIN, PrivacyAttestation, lost_charges
+from finer_core.trust.signatures import verify
+
+_BEHIND = (
+    "this node is behind the checkpoint that it left with the aggregator, as after a restore from an older "
+    "backup. Add again the notes that were added since the backup, then run `finer node reconcile`."
+)
+_UNSIGNED = (
+    "the aggregator echoed a checkpoint that this site's key did NOT sign. If the site lost its folder and "
+    "was given a new key, run `finer node reconcile --accept-unsigned`. Otherwise it is forged: run "
+    "`finer node reconcile --dismiss-unsigned`, and tell the steward."
+)
+_LAPSED = (
+    "this site has trained under differential privacy, and has no budget now, as after a restore of older "
+    "settings. Set policy.dp.epsilon again, or set policy.dp.abandon = true to give up that protection."
+)
+
+
+def sign_attestation(home: NodeDirectory) -> pb.Checkpoint:
+    charter, head = home.identity.held_charter().charter, home.audit().head()
+    content = PrivacyAttestation(
+        federation=charter.federation,
+        site=home.identity.name,
+        charter_version=charter.version,
+        audit_entries=head.entries,
+        audit_digest=head.digest,
+        charges=tuple(home.ledger.charges()),
+    ).encode()
+    return pb.Checkpoint(content=content, signature=home.identity.sign(ATTESTATION_DOMAIN, content))
+
+
+def check_echo(home: NodeDirectory, echoed: pb.Checkpoint) -> None:
+    """An echo that this site's present key did not sign holds it back too: it may have lost its folder."""
+    echo = PrivacyAttestation.decode(echoed.content, place="the checkpoint that the aggregator echoed")
+    ledger, audit, charter = home.ledger, home.audit(), home.identity.held_charter().charter
+    if (echo.federation, echo.site) != (charter.federation, home.identity.name):
+        return
+    signed = verify(home.identity.public_key, ATTESTATION_DOMAIN, echoed.content, echoed.signature)
+    lost = lost_charges(ledger.charges(), echo.charges)
+    if (lost or echo.audit_entries > audit.head().entries) and ledger.note_ahead(echo, signed=signed):
+        audit.append(
+            "checkpoint_ahead",
+            lost_rounds=len(lost),
+            audit_entries=echo.audit_entries,
+            audit_digest=echo.audit_digest,
+            signed_here=signed,
+        )
+    if signed and echo.charter_version > charter.version:
+        raise Declined(
+            "older_charter",
+            f"this node once held version {echo.charter_version} of the charter, and holds version "
+            f"{charter.version} now. Give the steward's newest to `finer node join`.",
+        )
+
+
+def held_back(home: NodeDirectory) -> tuple[DeclineCode, str] | None:
+    """Why nothing may leave this site until its operator acts, as a code and in words."""
+    if (ledger := home.ledger).is_behind():
+        return "behind_checkpoint", _UNSIGNED if ledger.has_unsigned_echo() else _BEHIND
+    return ("dp_lapsed", _LAPSED) if dp_lapsed(home) else None
+
+
+def check_not_held_back(home: NodeDirectory) -> None:
+    if why := held_back(home):
+        raise Declined(*why)
+
+
+def reconcile(home: NodeDirectory, *, unsigned: bool | None) -> int | None:
+    """Charge the rounds that the ledger lost, and count them. None if the site was not behind."""
+    ledger = home.ledger
+    if not ledger.is_behind():
+        return None
+    if unsigned is None and ledger.has_unsigned_echo():
+        raise FinerError(_UNSIGNED)
+    notes = home.examples.training_keys()
+    rounds = ledger.reconcile(
+        patients=[keys.patient for keys in notes if keys.patient],
+        documents=[keys.content for keys in notes],
+        unsigned=bool(unsigned),
+    )
+    home.audit().append("ledger_reconciled", rounds=rounds, accepted_unsigned=unsigned)
+    return rounds

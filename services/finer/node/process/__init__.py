@@ -1,0 +1,1 @@
+"""The learner process: its main loop, its background thread and its scraped metrics."""

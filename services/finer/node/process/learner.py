@@ -1,0 +1,224 @@
+"""The learner's process: listens to the aggregator, and does what the charter and the site's policy allow."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+
+from finer.node import metrics
+from finer.node.privacy.budget import BudgetTracker, dp_config
+from finer.node.process import collectors
+from finer.node.process.background_worker import BackgroundWorker
+from finer.node.releases.gate import Gate
+from finer.node.releases.incumbent import compare_with_incumbent
+from finer.node.releases.maintenance import ReleaseMaintenance
+from finer.node.remote.base_model import obtain_base_model
+from finer.node.remote.client import AggregatorClient, AggregatorError, AggregatorUnreachable
+from finer.node.remote.model_cache import ModelCache
+from finer.node.remote.recovery_cache import RecoveryCache
+from finer.node.rounds.participant import Participant
+from finer.node.rounds.plan_executor import PlanExecutor
+from finer.node.rounds.private_update import PrivateRound
+from finer.node.rounds.replay import Replay
+from finer.node.rounds.retention import Retention
+from finer.node.storage.directory import NodeDirectory
+from finer.runtime import logs
+from finer.runtime.metrics import Probes, metrics_endpoint
+from finer.v1 import federation_pb2 as pb
+from finer_core.files import locked
+from finer_core.inference.host import return_free_memory, usable_cores
+from finer_core.learning.trainer import LocalTrainer
+
+_LONGEST_PAUSE = 15.0
+_CACHE_MB = 512
+
+
+def run(home: NodeDirectory) -> None:
+    """Run until SIGTERM or SIGINT. Stopping at any point is safe, so neither waits for training to end."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))
+    with locked(home.lock, busy=f"{home.folder}: a learner is already running on this folder."):
+        logs.start_logging("learner")
+        collectors.watch(home)
+        started = threading.Event()
+        with (
+            metrics_endpoint(home.settings.learner.metrics_listen, probes=Probes(ready=started.is_set)),
+            closing(_start(home)) as learner,
+        ):
+            started.set()
+            pause = 0.0
+            while True:
+                time.sleep(pause)
+                pause = 0.0 if learner.poll_once() else min(2 * pause + 0.5, _LONGEST_PAUSE)
+
+
+def _start(home: NodeDirectory) -> "Learner":
+    while True:
+        try:
+            return Learner(home)
+        except AggregatorError as error:
+            logs.failure("waiting for the base model", error)
+            time.sleep(_LONGEST_PAUSE / 3)
+
+
+class Learner:
+    def __init__(self, home: NodeDirectory) -> None:
+        self._home = home
+        self._examples, self._journal, _ = home.open_databases()
+        self._client: AggregatorClient | None = None
+        self._base = obtain_base_model(home, self._connect)
+        self._models = ModelCache(home, self._base, self._connect)
+        self._gate = Gate(home, self._base)
+        self._maintenance = ReleaseMaintenance(home, self._models, self._gate)
+        self._recovery_cache = RecoveryCache(home)
+        self._worker = BackgroundWorker(home)
+        self._build_trainer()
+        logs.info("learner ready", site=home.identity.name, device=str(self._trainer.hardware.device))
+        metrics.DEVICE.labels(self._trainer.hardware.device.type).set(1)
+        self._withdrawals = self._examples.withdrawals()
+        self._heard = pb.ListenResponse()
+        self._adopted: int | None = None
+        self._shown: object = None
+        if report := self._journal.gate.last_report():
+            metrics.show_report(report)
+
+    def poll_once(self) -> bool:
+        """Wait for news and act on it. False after a failure, which the next turn tries again."""
+        try:
+            counts = self._examples.counts()
+            metrics.EXAMPLES.labels("training").set(counts.training)
+            metrics.EXAMPLES.labels("holdout").set(counts.holdout)
+            if (withdrawals := self._examples.withdrawals()) != self._withdrawals:
+                self._trainer.drop_caches()
+                self._withdrawals = withdrawals
+            if not self._heard.HasField("instruction"):
+                with _log_and_continue("privacy"):
+                    self._show_privacy()
+            news = self._connect().listen(
+                charter_digest=self._heard.charter_digest, model_version=self._heard.model_version
+            )
+            metrics.CONNECTED.set(1)
+            self._act_on(news)
+        except AggregatorError as error:
+            metrics.CONNECTED.set(0)
+            logs.failure("no link to the aggregator", error)
+            with suppress(AggregatorUnreachable), _log_and_continue("releases"):
+                self._worker.run(self._maintenance.repair_and_prune)
+            return False
+        except Exception as error:
+            metrics.FAILURES.labels("learner").inc()
+            logs.failure("learner failed", error)
+            return False
+        return True
+
+    def close(self) -> None:
+        self._worker.close()
+        if self._client:
+            self._client.close()
+
+    def _build_trainer(self) -> None:
+        """Make everything that holds a network or a cache."""
+        home, settings = self._home, self._home.settings.learner
+        self._trainer = LocalTrainer(
+            self._base,
+            device=settings.device,
+            threads=settings.threads or usable_cores(),
+            cache_bytes=min(settings.memory_mb // 8 or _CACHE_MB, _CACHE_MB) << 20,
+        )
+        replay = Replay(home, self._trainer)
+        self._retention = Retention(home, replay)
+        private = PrivateRound(home, self._base)
+        executor = PlanExecutor(home, self._models, self._trainer, self._retention, replay, private)
+        self.participant = Participant(home, executor)
+
+    def _show_privacy(self) -> None:
+        terms = dp_config(self._home)
+        state = terms and (terms, self._examples.revision(), len(self._home.ledger.charges()))
+        if state != self._shown:
+            collectors.show_privacy(
+                (terms.budget, BudgetTracker(self._home, terms).status()) if terms else None
+            )
+            self._shown = state
+
+    def _act_on(self, news: pb.ListenResponse) -> None:
+        if news.charter_digest not in (self._heard.charter_digest, self._home.identity.held_charter().digest):
+            with _log_and_continue("charter"):
+                self._home.accept_charter(self._connect().charter())
+        self._heard = news
+        step = news.instruction.WhichOneof("step")
+        # Before a check-in, so that the poll has the verdict; never before a step of a sum, which is timed.
+        if step in (None, "check_in"):
+            self._worker.run(lambda: self._catch_up(news.model_version, checking_in=bool(step)))
+        if news.HasField("instruction"):
+            self._answer(step, news.instruction)
+
+    def _answer(self, step: str | None, instruction: pb.Instruction) -> None:
+        sent: pb.ReplyRequest | Iterable[bytes]
+        if step == "prepare":
+            sent = self._worker.train(lambda: self.participant.answer(instruction))
+            if self._worker.interrupted:
+                self._build_trainer()
+                return_free_memory()
+        elif step == "hand_back":
+            sent = self._recovery_cache.hand_back(instruction)
+        else:
+            sent = self.participant.answer(instruction)
+        if not isinstance(sent, pb.ReplyRequest):
+            return self._connect().upload(instruction.id, sent)
+        if step == "check_in" and not sent.HasField("keepsakes"):
+            with _log_and_continue("keepsakes"):
+                sent.keepsakes.CopyFrom(self._recovery_cache.check_in(instruction))
+        return self._connect().reply(sent)
+
+    def _catch_up(self, version: int, *, checking_in: bool) -> None:
+        # An aggregator that is behind was restored, and needs the models that adopting would prune.
+        if (checking_in or version != self._adopted) and version >= self._recovery_cache.newest_version():
+            with _log_and_continue("gate"):
+                self._adopt(version)
+        with _log_and_continue("releases"):
+            self._maintenance.repair_and_prune()
+        with _log_and_continue("gate"):
+            compare_with_incumbent(self._home)
+
+    def _adopt(self, version: int) -> None:
+        card = self._models.card(version)
+        self.participant.round_ended(card.round)
+        if card.parent:
+            self._journal.updates.record_published(card.parent, card.round)
+        self._journal.updates.record_withdrawn(card.withdrawn)
+        if card.trained_types and not self._gate.report(card.ref):
+            with metrics.STEP_SECONDS.labels("gate").time():
+                metrics.show_report(self._gate.evaluate(card, self._models.load(card)))
+        if card.task.teacher:
+            taught = self._models.card_of(card.task.teacher).trained_types
+            self._retention.retire(card.task.number, taught=frozenset(taught))
+        self._models.keep_only([card.ref, card.task.teacher])
+        state = self._journal.serving.state()
+        reports = map(self._journal.gate.report, filter(None, (state.current, state.waiting)))
+        self._models.keep_spares([report.model for report in reports if report])
+        self._adopted = version
+
+    def _connect(self) -> AggregatorClient:
+        """The link, made anew when a charter has changed the certificates."""
+        tls = self._home.identity.tls()
+        if self._client is None or self._client.tls != tls:
+            if self._client:
+                self._client.close()
+            self._client = AggregatorClient(
+                self._home.settings.aggregator, tls, proxy=self._home.settings.proxy
+            )
+        return self._client
+
+
+@contextmanager
+def _log_and_continue(place: str) -> Iterator[None]:
+    """A bad charter or model must not keep the site from answering."""
+    try:
+        yield
+    except AggregatorUnreachable:
+        raise
+    except Exception as error:
+        metrics.FAILURES.labels(place).inc()
+        logs.failure(f"{place} failed", error)

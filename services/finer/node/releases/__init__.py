@@ -1,0 +1,1 @@
+"""Which release the tagger serves: the gate, promotion, the incumbent and repairs."""

@@ -1,0 +1,90 @@
+"""A site's own model, which it serves until a release of the federation beats it."""
+
+import shutil
+from collections import Counter
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+from finer.node.releases.gate import score_release
+from finer.node.releases.promotion import ReleaseManager
+from finer.node.storage.directory import NodeDirectory
+from finer.node.storage.serving_state import IncumbentComparison
+from finer_core.corpus.catalogue import read_label_map, resolve_labels
+from finer_core.errors import FinerError
+from finer_core.export.resolve import resolve_release
+from finer_core.federation.gate import check_types
+from finer_core.inference.loading import load_engine
+from finer_core.records import canonical, sha256_hex
+from finer_core.release.manifest import FILES, MANIFEST, Release, ReleaseManifest
+from finer_core.text.scoring import Counts
+
+
+def set_incumbent(home: NodeDirectory, model: str, label_map: Path | None) -> None:
+    """Copy `model` into the node's store under the catalogue's type names, and serve it unless beaten."""
+    mapped, source = read_label_map(label_map) if label_map else {}, resolve_release(model)
+    manifest = _renamed(source, mapped, home.catalogue(), place=model)
+    load_engine(source, home.settings.tagger)
+    store, name = home.releases, manifest.version
+    if not store.is_intact(name):
+        store.discard(name)
+        with store.adding(name) as folder:
+            for file in FILES:
+                shutil.copyfile(source.folder / file, folder / file)
+            (folder / MANIFEST).write_bytes(manifest.encode())
+    challenger = home.journal.serving.state().challenger
+    ReleaseManager(home).install_incumbent(name, _compare(home, challenger, name) if challenger else None)
+
+
+def compare_with_incumbent(home: NodeDirectory) -> None:
+    """Compare the waiting release with the incumbent, unless that was done on the present hold-out."""
+    state = home.journal.serving.state()
+    if state.serves_incumbent and state.incumbent and state.waiting:
+        last = state.current_comparison
+        if last is None or last.revision != home.examples.revision():
+            ReleaseManager(home).record_comparison(_compare(home, state.waiting, state.incumbent))
+
+
+def _compare(home: NodeDirectory, release: str, incumbent: str) -> IncumbentComparison:
+    examples, store, rules = home.examples, home.releases, home.settings.gate
+    revision, holdout, types = examples.revision(), examples.holdout(), store.get(incumbent).types
+    theirs, ours = (
+        {type: scores.get(type, Counts()) for type in types}
+        for scores in (score_release(home, name, holdout) for name in (release, incumbent))
+    )
+    behind = {check.type for check in check_types(theirs, ours, rules) if check.status == "failed"}
+    behind |= set(types) - set(store.get(release).types)
+    total, own = sum(theirs.values(), Counts()), sum(ours.values(), Counts())
+    return IncumbentComparison(
+        release=release,
+        incumbent=incumbent,
+        revision=revision,
+        mentions=total.support,
+        f1=total.f1,
+        incumbent_f1=own.f1,
+        behind_on=tuple(sorted(behind)),
+        won=not behind and total.support >= rules.min_support and total.f1 > own.f1,
+    )
+
+
+def _renamed(
+    source: Release, mapped: Mapping[str, str], catalogue: tuple[str, ...], *, place: str
+) -> ReleaseManifest:
+    """The graphs know rows, not names. A label that is left out counts as O."""
+    resolved = resolve_labels(dict.fromkeys(source.types, place), mapped, catalogue)
+    kept = Counter(filter(None, resolved.values()))
+    if not kept or max(kept.values()) > 1:
+        raise FinerError(
+            f"{place}: the map must keep at least one label, and give no two labels the same type. "
+            "Leave the others out with the type -."
+        )
+    types = tuple(resolved.get(label) or f"-{label}" for label in source.manifest.types)
+    return source.manifest.model_copy(
+        update={
+            "version": f"incumbent-{sha256_hex(canonical([source.manifest.files, types]))[:8]}",
+            "created": datetime.now(UTC),
+            "task": 0,
+            "types": types,
+            "folded": tuple(sorted(set(types) - set(kept))),
+        }
+    )

@@ -1,0 +1,55 @@
+"""The charter's base model: from this host if it has a copy, else from the aggregator. Never from a hub."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from huggingface_hub import try_to_load_from_cache
+
+from finer.node.remote.client import AggregatorClient
+from finer.node.storage.directory import NodeDirectory
+from finer.runtime import logs
+from finer_core.errors import FinerError
+from finer_core.files import atomic_path, remove_partials
+from finer_core.weights.checkpoint import BaseCheckpoint, open_checkpoint
+
+_MAX_BYTES = 4 << 30
+
+
+def local_base_model(home: NodeDirectory) -> BaseCheckpoint | None:
+    charter = home.identity.held_charter().charter
+    if home.settings.base_model:
+        return home.open_base_model(charter, home.settings.base_model)
+    for folder in _copies(home, charter.encoder.name):
+        with suppress(OSError):
+            if BaseCheckpoint(folder).digest() == charter.encoder.digest:
+                return open_checkpoint(folder)
+    return None
+
+
+def obtain_base_model(home: NodeDirectory, client: Callable[[], AggregatorClient]) -> BaseCheckpoint:
+    if base := local_base_model(home):
+        return base
+    encoder = home.identity.held_charter().charter.encoder
+    shutil.rmtree(home.base, ignore_errors=True)
+    remove_partials(home.base)
+    with atomic_path(home.base / "model") as partial:
+        client().base_model(partial, max_bytes=_MAX_BYTES)
+        if BaseCheckpoint(partial).digest() != encoder.digest:
+            home.audit().append("base_model_refused")
+            raise FinerError(
+                "the aggregator sent a base model that is not the one that the charter pins. Tell the "
+                f"steward, or name a folder with {encoder.name} as base_model in {home.settings_file}."
+            )
+    home.audit().append("base_model_fetched", digest=encoder.digest)
+    logs.info("base model fetched from the aggregator")
+    return open_checkpoint(home.base / "model")
+
+
+def _copies(home: NodeDirectory, name: str) -> Iterator[Path]:
+    yield home.base / "model"
+    yield Path(name)
+    with suppress(ValueError):  # the name is a path
+        if isinstance(cached := try_to_load_from_cache(name, "config.json"), str):
+            yield Path(cached).parent

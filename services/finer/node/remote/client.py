@@ -1,0 +1,146 @@
+"""The learner's calls to the aggregator, over mutual TLS."""
+
+import base64
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import unquote, urlsplit
+
+import grpc
+
+from finer.runtime.channels import CLIENT_KEEPALIVE
+from finer.runtime.wire import LISTEN_SECONDS
+from finer.v1 import federation_pb2 as pb
+from finer.v1.federation_pb2_grpc import FederationServiceStub
+from finer_core.errors import FinerError
+from finer_core.trust.identity import TlsMaterial
+from finer_core.weights.checkpoint import MODEL_FILES
+
+T = TypeVar("T")
+
+_CALL_SECONDS = 60
+_TRANSFER_SECONDS = 6 * 3600  # keepalive finds a dead link long before this
+_TRIES = 4
+_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+
+
+class AggregatorError(FinerError):
+    """The aggregator cannot be reached, or turned a call away."""
+
+
+class AggregatorUnreachable(AggregatorError):
+    """No answer came at all."""
+
+
+class AggregatorClient:
+    """Every call may be repeated, and a repeat sends the same bytes."""
+
+    def __init__(self, address: str, tls: TlsMaterial, *, proxy: str = "") -> None:
+        self._address = address
+        self.tls = tls
+        self._through = " through the proxy" if proxy else ""
+        self._channel = open_channel(address, tls, proxy=proxy)
+        self._stub = FederationServiceStub(self._channel)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def listen(self, *, charter_digest: str, model_version: int) -> pb.ListenResponse:
+        request = pb.ListenRequest(charter_digest=charter_digest, model_version=model_version)
+        return self._call(lambda: self._stub.Listen(request, timeout=LISTEN_SECONDS + _CALL_SECONDS))
+
+    def reply(self, request: pb.ReplyRequest) -> None:
+        self._call(lambda: self._stub.Reply(request, timeout=_CALL_SECONDS))
+
+    def upload(self, instruction_id: str, chunks: Iterable[bytes]) -> None:
+        def requests() -> Iterator[pb.UploadRequest]:
+            return (pb.UploadRequest(instruction_id=instruction_id, chunk=chunk) for chunk in chunks)
+
+        self._call(lambda: self._stub.Upload(requests(), timeout=_TRANSFER_SECONDS))
+
+    def charter(self) -> bytes:
+        return self._call(
+            lambda: self._stub.GetCharter(pb.GetCharterRequest(), timeout=_CALL_SECONDS)
+        ).signed_charter
+
+    def card(self, version: int) -> pb.GetModelCardResponse:
+        request = pb.GetModelCardRequest(version=version)
+        return self._call(lambda: self._stub.GetModelCard(request, timeout=_CALL_SECONDS))
+
+    def weights(self, version: int, *, max_bytes: int) -> bytes:
+        def download() -> bytes:
+            chunks, size = [], 0
+            call = self._stub.DownloadModel(
+                pb.DownloadModelRequest(version=version), timeout=_TRANSFER_SECONDS
+            )
+            for response in call:
+                chunks.append(response.chunk)
+                if (size := size + len(response.chunk)) > max_bytes:
+                    call.cancel()
+                    raise FinerError(
+                        f"model {version} is over {max_bytes:,} bytes, more than the base model can explain. "
+                        "Ask the aggregator's operator to check it."
+                    )
+            return b"".join(chunks)
+
+        return self._call(download)
+
+    def base_model(self, folder: Path, *, max_bytes: int) -> None:
+        """Write the base model's files into `folder`. The caller checks them against the charter."""
+
+        def download() -> None:
+            folder.mkdir(exist_ok=True)
+            begun, size = set(), 0
+            call = self._stub.DownloadBaseModel(pb.DownloadBaseModelRequest(), timeout=_TRANSFER_SECONDS)
+            for response in call:
+                if response.name not in MODEL_FILES or (size := size + len(response.chunk)) > max_bytes:
+                    call.cancel()
+                    raise FinerError(
+                        f"the aggregator's base model has a file that no model has, or over {max_bytes:,} "
+                        "bytes. Tell the steward."
+                    )
+                with (folder / response.name).open("ab" if response.name in begun else "wb") as file:
+                    file.write(response.chunk)
+                begun.add(response.name)
+
+        self._call(download)
+
+    def _call(self, call: Callable[[], T]) -> T:
+        tries = 0
+        while True:
+            try:
+                return call()
+            except grpc.RpcError as error:
+                tries += 1
+                if error.code() not in _PASSING:
+                    raise AggregatorError(
+                        f"the aggregator at {self._address} refused: {error.details()}"
+                    ) from None
+                if tries == _TRIES:
+                    raise AggregatorUnreachable(
+                        f"cannot reach the aggregator at {self._address}{self._through} ({error.details()}). "
+                        "Check that it runs, that the route is open, and that its certificate holds this "
+                        "host name."
+                    ) from None
+            time.sleep(0.25 * 2**tries)
+
+
+def open_channel(address: str, tls: TlsMaterial, proxy: str = "") -> grpc.Channel:
+    options = [*CLIENT_KEEPALIVE, *_route(proxy), ("grpc.max_reconnect_backoff_ms", 5000)]
+    credentials = grpc.ssl_channel_credentials(tls.root_certificates, tls.private_key, tls.certificate)
+    return grpc.secure_channel(address, credentials, options)
+
+
+def _route(proxy: str) -> list[tuple[str, str | int]]:
+    if not proxy:
+        return [("grpc.enable_http_proxy", 0)]  # gRPC would otherwise follow https_proxy from the environment
+    os.environ["no_grpc_proxy"] = ""  # noqa: SIM112  (or no_proxy would overrule the setting, silently)
+    url = urlsplit(proxy)
+    route: list[tuple[str, str | int]] = [("grpc.http_proxy", f"http://{url.netloc.rpartition('@')[2]}")]
+    if url.username is not None:
+        # Not in the URL, where gRPC cannot take a password with an @.
+        login = base64.b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
+        route.append(("grpc.http_connect_headers", f"Proxy-Authorization:Basic {login}"))
+    return route

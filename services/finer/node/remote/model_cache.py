@@ -1,0 +1,108 @@
+"""Global models as a site gets them: downloaded, and trusted only once they match a signed card."""
+
+import shutil
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+from finer.node.errors import Declined
+from finer.node.remote.client import AggregatorClient
+from finer.node.remote.recovery_cache import RecoveryCache
+from finer.node.storage.directory import NodeDirectory
+from finer_core.errors import FinerError
+from finer_core.federation.published import CARD_DOMAIN, ModelCard, ModelRef, decode_weights
+from finer_core.files import atomic_path, remove_partials, write_atomic
+from finer_core.trust.signatures import verify
+from finer_core.weights.checkpoint import BaseCheckpoint
+from finer_core.weights.model import Model, check_tensors
+
+_HEAD_ROOM_BYTES = 64 << 20
+
+
+class ModelCache:
+    def __init__(
+        self, home: NodeDirectory, base: BaseCheckpoint, client: Callable[[], AggregatorClient]
+    ) -> None:
+        self._home = home
+        self._base = base
+        self._client = client
+        self._spares = home.models / "served"
+        self._refused: tuple[int, str] | None = None
+        # A base model stored in 16 bits doubles in size when it is trained in 32.
+        self._max_bytes = 2 * (base.folder / "model.safetensors").stat().st_size + _HEAD_ROOM_BYTES
+
+    def card(self, version: int) -> ModelCard:
+        charter = self._home.identity.charter().charter
+        signed = self._client().card(version)
+        if not charter.aggregator or not verify(
+            charter.aggregator.signing_key, CARD_DOMAIN, signed.card, signed.signature
+        ):
+            raise self._refuse(version, "is not signed by the charter's aggregator")
+        card = ModelCard.decode(signed.card, place=f"the card of model {version}")
+        if (card.federation, card.base, card.ref.version) != (
+            charter.federation,
+            charter.encoder.digest,
+            version,
+        ):
+            raise self._refuse(version, "names another federation, base model or version")
+        RecoveryCache(self._home).keep_card(version, signed)
+        return card
+
+    def card_of(self, ref: ModelRef) -> ModelCard:
+        if (card := self.card(ref.version)).ref != ref:
+            raise self._refuse(ref.version, "is not the one that the plan names")
+        return card
+
+    def load(self, card: ModelCard) -> Model:
+        """From the site's own copy if that is whole, else from the aggregator."""
+        if (model := _read(card, self._path(card.ref))) is None:
+            model, data = self._download(card)
+            write_atomic(self._path(card.ref), data)
+        return model
+
+    def recover(self, card: ModelCard) -> Model:
+        """For building a damaged release again. It leaves what `load` will download unchanged."""
+        return (
+            _read(card, self._spare(card.ref)) or _read(card, self._path(card.ref)) or self._download(card)[0]
+        )
+
+    def keep_spares(self, refs: Collection[ModelRef]) -> None:
+        """Out of `load`'s reach, or a plan that names an old model could find out what this site serves."""
+        for path in set(self._spares.glob("*")) - set(map(self._spare, refs)):
+            path.unlink()
+        for ref in refs:
+            if self._path(ref).exists() and not self._spare(ref).exists():
+                with atomic_path(self._spare(ref)) as partial:
+                    shutil.copyfile(self._path(ref), partial)
+
+    def keep_only(self, refs: Collection[ModelRef | None]) -> None:
+        for path in set(self._home.models.glob("*.safetensors")) - {self._path(ref) for ref in refs if ref}:
+            path.unlink()
+        remove_partials(self._home.models)
+
+    def _download(self, card: ModelCard) -> tuple[Model, bytes]:
+        data = self._client().weights(card.ref.version, max_bytes=self._max_bytes)
+        try:
+            model = decode_weights(card, data, place="the aggregator's download")
+            check_tensors(self._base, model)
+        except FinerError as error:
+            raise self._refuse(card.ref.version, f"comes with unusable weights ({error})") from None
+        return model, data
+
+    def _spare(self, ref: ModelRef) -> Path:
+        return self._spares / f"{ref.digest}.safetensors"
+
+    def _path(self, ref: ModelRef) -> Path:
+        return self._home.models / f"{ref.version}.safetensors"
+
+    def _refuse(self, version: int, problem: str) -> FinerError:
+        if self._refused != (version, problem):  # the learner tries again several times a minute
+            self._home.audit().append("model_refused", version=version, problem=problem)
+            self._refused = (version, problem)
+        return Declined("bad_model", f"the card of model {version} {problem}. Tell the steward.")
+
+
+def _read(card: ModelCard, path: Path) -> Model | None:
+    with suppress(FileNotFoundError, FinerError):
+        return decode_weights(card, path.read_bytes(), place=path)
+    return None

@@ -1,0 +1,119 @@
+"""What a site holds for the aggregator, which takes it back after a restore from an older backup."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from finer.node.storage.directory import NodeDirectory
+from finer.runtime.wire import CHUNK_BYTES
+from finer.v1 import federation_pb2 as pb
+from finer_core.errors import FinerError
+from finer_core.federation.published import ModelCard
+from finer_core.files import write_atomic
+from finer_core.records import Record
+
+R = TypeVar("R", bound=Record)
+
+
+class _Ticket(Record):
+    format: Literal[1] = 1
+    round: int
+    ticket: bytes
+
+
+class _SignedCard(Record):
+    format: Literal[1] = 1
+    card: bytes
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    """Read anew for each try of an upload."""
+
+    path: Path
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            yield from iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+class RecoveryCache:
+    """Small files beside the models' weights. Nothing here is trusted: the aggregator verifies it all."""
+
+    def __init__(self, home: NodeDirectory) -> None:
+        self._home = home
+        self._folder = home.models
+
+    def keep_card(self, version: int, signed: pb.GetModelCardResponse) -> None:
+        record = _SignedCard(card=signed.card, signature=signed.signature)
+        if _read(_SignedCard, self._card(version)) != record:
+            write_atomic(self._card(version), record.encode())
+
+    def newest_version(self) -> int:
+        return max(self._versions(), default=0)
+
+    def check_in(self, instruction: pb.Instruction) -> pb.Keepsakes:
+        """What goes with the answer to a check-in, whose own ticket is kept for the next."""
+        charter, held = self._home.identity.held_charter(), _read(_Ticket, self._folder / "ticket.json")
+        if held is None or held.round < instruction.round:
+            ticket = _Ticket(round=instruction.round, ticket=instruction.check_in.ticket)
+            write_atomic(self._folder / "ticket.json", ticket.encode())
+        return pb.Keepsakes(
+            ticket=held.ticket if held else b"",
+            signed_charter=b"" if charter.digest == instruction.check_in.charter_digest else charter.signed,
+            models=self._models(),
+        )
+
+    def hand_back(self, instruction: pb.Instruction) -> pb.ReplyRequest | _Chunks:
+        version = instruction.hand_back.version
+        listed = [held for held in self._models() if held.weights_bytes == instruction.upload_bytes > 0]
+        if any(ModelCard.decode(held.card, place=self._folder).ref.version == version for held in listed):
+            return _Chunks(self._weights(version))
+        return pb.ReplyRequest(instruction_id=instruction.id, declined=pb.Declined(reason="not_held"))
+
+    def _models(self) -> list[pb.HeldModel]:
+        """The newest model and its teacher; until its weights have come, also its parent and that one's.
+
+        Never the model that the site serves as such, which would show its gate's verdict.
+        """
+        newest = self.newest_version()
+        for version in self._versions():
+            if version != newest and not self._size(version):
+                self._card(version).unlink()
+        cards = [card] if (card := self._decoded(newest)) else []
+        if card and card.parent and card.trained_types and not self._size(newest):
+            cards += filter(None, [self._decoded(card.parent.version)])
+        return [
+            pb.HeldModel(card=signed.card, signature=signed.signature, weights_bytes=self._size(version))
+            for version in sorted({ref.version for c in cards for ref in (c.ref, c.task.teacher) if ref})
+            if (signed := _read(_SignedCard, self._card(version)))
+        ]
+
+    def _decoded(self, version: int) -> ModelCard | None:
+        signed = _read(_SignedCard, self._card(version))
+        with suppress(FinerError):
+            return ModelCard.decode(signed.card, place=self._card(version)) if signed else None
+        return None
+
+    def _size(self, version: int) -> int:
+        return self._weights(version).stat().st_size if self._weights(version).exists() else 0
+
+    def _versions(self) -> list[int]:
+        return sorted(int(path.stem) for path in self._folder.glob("*.card") if path.stem.isdecimal())
+
+    def _card(self, version: int) -> Path:
+        return self._folder / f"{version}.card"
+
+    def _weights(self, version: int) -> Path:
+        return self._folder / f"{version}.safetensors"
+
+
+def _read(kind: type[R], path: Path) -> R | None:
+    """A damaged keepsake is as good as none, since the other sites hold theirs."""
+    with suppress(FileNotFoundError, FinerError):
+        return kind.decode(path.read_bytes(), place=path)
+    return None

@@ -1,0 +1,41 @@
+"""When a site takes part in rounds."""
+
+from datetime import UTC, datetime
+
+from finer.node.errors import Declined
+from finer.node.storage.directory import NodeDirectory
+from finer.node.training_hours import within
+
+
+def in_hours(home: NodeDirectory) -> bool:
+    settings = home.settings.learner
+    return within(settings.hours, datetime.now(UTC), timezone=settings.timezone)
+
+
+def set_paused(home: NodeDirectory, paused: bool) -> None:
+    """Take the site out of rounds, or let it take part again."""
+    with home.changing_serving_state() as state:
+        if paused != state.paused:
+            home.audit().append("paused" if paused else "resumed")
+            home.journal.serving.record(state.replace(paused=paused))
+
+
+def check_not_paused(home: NodeDirectory) -> None:
+    if home.journal.serving.state().paused:
+        raise Declined("paused", "this site is paused. `finer node pause --off` lets it take part again.")
+
+
+def check_available(home: NodeDirectory) -> None:
+    check_not_paused(home)
+    if not in_hours(home):
+        raise Declined("outside_hours", "it is outside this site's learner.hours.")
+
+
+def check_daily_limit(home: NodeDirectory, purpose: str) -> None:
+    """By the site's own clock, since the aggregator can make new rounds and models at will."""
+    if (sums := home.journal.updates.sums_today(purpose)) >= home.settings.policy.max_rounds_per_day:
+        raise Declined(
+            "daily_limit",
+            f"this site has joined {sums} sums of this kind ({purpose}) in 24 hours. Ask the aggregator's "
+            "operator why, before raising policy.max_rounds_per_day.",
+        )

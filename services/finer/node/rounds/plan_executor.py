@@ -1,0 +1,146 @@
+"""Checks a plan against the site's charter and policy, and carries it out."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from finer.node import metrics
+from finer.node.errors import Declined
+from finer.node.privacy.budget import PendingCharge, dp_config
+from finer.node.releases.gate import release_name
+from finer.node.remote.model_cache import ModelCache
+from finer.node.rounds.private_update import PrivateRound
+from finer.node.rounds.replay import Replay
+from finer.node.rounds.retention import Retention
+from finer.node.storage.directory import NodeDirectory
+from finer.runtime import logs
+from finer_core.federation.plan import Plan, PollPlan, TrainPlan, decode_plan
+from finer_core.federation.published import ModelCard
+from finer_core.federation.quantiser import Quantiser, Vector
+from finer_core.federation.site import Drift, Verdict, measure_drift, poll_vector, update_vector
+from finer_core.learning.trainer import LocalTrainer
+from finer_core.privacy.config import DpConfig
+
+# An update with fewer non-zero values than this leaves the other sites' updates bare in the total.
+_LEAST_NON_ZERO = 0.1
+
+
+@dataclass(frozen=True)
+class Contribution:
+    plan: Plan
+    plan_bytes: bytes
+    revision: int  # of the examples that the vector comes from
+    withdrawals: int  # of notes, before those examples were read
+    privacy: DpConfig | None
+    vector: Vector = field(repr=False)
+    cost: PendingCharge | None = None
+    types: tuple[str, ...] = ()  # of the model that an update trained
+
+
+class PlanExecutor:
+    def __init__(
+        self,
+        home: NodeDirectory,
+        models: ModelCache,
+        trainer: LocalTrainer,
+        retention: Retention,
+        replay: Replay,
+        private: PrivateRound,
+    ) -> None:
+        self._replay = replay
+        self._private = private
+        self._home = home
+        self._models = models
+        self._trainer = trainer
+        self._retention = retention
+        self._examples = home.examples
+        self._journal = home.journal
+
+    def prepare(self, plan_bytes: bytes, *, round: int) -> Contribution:
+        plan = decode_plan(plan_bytes)
+        names = plan.catalogue if isinstance(plan, PollPlan) else plan.new_types
+        if (
+            plan.round != round
+            or len(set(names)) < len(names)
+            or not set(names) <= set(self._home.catalogue())
+        ):
+            raise Declined("bad_plan", "the plan is for another round, or names a type outside the charter.")
+        card = self._models.card_of(plan.model)
+        privacy, withdrawals = dp_config(self._home), self._examples.withdrawals()
+        revision, cost, types = self._examples.revision(), None, card.types
+        if isinstance(plan, TrainPlan):
+            vector, cost = self._train(plan, card, revision, privacy)
+            types += plan.new_types
+            if np.count_nonzero(vector) < _LEAST_NON_ZERO * len(vector):
+                raise Declined(
+                    "empty_update",
+                    "this site's update is almost all zeros at the plan's precision, and would hide nobody. "
+                    "Add more notes, or ask the aggregator's operator to lower max_weight.",
+                )
+        else:
+            vector = self._private.poll(plan) if privacy else self._poll(plan, card)
+        return Contribution(plan, plan_bytes, revision, withdrawals, privacy, vector, cost, types)
+
+    def _poll(self, plan: PollPlan, card: ModelCard) -> Vector:
+        learned = self._journal.updates.learned_revision()
+        unseen = self._examples.training(after=learned)
+        drift = Drift(0.0, vote=False)
+        if unseen and (earlier := self._examples.holdout(upto=learned)):
+            drift = measure_drift(self._trainer, self._models.load(card), earlier=earlier, unseen=unseen)
+            logs.info("entropy measured", round=plan.round, rise=round(drift.rise, 3), vote=drift.vote)
+        metrics.ENTROPY_RISE.set(drift.rise)
+        metrics.ENTROPY_VOTE.set(drift.vote)
+        verdict = None
+        if report := self._journal.gate.report(release_name(card.ref)):
+            verdict = Verdict(report.accepted, {check.type: check.counts for check in report.checks})
+        if self._home.settings.policy.withhold_scores:
+            drift, verdict = Drift(0.0, vote=False), None
+        covers = self._examples.covered_types()
+        return poll_vector(plan, covers=covers, has_new_examples=bool(unseen), drift=drift, verdict=verdict)
+
+    def _train(
+        self, plan: TrainPlan, card: ModelCard, revision: int, privacy: DpConfig | None
+    ) -> tuple[Vector, PendingCharge | None]:
+        self._check(plan, card)
+        teacher_card = self._models.card_of(plan.task.teacher) if plan.task.teacher else None
+        taught = frozenset(teacher_card.trained_types if teacher_card else ())
+        documents = self._retention.documents(plan.task.number, taught=taught, upto=revision)
+        if not documents:
+            raise Declined("no_examples", "this site has no examples for the task, and sits it out.")
+        parent = self._models.load(card)
+        teacher = self._models.load(teacher_card) if teacher_card else None
+        if privacy:
+            return self._private.update(
+                plan, privacy, documents, revision=revision, parent=parent, teacher=teacher
+            )
+        logs.info("training", round=plan.round, task=plan.task.number, documents=len(documents))
+        reviewing = plan.recipe.method == "fsl-review"
+        vector = update_vector(
+            plan,
+            self._trainer,
+            documents,
+            site=self._home.identity.name,
+            parent=parent,
+            teacher=teacher,
+            generators=self._replay.generators(plan.task.number) if reviewing else (),
+        )
+        return vector, None
+
+    def _check(self, plan: TrainPlan, card: ModelCard) -> None:
+        goes_on = plan.task == card.task and not plan.new_types
+        opens = plan.task.number == card.task.number + 1 and not set(plan.new_types) & set(card.types)
+        if not (goes_on or opens):
+            raise Declined("bad_plan", "the plan neither continues its model's task nor opens the next.")
+        quantiser, listed = plan.quantiser, len(self._home.identity.held_charter().charter.sites)
+        if quantiser != Quantiser(sites=min(quantiser.sites, listed), max_weight=quantiser.max_weight):
+            raise Declined("bad_plan", "the plan's precision is coarser than this federation needs.")
+        # Training is seeded by the round, and a parent's digest changes with a single sign of a zero.
+        sent = self._journal.updates.rounds_sent(plan.model)
+        if self._journal.updates.has_sent(plan.round):
+            raise Declined("replayed_round", f"this site has already sent its update for round {plan.round}.")
+        if len(sent) >= self._home.settings.policy.max_updates_per_model:
+            raise Declined(
+                "too_many_updates",
+                f"{len(sent)} updates from model {plan.model.version} have left this site with no new model "
+                "published. Ask the aggregator's operator why, before raising policy.max_updates_per_model.",
+            )

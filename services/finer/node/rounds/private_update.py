@@ -1,0 +1,74 @@
+"""A site's poll answers and update under differential privacy."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from finer.node.errors import Declined
+from finer.node.privacy.budget import NO_BUDGET, BudgetTracker, PendingCharge
+from finer.node.storage.directory import NodeDirectory
+from finer.runtime import logs
+from finer_core.federation.averaging import encode_update
+from finer_core.federation.plan import PollPlan, TrainPlan
+from finer_core.federation.quantiser import Vector
+from finer_core.federation.site import Drift, poll_vector
+from finer_core.privacy.config import DpConfig
+from finer_core.text.spans import Document
+from finer_core.weights.checkpoint import BaseCheckpoint
+from finer_core.weights.model import Model, grow
+
+if TYPE_CHECKING:
+    from finer_core.learning.private import PrivateTrainer
+
+
+class PrivateRound:
+    def __init__(self, home: NodeDirectory, base: BaseCheckpoint) -> None:
+        self._home = home
+        self._base = base
+
+    def poll(self, plan: PollPlan) -> Vector:
+        """What the operator declared when importing. The entropy vote, verdict and counts are withheld."""
+        declared = self._home.examples.declared()
+        imported = max(declared.values(), default=0) > self._home.journal.updates.learned_revision()
+        return poll_vector(
+            plan, covers=declared, has_new_examples=imported, drift=Drift(0.0, vote=False), verdict=None
+        )
+
+    def update(
+        self,
+        plan: TrainPlan,
+        terms: DpConfig,
+        documents: Sequence[Document],
+        *,
+        revision: int,
+        parent: Model,
+        teacher: Model | None,
+    ) -> tuple[Vector, PendingCharge]:
+        """The vector may leave only once the bill is in the ledger. A plan for review trains without it."""
+        cost, units = BudgetTracker(self._home, terms, upto=revision).cost(documents)
+        if not units:
+            raise Declined("no_budget", NO_BUDGET)
+        logs.info("training privately", round=plan.round, units=len(units), noise=round(cost.charge.noise, 3))
+        start = grow(parent, plan.new_types)
+        trained = self._trainer.train(
+            units,
+            model=start,
+            teacher=teacher,
+            recipe=plan.recipe,
+            private=terms.recipe,
+            mechanism=cost.charge.mechanism,
+        )
+        vector = encode_update(
+            start,
+            trained,
+            weight=min(terms.recipe.weight, plan.quantiser.max_weight),
+            covers=self._home.examples.declared(),
+            quantiser=plan.quantiser,
+        )
+        return vector, cost
+
+    @cached_property
+    def _trainer(self) -> "PrivateTrainer":
+        from finer_core.learning.private import PrivateTrainer  # a site without DP never loads Opacus
+
+        return PrivateTrainer(self._base, device=self._home.settings.learner.device)

@@ -1,0 +1,100 @@
+"""A node's folder."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from finer.node.settings import NodeSettings
+from finer.node.storage.examples import ExampleStore
+from finer.node.storage.journal import Journal
+from finer.node.storage.privacy_ledger import PrivacyLedger
+from finer.node.storage.serving_state import ServingState
+from finer.runtime.archive import last_backup
+from finer.runtime.member import MemberDirectory
+from finer.runtime.settings import load_settings
+from finer.tagger.settings import TaggerSettings
+from finer_core.errors import FinerError
+from finer_core.files import locked
+from finer_core.release.store import ReleaseStore
+from finer_core.trust.sealing import Sealer
+
+EXAMPLES, JOURNAL, LEDGER = "examples.sqlite", "journal.sqlite", "privacy.sqlite"
+LEARNER_LOCK = ".learner.lock"
+RESTORING = ".restoring"
+
+
+@contextmanager
+def scratch(folder: Path) -> Iterator[Path]:
+    """An empty folder for one command at a time of those that copy, delete or seal notes.
+
+    What a killed backup or restore left there, sealed notes included, goes when the next one begins.
+    """
+    work = folder / ".scratch"
+    with locked(folder / ".scratch.lock"):
+        shutil.rmtree(work, ignore_errors=True)
+        work.mkdir(mode=0o700)
+        try:
+            yield work
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
+
+class NodeDirectory(MemberDirectory):
+    def __init__(self, folder: Path) -> None:
+        if (folder / RESTORING).exists():
+            raise FinerError(f"{folder}: a restore was cut short. Run that `finer node restore` again.")
+        super().__init__(folder, "site")
+        self.models = folder / "models"
+        self.base = folder / "base"
+        self.lock = folder / LEARNER_LOCK
+
+    @cached_property
+    def settings(self) -> NodeSettings:
+        return load_settings(NodeSettings, self.settings_file)
+
+    @property
+    def tagger_settings(self) -> TaggerSettings:
+        """The [tagger] table, with its files' paths taken relative to this folder."""
+        tagger = self.settings.tagger
+        paths = {name: self.folder / value for name, value in tagger if isinstance(value, Path)}
+        return tagger.model_copy(update=paths)
+
+    @cached_property
+    def sealer(self) -> Sealer:
+        return Sealer.load(self.folder / self.settings.key_file, data_dir=self.folder)
+
+    def catalogue(self) -> tuple[str, ...]:
+        return self.identity.held_charter().charter.types
+
+    def last_backup(self) -> str | None:
+        at = last_backup(self.folder)
+        return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds") if at else None
+
+    @cached_property
+    def ledger(self) -> PrivacyLedger:
+        return PrivacyLedger(self.folder / LEDGER)
+
+    @cached_property
+    def examples(self) -> ExampleStore:
+        return ExampleStore(self.folder / EXAMPLES, self.sealer)
+
+    @cached_property
+    def journal(self) -> Journal:
+        return Journal(self.folder / JOURNAL)
+
+    @cached_property
+    def releases(self) -> ReleaseStore:
+        return ReleaseStore(self.folder / self.settings.releases)
+
+    @contextmanager
+    def changing_serving_state(self) -> Iterator[ServingState]:
+        """Yield the serving state, which no other process changes until the block ends."""
+        with locked(self.folder / ".serving.lock"):
+            yield self.journal.serving.state()
+
+    def open_databases(self) -> tuple[ExampleStore, Journal, PrivacyLedger]:
+        """Create or migrate all three databases now, so that a fault in one shows before it is relied on."""
+        return self.examples, self.journal, self.ledger

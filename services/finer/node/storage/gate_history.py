@@ -1,0 +1,99 @@
+"""The gate's verdict on each release, and the baselines that later models are held to."""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import astuple, dataclass
+from typing import Literal
+
+from finer.runtime.database import Database
+from finer_core.federation.gate import TypeCheck
+from finer_core.federation.published import ModelCard, ModelRef
+from finer_core.records import Record
+from finer_core.text.scoring import Counts
+
+
+class GateReport(Record):
+    format: Literal[1] = 1
+    release: str
+    card: ModelCard
+    revision: int  # of the examples
+    checks: tuple[TypeCheck, ...]
+
+    @property
+    def model(self) -> ModelRef:
+        return self.card.ref
+
+    @property
+    def task(self) -> int:
+        return self.card.task.number
+
+    @property
+    def accepted(self) -> bool:
+        return all(check.status != "failed" for check in self.checks)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The accepted release with the highest F1 for a type, as scored at one revision of the examples."""
+
+    release: str
+    revision: int
+    counts: Counts
+
+
+class GateHistory:
+    """Stores the gate's reports, with what the operator has overruled or rolled back."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def report(self, release: str) -> GateReport | None:
+        reports = self._reports("WHERE release = ?", release)
+        return reports[0] if reports else None
+
+    def last_report(self) -> GateReport | None:
+        reports = self._reports("ORDER BY rowid DESC LIMIT 1")
+        return reports[0] if reports else None
+
+    def reports_in_force(self) -> list[GateReport]:
+        """Oldest first, those that the gate or the operator accepted and the operator did not roll back."""
+        with self._database.read() as rows:
+            found = rows.execute("SELECT report, overruled FROM verdicts WHERE NOT withdrawn ORDER BY rowid")
+            reports = [(GateReport.decode(row[0], place=self._database.path), row[1]) for row in found]
+        return [report for report, overruled in reports if overruled or report.accepted]
+
+    def withdraw_reports(self, releases: Collection[str]) -> None:
+        with self._database.write() as rows:
+            rows.executemany("UPDATE verdicts SET withdrawn = 1 WHERE release = ?", [(r,) for r in releases])
+
+    def reinstate(self, release: str, *, overruled: bool) -> None:
+        with self._database.write() as rows:
+            query = "UPDATE verdicts SET withdrawn = 0, overruled = overruled OR ? WHERE release = ?"
+            rows.execute(query, (overruled, release))
+
+    def record_report(self, report: GateReport, best: Mapping[str, Baseline]) -> None:
+        with self._database.write() as rows:
+            rows.execute(
+                "INSERT INTO verdicts (release, report, at) VALUES (?, ?, ?)",
+                (report.release, report.encode(), time.time()),
+            )
+            rows.execute("DELETE FROM best")
+            rows.executemany(
+                "INSERT INTO best VALUES (?, ?, ?, ?, ?, ?)",
+                [
+                    (name, entry.release, entry.revision, *astuple(entry.counts))
+                    for name, entry in best.items()
+                ],
+            )
+
+    def baselines(self) -> dict[str, Baseline]:
+        with self._database.read() as rows:
+            return {
+                name: Baseline(release, revision, Counts(*counts))
+                for name, release, revision, *counts in rows.execute("SELECT * FROM best")
+            }
+
+    def _reports(self, clause: str, *parameters: str) -> list[GateReport]:
+        with self._database.read() as rows:
+            found = rows.execute(f"SELECT report FROM verdicts {clause}", parameters).fetchall()
+        return [GateReport.decode(row[0], place=self._database.path) for row in found]

@@ -1,0 +1,101 @@
+"""The privacy ledger: every private round, and the group of each unit that has trained. Nothing is refunded.
+
+A unit is known here only by the example store's keyed hash of the patient, or of the note's text.
+"""
+
+import secrets
+import sqlite3
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from finer.node.storage.tombstones import Kind
+from finer.runtime.database import Database
+from finer_core.errors import FinerError
+from finer_core.privacy.attestation import Charge, PrivacyAttestation, lost_charges
+
+_MIGRATIONS = [
+    [
+        "CREATE TABLE charges (number INTEGER PRIMARY KEY, charge BLOB NOT NULL)",
+        "CREATE TABLE units (key BLOB PRIMARY KEY, first INTEGER NOT NULL REFERENCES charges) WITHOUT ROWID",
+        # Checkpoints that the aggregator echoed and that were ahead of this site.
+        "CREATE TABLE echoes (checkpoint BLOB NOT NULL UNIQUE, reconciled INTEGER NOT NULL DEFAULT 0)",
+    ],
+    ["ALTER TABLE echoes ADD COLUMN signed INTEGER NOT NULL DEFAULT 0"],
+    # Keyed hashes of what was forgotten while a backup may hold it, for a restore to forget again.
+    ["CREATE TABLE forgotten (kind TEXT NOT NULL, key BLOB NOT NULL, request BLOB NOT NULL)"],
+]
+
+
+class PrivacyLedger:
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path, _MIGRATIONS)
+
+    def charges(self) -> list[Charge]:
+        with self._database.read() as rows:
+            return self._charges(rows)
+
+    def groups(self) -> dict[bytes, int]:
+        """For each unit, the number of the first charge that it paid."""
+        with self._database.read() as rows:
+            return dict(rows.execute("SELECT key, first FROM units").fetchall())
+
+    def charge(self, charge: Charge, *, number: int, units: Iterable[bytes]) -> bool:
+        """Durable on return. False if this very charge was made before."""
+        with self._database.write() as rows:
+            made = self._charges(rows)
+            if charge in made:
+                return False
+            if number != len(made) + 1:
+                raise FinerError("the privacy ledger changed during training, so the update was not sent.")
+            _append(rows, [charge], units, first=number)
+        return True
+
+    def note_ahead(self, checkpoint: PrivacyAttestation, *, signed: bool) -> bool:
+        """Hold the site back until `reconcile`. False if this checkpoint was noted before."""
+        with self._database.write() as rows:
+            query = "INSERT OR IGNORE INTO echoes (checkpoint, signed) VALUES (?, ?)"
+            return rows.execute(query, (checkpoint.encode(), signed)).rowcount == 1
+
+    def is_behind(self) -> bool:
+        with self._database.read() as rows:
+            return rows.execute("SELECT 1 FROM echoes WHERE NOT reconciled").fetchone() is not None
+
+    def has_unsigned_echo(self) -> bool:
+        with self._database.read() as rows:
+            return (
+                rows.execute("SELECT 1 FROM echoes WHERE NOT (reconciled OR signed)").fetchone() is not None
+            )
+
+    def reconcile(self, *, patients: Sequence[bytes], documents: Sequence[bytes], unsigned: bool) -> int:
+        """Add the lost rounds, and count them. Units that the ledger does not know pay for them all."""
+        with self._database.write() as rows:
+            before = len(self._charges(rows))
+            query = "SELECT checkpoint FROM echoes WHERE NOT reconciled AND (signed OR ?)"
+            for (data,) in rows.execute(query, (unsigned,)).fetchall():
+                own, echo = self._charges(rows), PrivacyAttestation.decode(data, place=self._database.path)
+                if lost := lost_charges(own, echo.charges):
+                    keys = {"patient": patients, "document": documents}
+                    units = [key for unit in {charge.unit for charge in lost} for key in keys[unit]]
+                    _append(rows, lost, units, first=len(own) + 1)
+            rows.execute("UPDATE echoes SET reconciled = 1")
+            return len(self._charges(rows)) - before
+
+    def record_forgotten(self, keys: Iterable[tuple[Kind, bytes]]) -> None:
+        request = secrets.token_bytes(8)
+        with self._database.write() as rows:
+            rows.executemany("INSERT INTO forgotten VALUES (?, ?, ?)", [(*key, request) for key in keys])
+
+    def forgotten(self) -> set[tuple[Kind, bytes, bytes]]:
+        with self._database.read() as rows:
+            return {(kind, key, request) for kind, key, request in rows.execute("SELECT * FROM forgotten")}
+
+    def _charges(self, rows: sqlite3.Connection) -> list[Charge]:
+        found = rows.execute("SELECT charge FROM charges ORDER BY number")
+        return [Charge.decode(row[0], place=self._database.path) for row in found]
+
+
+def _append(
+    rows: sqlite3.Connection, charges: Sequence[Charge], units: Iterable[bytes], *, first: int
+) -> None:
+    rows.executemany("INSERT INTO charges VALUES (?, ?)", enumerate((c.encode() for c in charges), first))
+    rows.executemany("INSERT OR IGNORE INTO units VALUES (?, ?)", ((key, first) for key in units))

@@ -1,0 +1,72 @@
+"""What a node serves, and what its operator has switched on."""
+
+from typing import Literal, Self
+
+from finer.runtime.database import Database
+from finer_core.records import Record
+
+
+class IncumbentComparison(Record):
+    """A release against the incumbent, on the incumbent's types, at one revision of the hold-out."""
+
+    release: str
+    incumbent: str
+    revision: int
+    mentions: int
+    f1: float
+    incumbent_f1: float
+    behind_on: tuple[str, ...]  # types that the release lacks, or on which it fails the gate's rule
+    won: bool
+
+
+class ServingState(Record):
+    format: Literal[1] = 1
+    served: tuple[str, ...] = ()  # oldest first, without those that were rolled back
+    waiting: str | None = None  # the newest release that passed the gate, until it is served
+    pinned: bool = False
+    paused: bool = False
+    incumbent: str | None = None
+    contest: IncumbentComparison | None = None
+
+    @property
+    def current(self) -> str | None:
+        return self.served[-1] if self.served else None
+
+    @property
+    def serves_incumbent(self) -> bool:
+        """Whether the incumbent is being served."""
+        return self.incumbent is not None and self.current == self.incumbent
+
+    @property
+    def challenger(self) -> str | None:
+        """The release that would be served if there were no incumbent."""
+        return self.waiting or (None if self.serves_incumbent else self.current)
+
+    @property
+    def current_comparison(self) -> IncumbentComparison | None:
+        contest = self.contest
+        fits = contest and (contest.release, contest.incumbent) == (self.waiting, self.incumbent)
+        return contest if fits and self.serves_incumbent else None
+
+    def replace(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+    def serving(self, release: str) -> Self:
+        served = (*(name for name in self.served if name != release), release)
+        return self.replace(served=served, waiting=None if self.waiting == release else self.waiting)
+
+
+class ServingStateStore:
+    """Stores the node's one `ServingState`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def state(self) -> ServingState:
+        with self._database.read() as rows:
+            row = rows.execute("SELECT controls FROM controls").fetchone()
+        return ServingState.decode(row[0], place=self._database.path) if row else ServingState()
+
+    def record(self, state: ServingState) -> None:
+        with self._database.write() as rows:
+            rows.execute("REPLACE INTO controls VALUES (1, ?)", (state.encode(),))

@@ -1,0 +1,91 @@
+"""The model being served, and its replacement when a release store's pointer moves."""
+
+import asyncio
+import time
+import weakref
+from collections.abc import Awaitable, Callable
+
+from finer.runtime import logs
+from finer.tagger import metrics
+from finer_core.inference.engine import Engine
+from finer_core.inference.host import return_free_memory
+from finer_core.inference.loading import load_engine
+from finer_core.inference.options import EngineOptions
+from finer_core.release.manifest import Release
+from finer_core.release.store import POINTER, ReleaseStore
+
+_POLL_SECONDS = 0.25
+_RETRY_SECONDS = 30.0  # a load can fail for a passing reason, such as a lack of memory
+
+
+class ModelWatcher:
+    """A request takes `engine` once and keeps it, so a replaced model lives until its last call ends."""
+
+    def __init__(self, options: EngineOptions) -> None:
+        self.engine: Engine | None = None
+        self._options = options
+
+    async def load(self, release: Release) -> None:
+        started = time.monotonic()
+        engine = await asyncio.to_thread(self._load, release)
+        weakref.finalize(engine.session, _trim_soon, asyncio.get_running_loop()).atexit = False
+        self.engine = engine
+        running = {
+            "version": release.version,
+            "device": engine.session.device,
+            "precision": engine.session.precision,
+        }
+        metrics.MODEL.clear()
+        metrics.MODEL.labels(**running).set(1)
+        metrics.MODEL_CREATED.set(release.manifest.created.timestamp())
+        metrics.LOADS.labels("loaded").inc()
+        logs.info(
+            "serving model", **running, reasons=engine.reasons, seconds=round(time.monotonic() - started, 3)
+        )
+
+    async def follow(self, store: ReleaseStore, on_loaded: Callable[[], Awaitable[None]]) -> None:
+        """Serve whatever `store` promotes, for ever. A release that does not load changes nothing."""
+        seen, retry_at = None, 0.0
+        while True:
+            # Polled, because file notifications do not cross network file systems.
+            stamp = await asyncio.to_thread(_stamp, store)
+            if stamp != seen or time.monotonic() >= retry_at:
+                seen, retry_at = stamp, float("inf")
+                try:
+                    release = await asyncio.to_thread(store.current)
+                    if release and not (self.engine and self.engine.release == release):
+                        await self.load(release)
+                        await on_loaded()
+                    elif not release:
+                        logs.info("no release is promoted", store=store.folder)
+                    metrics.BEHIND.set(0)
+                except Exception as error:
+                    retry_at = time.monotonic() + _RETRY_SECONDS
+                    metrics.LOADS.labels("failed").inc()
+                    metrics.BEHIND.set(1)
+                    logs.failure(
+                        "release not loaded", error, serving=self.engine and self.engine.release.version
+                    )
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _load(self, release: Release) -> Engine:
+        try:
+            return load_engine(release, self._options)
+        finally:
+            return_free_memory()
+
+
+def _stamp(store: ReleaseStore) -> tuple[int, int] | None:
+    try:
+        status = (store.folder / POINTER).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def _trim_soon(loop: asyncio.AbstractEventLoop) -> None:
+    # A finaliser runs before the session's own memory is freed.
+    if not loop.is_closed():
+        loop.call_soon_threadsafe(
+            loop.call_later, _POLL_SECONDS, loop.run_in_executor, None, return_free_memory
+        )
