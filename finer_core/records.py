@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from finer_core.errors import FinerError
 
@@ -26,12 +26,21 @@ def explain(error: ValidationError) -> str:
     )
 
 
+def added_field(default: object, **constraints: Any) -> Any:
+    """Declare a field that is newer than its record's first release.
+
+    It is left out of the encoding while it has its default, so that earlier releases still read the record.
+    The default must therefore mean what those releases do, and can never change.
+    """
+    return Field(default, exclude_if=lambda value: value == default, **constraints)
+
+
 class Record(BaseModel):
     """An immutable value with a canonical JSON form, in which bytes are hex.
 
     Fields hold tuples, never sets, whose order is not canonical. A record that is stored on its own declares
-    `format: Literal[1] = 1`. Verify a signature against the bytes received, not against a new encoding:
-    a later release may add fields with defaults.
+    `format: Literal[1] = 1`. A released record gains a field only through `added_field`. Verify a signature
+    against the bytes received, not against a new encoding.
     """
 
     model_config = ConfigDict(
@@ -52,7 +61,10 @@ class Record(BaseModel):
         try:
             return cls.model_validate_json(data)
         except ValidationError as error:
-            if any(p["loc"] == ("format",) and p["type"] == "literal_error" for p in error.errors()):
+            problems = [(p["loc"], p["type"]) for p in error.errors()]
+            if (("format",), "literal_error") in problems or {kind for _, kind in problems} == {
+                "extra_forbidden"
+            }:
                 raise FinerError(
                     f"{place}: written in a format that this release of FINER does not know. Upgrade FINER."
                 ) from None

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from benchmarks.tagbench.setting import Figures, Setting
 from finer_core.corpus.reading import read_corpus
+from finer_core.inference.pipeline import find_entities
 from finer_core.text.scoring import score
 from finer_core.text.spans import Document, Span
 
@@ -17,7 +18,7 @@ def accuracy(setting: Setting) -> Figures:
     documents = [document.annotated_for(types) for document in read_corpus(setting.trained_test).documents]
     figures: Figures = {"mentions": sum(len(document.spans) for document in documents)}
     for precision in ("fp32", setting.lower):
-        found = trained.engine(precision).tag([document.text for document in documents])
+        found = find_entities(trained.engine(precision), [document.text for document in documents])
         figures[precision] = round(score(zip(documents, found, strict=True)).micro_f1, 2)
     return figures
 
@@ -27,7 +28,7 @@ def agreement(setting: Setting) -> Figures:
     texts, types = setting.texts[::4], frozenset(setting.release.types)
     documents = [
         Document("", text, tuple(Span(e.start, e.end, e.type) for e in entities), types)
-        for text, entities in zip(texts, setting.engine("fp32").tag(texts), strict=True)
+        for text, entities in zip(texts, find_entities(setting.engine("fp32"), texts), strict=True)
     ]
-    counts = score(zip(documents, setting.engine(setting.lower).tag(texts), strict=True)).micro
+    counts = score(zip(documents, find_entities(setting.engine(setting.lower), texts), strict=True)).micro
     return {"mentions": counts.support, "f1": round(counts.f1, 2)}

@@ -17,18 +17,31 @@ _EXPORTS = "exports-1"  # a change to the graphs takes a new number, so that cac
 
 
 def resolve_release(model: str | Path) -> Release:
-    """A release, the promoted release of a store, or the export of a Hugging Face token classifier.
+    """Open a release, a store's promoted one, or the export of a Hugging Face token classifier.
 
-    Exports are kept in $XDG_CACHE_HOME/finer, by the hash of the model's files.
+    STORE/12 names the store's release of model 12. Exports are kept in $XDG_CACHE_HOME/finer, by the
+    hash of the model's files.
     """
     path = Path(model)
     if (path / MANIFEST).is_file():
         return open_release(path)
+    if path.name.isdecimal() and not path.exists() and is_store(path.parent):
+        return _numbered(ReleaseStore(path.parent), int(path.name))
     if not is_store(path):
         return _exported(str(model))
     if release := ReleaseStore(path).current():
         return release
     raise FinerError(f"{path}: no release has been promoted here yet. Wait for a round, or name a release.")
+
+
+def _numbered(store: ReleaseStore, number: int) -> Release:
+    names = sorted(name for name in store.names() if name.partition("-")[0] == str(number))
+    if len(names) != 1:
+        raise FinerError(
+            f"{store.folder}: has {len(names) or 'no'} releases of model {number}. Name one in full: "
+            f"{', '.join(names or sorted(store.names())) or 'it has none yet'}."
+        )
+    return store.get(names[0])
 
 
 def _exported(name: str) -> Release:

@@ -1,11 +1,13 @@
 """The coordinator's half of a round: poll, decide, have the sites train, publish."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from finer_core.errors import FinerError
 from finer_core.federation.averaging import apply_update, update_length
 from finer_core.federation.detector import Decision, TaskRules, decide, is_accepted
+from finer_core.federation.features import FEATURES, limited_to
 from finer_core.federation.plan import Plan, PollPlan, TrainPlan
 from finer_core.federation.poll import Tally, decode_tally, poll_length
 from finer_core.federation.published import ModelCard, ModelRef, Task, model_digest
@@ -25,8 +27,8 @@ class Total:
 class Consortium(Protocol):
     """The sites, as far as the coordinator can see them."""
 
-    def check_in(self, round: int) -> tuple[str, ...]:
-        """The sites that have examples and take part."""
+    def check_in(self, round: int) -> Mapping[str, frozenset[str]]:
+        """Return the sites that have examples and take part, with the features of each."""
 
     def sum(self, plan: Plan, sites: tuple[str, ...], *, length: int) -> Total:
         """Have `sites` carry out `plan`, and sum the vectors of those that finish."""
@@ -63,6 +65,7 @@ class Outcome:
     tally: Tally
     decision: Decision
     published: ModelCard | None
+    held_back_by: tuple[str, ...] = ()  # sites for whose sake the plan went without a feature
 
 
 def first_card(model: Model, *, federation: str, base: str) -> ModelCard:
@@ -95,10 +98,15 @@ def rollback_card(target: ModelCard, latest: ModelCard) -> ModelCard:
 
 
 def run_round(round: int, consortium: Consortium, registry: Registry, rules: Rules) -> Outcome:
-    sites = consortium.check_in(round)
+    """Poll the sites and, if there is something to learn, have them train and publish the result."""
+    features = consortium.check_in(round)
+
+    def shared(cohort: Iterable[str]) -> frozenset[str]:
+        return FEATURES.intersection(*(features[site] for site in cohort))
+
     latest = registry.latest()
-    poll = PollPlan(round=round, model=latest.ref, catalogue=rules.catalogue)
-    answers = consortium.sum(poll, sites, length=poll_length(rules.catalogue))
+    poll = limited_to(PollPlan(round=round, model=latest.ref, catalogue=rules.catalogue), shared(features))
+    answers = consortium.sum(poll, tuple(features), length=poll_length(rules.catalogue))
     tally = decode_tally(answers.vector, rules.catalogue)
     if is_accepted(tally):
         registry.accept(latest.ref)
@@ -113,7 +121,7 @@ def run_round(round: int, consortium: Consortium, registry: Registry, rules: Rul
         snapshot = registry.accepted()
         teacher = snapshot.ref if snapshot.trained_types else None
         task = Task(number=task.number + 1, cause=decision.cause, teacher=teacher)
-    plan = TrainPlan(
+    wanted = TrainPlan(
         round=round,
         model=latest.ref,
         task=task,
@@ -122,10 +130,11 @@ def run_round(round: int, consortium: Consortium, registry: Registry, rules: Rul
         quantiser=Quantiser(sites=len(answers.sites), max_weight=rules.max_weight),
         seed=rules.seed,
     )
+    plan = limited_to(wanted, shared(answers.sites))
     length = update_length(grow(registry.load(latest.ref), plan.new_types))
-    return Outcome(
-        tally, decision, publish_sum(plan, consortium.sum(plan, answers.sites, length=length), registry)
-    )
+    card = publish_sum(plan, consortium.sum(plan, answers.sites, length=length), registry)
+    behind = tuple(site for site in answers.sites if limited_to(wanted, features[site]) != wanted)
+    return Outcome(tally, decision, card, held_back_by=behind)
 
 
 def publish_sum(plan: TrainPlan, total: Total, registry: Registry) -> ModelCard:

@@ -1,9 +1,9 @@
-"""A loaded release that tags text."""
+"""A loaded release: windows in, logits and entities out."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 
@@ -11,10 +11,9 @@ from finer_core.errors import FinerError
 from finer_core.inference.batches import by_length, cost
 from finer_core.inference.session import Session
 from finer_core.release.manifest import Release
-from finer_core.text.decode import Entity, Logits, decode
+from finer_core.text.decode import Logits, decode
+from finer_core.text.spans import Entity
 from finer_core.text.windows import Window, Windower
-
-_TEXTS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,14 +24,6 @@ class Engine:
     windower: Windower = field(repr=False)
     session: Session = field(repr=False)
     reasons: tuple[str, ...] = ()  # why `auto` took this device and precision
-
-    def tag(self, texts: Sequence[str]) -> list[list[Entity]]:
-        tagged = []
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            notes = [self.windower.split(text) for text in texts[start : start + _TEXTS_AT_ONCE]]
-            logits = iter(self.logits([window for windows in notes for window in windows]))
-            tagged += [self.entities(windows, list(islice(logits, len(windows)))) for windows in notes]
-        return tagged
 
     def logits(self, windows: Sequence[Window]) -> list[Logits]:
         batches = list(by_length(windows, self.session.batch_tokens))

@@ -7,8 +7,8 @@ import numpy as np
 
 from finer_core.learning.batches import Example
 from finer_core.learning.network import Network
-from finer_core.text.decode import Entity, decode
-from finer_core.text.spans import Document
+from finer_core.text.decode import decode
+from finer_core.text.spans import Document, Entity
 from finer_core.text.windows import Windower
 
 

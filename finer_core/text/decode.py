@@ -1,12 +1,12 @@
 """From the model's logits to entities."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from finer_core.text.labels import OUTSIDE, Labels
+from finer_core.text.spans import Entity
 from finer_core.text.windows import Window
 
 Logits = NDArray[np.float32]
@@ -14,16 +14,6 @@ Logits = NDArray[np.float32]
 # What it costs, in log probability, for an I to follow O and to follow another type.
 _STRICT = (-np.inf, -np.inf)
 _LENIENT = (0.0, np.log(0.1))
-
-
-@dataclass(frozen=True, slots=True, order=True)
-class Entity:
-    """Offsets are code points, half-open. `score` is the type's mean probability over the entity's words."""
-
-    start: int
-    end: int
-    type: str
-    score: float
 
 
 def decode(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from finer_core.text.decode import Entity
+from finer_core.text.spans import Entity
 
 Unit = Literal["code_points", "utf16", "utf8"]
 

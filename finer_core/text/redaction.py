@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from finer_core.text.decode import Entity
 from finer_core.text.offsets import Unit, length
-from finer_core.text.spans import Span
+from finer_core.text.spans import Entity, Span
 
 Style = Literal["placeholder", "mask"]
 

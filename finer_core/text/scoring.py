@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from finer_core.text.decode import Entity
-from finer_core.text.spans import Document, Span
+from finer_core.text.spans import Document, Entity, Span
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,16 @@ class Span:
     type: str
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class Entity:
+    """A span that a model found. `score` is the type's mean probability over the entity's words."""
+
+    start: int
+    end: int
+    type: str
+    score: float
+
+
 @dataclass(frozen=True, slots=True)
 class Document:
     """A note with its spans, which are sorted and do not overlap.

@@ -12,6 +12,7 @@ from finer_core.inference.batches import fill, pack
 from finer_core.inference.host import missing_gpu, usable_cores
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
+from finer_core.inference.pipeline import find_entities
 from finer_core.inference.session import Session
 from tests.serving.models import found, lexicon_release
 
@@ -24,7 +25,7 @@ def engine(request, release):
 
 
 def offsets(engine, text):
-    return [(entity.start, entity.end) for entity in engine.tag([text])[0]]
+    return [(entity.start, entity.end) for entity in find_entities(engine, [text])[0]]
 
 
 @pytest.mark.parametrize(
@@ -46,12 +47,16 @@ def test_awkward_text_gives_exact_offsets(engine, text, expected):
 
 def test_a_name_stays_whole_at_every_window_edge(engine):
     texts = ["word " * n + "Oriel Vask" + " word" * (598 - n) for n in range(599)]
-    for text, entities in zip(texts, engine.tag(texts), strict=True):
+    for text, entities in zip(texts, find_entities(engine, texts), strict=True):
         assert found(text, entities) == [("NAME", "Oriel Vask")]
 
 
 def test_blank_notes_have_results_and_change_no_other(engine):
-    assert engine.tag(["Oriel Vask", " \n", ""]) == [*engine.tag(["Oriel Vask"]), [], []]
+    assert find_entities(engine, ["Oriel Vask", " \n", ""]) == [
+        *find_entities(engine, ["Oriel Vask"]),
+        [],
+        [],
+    ]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
@@ -163,9 +168,9 @@ def test_damage_on_the_disk_does_not_reach_a_loaded_model(tmp_path, precision):
     release = lexicon_release(tmp_path)
     engine = load_engine(release, EngineOptions(device="cpu", precision=precision, threads=2))
     notes = ["Oriel Vask takes torvexin. " * 100]
-    before = engine.tag(notes)
+    before = find_entities(engine, notes)
 
     with (release.folder / "tensors.bin").open("r+b") as file:
         file.write(bytes(len(file.read()) + file.seek(0)))
 
-    assert engine.tag(notes) == before != [[]]
+    assert find_entities(engine, notes) == before != [[]]

@@ -11,6 +11,7 @@ from finer_core.export.huggingface import import_classifier
 from finer_core.export.resolve import resolve_release
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
+from finer_core.inference.pipeline import find_entities
 from finer_core.release.store import ReleaseStore
 from finer_core.text.labels import Labels
 from finer_core.text.windows import Windower
@@ -68,7 +69,10 @@ def test_a_foreign_classifiers_tag_scheme_is_understood(tmp_path, scheme):
     known = dict(zip(("Oriel", "Vask", "Quorn"), scheme, strict=True))
     release = lexicon_release(tmp_path, "1", known, tags=[*sorted(set(scheme), reverse=True), "O"])
     text = "Oriel Vask saw Quorn"
-    assert found(text, *load_engine(release, FP32).tag([text])) == [("NAME", "Oriel Vask"), ("NAME", "Quorn")]
+    assert found(text, *find_entities(load_engine(release, FP32), [text])) == [
+        ("NAME", "Oriel Vask"),
+        ("NAME", "Quorn"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +111,9 @@ def test_a_folded_type_is_neither_listed_nor_found(tmp_path):
         version="1",
     )
     assert release.types == ("NAME",)
-    assert found("Quorn torvexin", *load_engine(release, FP32).tag(["Quorn torvexin"])) == [("NAME", "Quorn")]
+    assert found("Quorn torvexin", *find_entities(load_engine(release, FP32), ["Quorn torvexin"])) == [
+        ("NAME", "Quorn")
+    ]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])

@@ -5,6 +5,7 @@ from finer_core.errors import FinerError
 from finer_core.export.huggingface import import_classifier
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
+from finer_core.inference.pipeline import find_entities
 from finer_core.inference.session import cuda_problem
 from finer_core.release.store import ReleaseStore
 from finer_core.weights.checkpoint import FAMILIES
@@ -50,4 +51,4 @@ def test_auto_takes_the_gpu_in_fp16_and_keeps_logits_in_fp32(wide):
 def test_a_model_over_the_memory_cap_is_refused_and_the_gpu_stays_usable(wide):
     with pytest.raises(FinerError, match="memory"):
         load_engine(wide, EngineOptions(device="cuda", gpu_memory_mb=8))
-    assert load_engine(wide, EngineOptions(device="cuda")).tag(["Quorn"])[0]
+    assert find_entities(load_engine(wide, EngineOptions(device="cuda")), ["Quorn"])[0]

@@ -79,6 +79,16 @@ def test_a_release_in_a_later_format_asks_for_an_upgrade(store):
         store.get("9")
 
 
+def test_a_bare_number_names_the_one_release_of_that_model(tmp_path):
+    for version in ("1-0a0a0a0a", "12-9cdad466", "120-11111111", "3-aaaaaaaa", "3-bbbbbbbb"):
+        lexicon_release(tmp_path, version)
+    assert resolve_release(tmp_path / "store/12").version == "12-9cdad466"
+    with pytest.raises(FinerError, match=r"has 2 releases of model 3\. .*: 3-aaaaaaaa, 3-bbbbbbbb\.$"):
+        resolve_release(tmp_path / "store/3")
+    with pytest.raises(FinerError, match=r"has no releases of model 2\. .*12-9cdad466"):
+        resolve_release(tmp_path / "store/2")
+
+
 def test_a_model_is_a_store_or_a_release_copied_anywhere(store, tmp_path):
     with pytest.raises(FinerError, match="no release has been promoted"):
         resolve_release(store.folder)

@@ -6,8 +6,7 @@ from finer.simulate.partitioning import partition, sentences, task_types
 from finer.simulate.results import score_step
 from finer.simulate.scenario import Scenario
 from finer_core.errors import FinerError
-from finer_core.text.decode import Entity
-from finer_core.text.spans import Document, Span
+from finer_core.text.spans import Document, Entity, Span
 from tests.learning.tiny import NAMES, notes
 
 POOL = notes(200)

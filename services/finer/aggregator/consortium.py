@@ -59,7 +59,7 @@ class RemoteConsortium:
         self._calls = calls
         self._deadlines = home.settings.deadlines
         self._purpose = "round"
-        self._present: list[str] = []
+        self._present: dict[str, frozenset[str]] = {}  # with their features
 
     def open(self, recovery: Recovery) -> None:
         """Check the sites in, and take back whatever they hold that the aggregator has lost."""
@@ -78,13 +78,14 @@ class RemoteConsortium:
             if (presence := self._fitting("check_in", site, answer)) is None:
                 continue
             if presence.protocol == PROTOCOL:
-                self._present.append(site)
+                self._present[site] = frozenset(presence.features)
             else:
                 self._drop(site, "check_in", "protocol")
+        self._home.rounds.record_features(self._present)
         recovery.recover(keepsakes, self._hand_back)
 
-    def check_in(self, round: int) -> tuple[str, ...]:
-        return self._enough(self._present, "checked in")
+    def check_in(self, round: int) -> Mapping[str, frozenset[str]]:
+        return {site: self._present[site] for site in self._enough(self._present, "checked in")}
 
     def sum(self, plan: Plan, sites: tuple[str, ...], *, length: int) -> Total:
         self._purpose, self._calls.model = plan.purpose, plan.model.version
@@ -195,14 +196,14 @@ class RemoteConsortium:
     def _fitting(self, step: str, site: str, answer: Answer) -> Any:
         """What the answer holds for this step. A site that declines, or answers something else, drops out."""
         if (problem := _problem(step, answer)) is None:
-            problem = self._keep_checkpoint(site, answer)
+            problem = self._keep_attestation(site, answer)
         if problem is not None:
             self._drop(site, step, problem)
             return None
         return answer if isinstance(answer, Path) else getattr(answer, _ANSWERS[step])
 
-    def _keep_checkpoint(self, site: str, answer: Answer) -> str | None:
-        """Store the checkpoint that an answer carries, if any, or else say what is wrong with it."""
+    def _keep_attestation(self, site: str, answer: Answer) -> str | None:
+        """Store the privacy attestation that an answer carries, if any, or else say what is wrong with it."""
         if isinstance(answer, Path) or not answer.HasField("checkpoint"):
             return None
         key, checkpoint = self._home.identity.charter().charter.sites.get(site, b""), answer.checkpoint

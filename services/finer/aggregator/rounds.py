@@ -46,7 +46,7 @@ class RoundRunner:
         self._look()
 
     def run(self) -> None:
-        """Until the switchboard closes. A round that is cut off then is taken up at the next start."""
+        """Run rounds until the mailbox closes. A round that is cut off then is taken up at the next start."""
         pause = 0.0
         while not self._mailbox.closed.wait(pause):
             pause = _LOOK_SECONDS
@@ -121,7 +121,7 @@ class RoundRunner:
         outcome = run_round(round.number, consortium, self._home.registry, rules)
         metrics.show_tally(outcome.tally)
         if outcome.published:
-            return _published(outcome.published, outcome.decision.new_types)
+            return _published(outcome.published, outcome.decision.new_types, outcome.held_back_by)
         if rules.tasks_paused:
             return _Result("idle", "the task has had its rounds; none opens until `finer aggregator resume`")
         known = self._home.registry.latest().types
@@ -158,10 +158,12 @@ class RoundRunner:
         return self.model_version
 
 
-def _published(card: ModelCard, new_types: tuple[str, ...]) -> _Result:
+def _published(card: ModelCard, new_types: tuple[str, ...], held_back_by: tuple[str, ...] = ()) -> _Result:
     task = card.task
     detail = f"model {card.ref.version} from {card.contributors} sites, task {task.number}"
     if card.task_rounds == 1:
         detail += f", opened by {_CAUSES[task.cause]}" + (f" ({', '.join(new_types)})" if new_types else "")
         detail += f"; model {task.teacher.version} is the teacher" if task.teacher else ""
+    if held_back_by:
+        detail += f"; planned without a feature that an upgrade would give {', '.join(held_back_by)}"
     return _Result("published", detail, card.ref.version)

@@ -1,4 +1,4 @@
-"""FederationService: says who is calling, and passes messages to and from the switchboard."""
+"""FederationService: says who is calling, and passes messages to and from the mailbox."""
 
 import asyncio
 import secrets

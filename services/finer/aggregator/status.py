@@ -9,6 +9,7 @@ from typing import Any
 from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.aggregator.storage.round_store import Round
 from finer.runtime.archive import last_backup
+from finer_core.federation.features import FEATURES
 from finer_core.files import is_locked
 
 _WORK = {
@@ -37,7 +38,11 @@ def status(home: AggregatorDirectory) -> dict[str, Any]:
             "accepted_version": home.registry.accepted().ref.version,
             "kept_versions": [kept.ref.version for kept in reversed(home.registry.kept())],
         }
-    seen = home.rounds.last_seen()
+    seen, listed = home.rounds.last_seen(), home.rounds.features()
+    lacking = {
+        feature: [site for site in sorted(charter.sites) if site in listed and feature not in listed[site]]
+        for feature in sorted(FEATURES)
+    }
     return {
         "federation": charter.name,
         "running": is_locked(home.lock),
@@ -45,6 +50,7 @@ def status(home: AggregatorDirectory) -> dict[str, Any]:
         "charter_expires": charter.expires.isoformat(),
         "sites": sorted(charter.sites),
         "last_seen": {site: seen.get(site) for site in sorted(charter.sites)},
+        "features_held_back": {feature: sites for feature, sites in lacking.items() if sites},
         "next_round": due.isoformat() if due else None,
         "tasks_paused": "tasks_paused" in home.flags,
         "restored": "restored" in home.flags,
@@ -75,6 +81,8 @@ def status_lines(report: dict[str, Any]) -> list[str]:
             f"Weights kept: {', '.join(map(str, model['kept_versions']))}. "
             f"Newest that the sites accepted: {model['accepted_version']}",
         ]
+    for feature, sites in report["features_held_back"].items():
+        lines.append(f"Feature {feature} is held back until these sites upgrade FINER: {', '.join(sites)}")
     if report["tasks_paused"]:
         lines.append("PAUSED by a rollback: no task opens until `finer aggregator resume`")
     if report["restored"]:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 from finer.backfill.archive import InputOptions
-from finer.backfill.tagging import Failure, Shard, TagOptions
+from finer.backfill.tagging import Failure, Shard
 from finer_core.errors import FinerError
 from finer_core.files import atomic_path, file_hash, locked, remove_partials, write_atomic
+from finer_core.inference.pipeline import TagOptions
 from finer_core.records import Record, sha256_hex
 from finer_core.release.manifest import Precision
 

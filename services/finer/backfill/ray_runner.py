@@ -25,13 +25,14 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from finer.backfill.archive import Archive
 from finer.backfill.notes import Batch
 from finer.backfill.runners import chosen
-from finer.backfill.tagging import Shard, TagOptions, tag_batch
+from finer.backfill.tagging import Shard, tag_batch
 from finer.runtime.address import split_address
 from finer.runtime.failures import describe
 from finer_core.errors import FinerError
 from finer_core.inference.engine import Engine
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
+from finer_core.inference.pipeline import TagOptions
 from finer_core.records import Record
 from finer_core.release.manifest import FILES, Precision, Release, ReleaseManifest
 

@@ -7,10 +7,10 @@ from finer.backfill.archive import Archive, InputOptions, Survey
 from finer.backfill.output import Job, Output, Summary
 from finer.backfill.progress import progress, tell
 from finer.backfill.runners import Runner
-from finer.backfill.tagging import TagOptions
 from finer_core.errors import FinerError
 from finer_core.export.resolve import resolve_release
 from finer_core.inference.options import EngineOptions
+from finer_core.inference.pipeline import TagOptions
 from finer_core.records import canonical, sha256_hex
 from finer_core.release.manifest import Release
 from finer_core.release.store import ReleaseStore, is_store

@@ -5,9 +5,10 @@ from typing import Protocol
 
 from finer.backfill.archive import Archive
 from finer.backfill.notes import Batch
-from finer.backfill.tagging import Shard, TagOptions, tag_batch
+from finer.backfill.tagging import Shard, tag_batch
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
+from finer_core.inference.pipeline import TagOptions
 from finer_core.release.manifest import Precision, Release
 
 

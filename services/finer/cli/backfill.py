@@ -78,7 +78,7 @@ def backfill(
     from finer.backfill.archive import InputOptions
     from finer.backfill.output import Output
     from finer.backfill.runners import LocalRunner
-    from finer.backfill.tagging import TagOptions
+    from finer_core.inference.pipeline import TagOptions
 
     if workers and not ray:
         raise FinerError("--workers is for a Ray cluster. On one machine, set --threads.")

@@ -10,6 +10,7 @@ import typer
 
 from finer.cli.options import AsJson
 from finer.cli.output import show
+from finer.runtime.terminal import table
 from finer_core.corpus.report import Finding, Report
 from finer_core.text.spans import Document
 
@@ -104,16 +105,11 @@ def convert(
 
 def mention_lines(report: Report, types: Iterable[str], *, flag_rare: bool) -> list[str]:
     names = sorted(types, key=lambda name: (-report.mentions[name], name))
-    width = max(map(len, ["Type", *names]))
-    lines = ["", f"{'Type':<{width}}  {'Mentions':>9}"]
-    for name in names:
-        count = report.mentions[name]
-        remark = (
-            f"  too rare to learn well (under {_RARE_BELOW})" if flag_rare and count < _RARE_BELOW else ""
-        )
-        lines.append(f"{name:<{width}}  {count:>9,}{remark}")
-    total, marked = report.mentions.total(), report.marked.total()
-    return [*lines, f"{'all':<{width}}  {total:>9,}" + (f"  of {marked:,} marked" if marked != total else "")]
+    counts, total, marked = report.mentions, report.mentions.total(), report.marked.total()
+    rare = f"too rare to learn well (under {_RARE_BELOW})" * flag_rare
+    rows = [(name, f"{counts[name]:,}", rare * (counts[name] < _RARE_BELOW)) for name in names]
+    last = ("all", f"{total:,}", f"of {marked:,} marked" * (marked != total))
+    return ["", *table([("Type", "Mentions"), *rows, last], "<><")]
 
 
 def findings_lines(report: Report) -> list[str]:

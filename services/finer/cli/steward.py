@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from finer.cli.output import say
+from finer.runtime.terminal import table
 from finer_core.errors import FinerError
 
 if TYPE_CHECKING:
@@ -206,15 +207,20 @@ def _read(files: list[Path]) -> list["Request"]:
 
 def _describe(charter: "Charter") -> None:
     privacy = charter.privacy
+    rows = [
+        ("steward's fingerprint", charter.fingerprint),
+        ("base model", f"{charter.encoder.name} ({charter.encoder.digest[:12]})"),
+        ("types", ", ".join(charter.types)),
+        (
+            "privacy floor",
+            f"max_colluders {privacy.max_colluders}, min_sites_per_type {privacy.min_sites_per_type}",
+        ),
+        ("differential privacy", privacy.dp or "left to each site"),
+        *((member.role, " ".join((member.name, *member.hosts))) for member in charter.members),
+    ]
     say(
         f"{charter.name}: charter version {charter.version}, expires {charter.expires:%Y-%m-%d}",
-        f"  steward's fingerprint  {charter.fingerprint}",
-        f"  base model             {charter.encoder.name} ({charter.encoder.digest[:12]})",
-        f"  types                  {', '.join(charter.types)}",
-        f"  privacy floor          max_colluders {privacy.max_colluders}, "
-        f"min_sites_per_type {privacy.min_sites_per_type}",
-        f"  differential privacy   {privacy.dp or 'left to each site'}",
-        *(f"  {m.role:<21}  {' '.join((m.name, *m.hosts))}" for m in charter.members),
+        *(f"  {line}" for line in table(rows, "<<")),
         _tolerance(charter),
     )
 

@@ -22,8 +22,7 @@ from finer_core.errors import FinerError
 from finer_core.files import locked, write_atomic
 from finer_core.inference.host import usable_cores
 from finer_core.records import Record
-from finer_core.text.decode import Entity
-from finer_core.text.spans import Document
+from finer_core.text.spans import Document, Entity
 
 TAGGER_PORT = 50051
 _MARK = ".finer-demo"

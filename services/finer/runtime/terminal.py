@@ -1,9 +1,11 @@
-"""Notes on a terminal."""
+"""Notes and tables on a terminal."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
+from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
 
 from finer.runtime.failures import printable
@@ -18,6 +20,19 @@ class Marked(Protocol):
     def end(self) -> int: ...
     @property
     def type(self) -> str: ...
+
+
+def table(rows: Iterable[Sequence[object]], align: str) -> list[str]:
+    """Lay rows out in columns, each aligned as its character of `align` says: < or >.
+
+    Cells stay plain text and are never wrapped or cut, so the lines are the same in a pipe and a terminal.
+    """
+    columns = (Column(justify="right" if side == ">" else "left") for side in align)
+    grid = Table.grid(*columns, padding=(0, 2))
+    for row in rows:
+        grid.add_row(*(Text(printable(str(cell)).replace("\n", "\\n")) for cell in row))
+    lines = Console(width=1 << 20, height=1).render_lines(grid, pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
 def highlight(text: str, entities: Sequence[Marked]) -> Text:

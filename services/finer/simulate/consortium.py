@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from finer_core.federation.coordinator import Registry, Total
+from finer_core.federation.features import FEATURES
 from finer_core.federation.plan import Plan, PollPlan
 from finer_core.federation.published import ModelCard, ModelRef
 from finer_core.federation.quantiser import Vector
@@ -62,8 +63,8 @@ class InProcessConsortium:
     sites: Mapping[str, Site]
     choose: Callable[[int, tuple[str, ...]], Sequence[str]] | None = None
 
-    def check_in(self, round: int) -> tuple[str, ...]:
-        return tuple(name for name, site in self.sites.items() if site.documents)
+    def check_in(self, round: int) -> Mapping[str, frozenset[str]]:
+        return {name: FEATURES for name, site in self.sites.items() if site.documents}
 
     def sum(self, plan: Plan, sites: tuple[str, ...], *, length: int) -> Total:
         if self.choose and not isinstance(plan, PollPlan):

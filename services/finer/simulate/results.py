@@ -7,9 +7,8 @@ from typing import Literal
 
 from finer.simulate.scenario import Scenario
 from finer_core.records import Record
-from finer_core.text.decode import Entity
 from finer_core.text.scoring import score
-from finer_core.text.spans import Document
+from finer_core.text.spans import Document, Entity
 from finer_core.weights.recipe import Recipe
 
 NOTHING = ""  # in a confusion matrix: no span with these exact offsets

@@ -1,1 +1,1 @@
-"""The tagging service: transport (servicer), queue (admission, batcher) and model (follower)."""
+"""The tagger: a transport (grpc_api) over the service, its queue (admission, batcher) and the model."""

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import grpc
-
 from finer.tagger import metrics
 from finer.tagger.errors import RequestError
 
@@ -33,9 +31,7 @@ class Admission:
     @contextmanager
     def place(self, characters: int, *, spare: bool) -> Iterator[None]:
         if not self.has_room(characters, spare=spare):
-            raise RequestError(
-                grpc.StatusCode.RESOURCE_EXHAUSTED, "the tagger is overloaded. Try again shortly."
-            )
+            raise RequestError("RESOURCE_EXHAUSTED", "the tagger is overloaded. Try again shortly.")
         self._count(1, characters)
         try:
             yield

@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import grpc
-
 from finer.runtime import logs
 from finer.tagger import metrics
 from finer.tagger.errors import RequestError
@@ -61,9 +59,7 @@ class Batcher:
                 if dropped := self._queue.drop(job):
                     metrics.DROPPED_WINDOWS.inc(dropped)
         if len(answer.logits) < len(job.windows):
-            raise RequestError(
-                grpc.StatusCode.UNAVAILABLE, "the tagger's device failed. Try again once it has restarted."
-            )
+            raise RequestError("UNAVAILABLE", "the tagger's device failed. Try again once it has restarted.")
         return [answer.logits[index] for index in range(len(job.windows))]
 
     def close(self) -> None:

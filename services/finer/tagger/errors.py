@@ -1,18 +1,18 @@
-"""A request that is answered with a status."""
+"""Why the tagging service turns a request away. Each transport maps the kind to a status of its own."""
 
-import grpc
+from typing import Literal
 
 from finer_core.errors import FinerError
 
-RETRY_AFTER_MS = 200
+# These are also the `code` of the access log and of finer_tagger_requests_total.
+Kind = Literal[
+    "INVALID_ARGUMENT", "PERMISSION_DENIED", "FAILED_PRECONDITION", "RESOURCE_EXHAUSTED", "UNAVAILABLE"
+]
 
 
 class RequestError(FinerError):
-    def __init__(self, code: grpc.StatusCode, message: str) -> None:
-        super().__init__(message)
-        self.code = code
+    """A refused request. The message repeats nothing from it, since any field may hold a note."""
 
-    @property
-    def trailers(self) -> tuple[tuple[str, str], ...]:
-        overloaded = self.code == grpc.StatusCode.RESOURCE_EXHAUSTED
-        return (("grpc-retry-pushback-ms", str(RETRY_AFTER_MS)),) if overloaded else ()
+    def __init__(self, kind: Kind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind

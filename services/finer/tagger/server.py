@@ -15,6 +15,7 @@ from finer.runtime.server import grpc_server, stop_signal
 from finer.tagger.batcher import Batcher
 from finer.tagger.grpc_api import TaggingServicer
 from finer.tagger.model_watcher import ModelWatcher
+from finer.tagger.service import TaggingService
 from finer.tagger.settings import TaggerSettings
 from finer.tagger.tls import server_credentials
 from finer.v1 import tagging_pb2, tagging_pb2_grpc
@@ -62,14 +63,14 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
     if not following:
         await models.load(resolve_release(model))
     stop = stop_signal()
-    pulse, age = _Heartbeat(), settings.max_connection_seconds
-    probes = Probes(alive=pulse.is_recent, ready=lambda: pulse.serving and not stop.is_set())
+    heartbeat, age = _Heartbeat(), settings.max_connection_seconds
+    probes = Probes(alive=heartbeat.is_recent, ready=lambda: heartbeat.serving and not stop.is_set())
     with (
         metrics_endpoint(settings.metrics_listen, probes=probes),
         ThreadPoolExecutor(4, "helper") as helpers,
         closing(Batcher(lanes(device, settings), on_lost=stop.set)) as batcher,
     ):
-        servicer = TaggingServicer(settings, models, batcher, helpers)
+        servicer = TaggingServicer(TaggingService(settings, models, batcher, helpers))
         async with grpc_server(
             _SERVICE,
             partial(tagging_pb2_grpc.add_TaggingServiceServicer_to_server, servicer),
@@ -82,7 +83,7 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
 
             async def ready() -> None:
                 await listening.set_serving(True)
-                pulse.serving = True
+                heartbeat.serving = True
 
             started = asyncio.create_task(
                 models.follow(ReleaseStore(Path(model)), ready) if following else ready()

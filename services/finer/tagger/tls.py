@@ -1,4 +1,4 @@
-"""Who may call: TLS for callers, and the allow-list."""
+"""TLS for the tagger's callers, and the names in their certificates."""
 
 import ssl
 from collections.abc import Iterable, Mapping

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66iner/v1/federation.proto\x12\x08\x66iner.v1\">\n\rListenRequest\x12\x16\n\x0e\x63harter_digest\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\x04\"k\n\x0eListenResponse\x12\x16\n\x0e\x63harter_digest\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\x04\x12*\n\x0binstruction\x18\x03 \x01(\x0b\x32\x15.finer.v1.Instruction\"\x95\x03\n\x0bInstruction\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\t\x12%\n\x08\x63heck_in\x18\x04 \x01(\x0b\x32\x11.finer.v1.CheckInH\x00\x12$\n\x07prepare\x18\x05 \x01(\x0b\x32\x11.finer.v1.PrepareH\x00\x12%\n\tadvertise\x18\x06 \x01(\x0b\x32\x10.finer.v1.CohortH\x00\x12!\n\x04\x64\x65\x61l\x18\x07 \x01(\x0b\x32\x11.finer.v1.KeyListH\x00\x12\'\n\x04mask\x18\x08 \x01(\x0b\x32\x17.finer.v1.ShareDeliveryH\x00\x12(\n\x07\x63onfirm\x18\t \x01(\x0b\x32\x15.finer.v1.SurvivorSetH\x00\x12)\n\x06unmask\x18\n \x01(\x0b\x32\x17.finer.v1.UnmaskRequestH\x00\x12\'\n\thand_back\x18\x0c \x01(\x0b\x32\x12.finer.v1.HandBackH\x00\x12\x14\n\x0cupload_bytes\x18\x0b \x01(\x04\x42\x06\n\x04step\"\xac\x03\n\x0cReplyRequest\x12\x16\n\x0einstruction_id\x18\x01 \x01(\t\x12&\n\x08\x64\x65\x63lined\x18\x02 \x01(\x0b\x32\x12.finer.v1.DeclinedH\x00\x12&\n\x08presence\x18\x03 \x01(\x0b\x32\x12.finer.v1.PresenceH\x00\x12 \n\x05ready\x18\x04 \x01(\x0b\x32\x0f.finer.v1.ReadyH\x00\x12\x30\n\radvertisement\x18\x05 \x01(\x0b\x32\x17.finer.v1.AdvertisementH\x00\x12&\n\x05\x64\x65\x61lt\x18\x06 \x01(\x0b\x32\x15.finer.v1.DealtSharesH\x00\x12.\n\x0c\x63onfirmation\x18\x07 \x01(\x0b\x32\x16.finer.v1.ConfirmationH\x00\x12,\n\x08revealed\x18\x08 \x01(\x0b\x32\x18.finer.v1.RevealedSharesH\x00\x12(\n\ncheckpoint\x18\t \x01(\x0b\x32\x14.finer.v1.Checkpoint\x12&\n\tkeepsakes\x18\n \x01(\x0b\x32\x13.finer.v1.KeepsakesB\x08\n\x06\x61nswer\"\x1e\n\rReplyResponse\x12\r\n\x05taken\x18\x01 \x01(\x08\"6\n\rUploadRequest\x12\x16\n\x0einstruction_id\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"\x1f\n\x0eUploadResponse\x12\r\n\x05taken\x18\x01 \x01(\x08\"\x13\n\x11GetCharterRequest\"B\n\x12GetCharterResponse\x12\x16\n\x0esigned_charter\x18\x01 \x01(\x0c\x12\x14\n\x0ctime_unix_ms\x18\x02 \x01(\x03\"&\n\x13GetModelCardRequest\x12\x0f\n\x07version\x18\x01 \x01(\x04\"7\n\x14GetModelCardResponse\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\'\n\x14\x44ownloadModelRequest\x12\x0f\n\x07version\x18\x01 \x01(\x04\"&\n\x15\x44ownloadModelResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"\x1a\n\x18\x44ownloadBaseModelRequest\"8\n\x19\x44ownloadBaseModelResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"n\n\x07\x43heckIn\x12\x11\n\tprotocols\x18\x01 \x03(\r\x12(\n\ncheckpoint\x18\x02 \x01(\x0b\x32\x14.finer.v1.Checkpoint\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\x12\x16\n\x0e\x63harter_digest\x18\x04 \x01(\t\"X\n\tKeepsakes\x12\x0e\n\x06ticket\x18\x01 \x01(\x0c\x12\x16\n\x0esigned_charter\x18\x02 \x01(\x0c\x12#\n\x06models\x18\x03 \x03(\x0b\x32\x13.finer.v1.HeldModel\"C\n\tHeldModel\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x15\n\rweights_bytes\x18\x03 \x01(\x04\"\x1b\n\x08HandBack\x12\x0f\n\x07version\x18\x01 \x01(\x04\"0\n\nCheckpoint\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\x1c\n\x08Presence\x12\x10\n\x08protocol\x18\x01 \x01(\r\"\x17\n\x07Prepare\x12\x0c\n\x04plan\x18\x01 \x01(\x0c\"\x07\n\x05Ready\"\x1a\n\x08\x44\x65\x63lined\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x17\n\x06\x43ohort\x12\r\n\x05sites\x18\x01 \x03(\t\"p\n\rAdvertisement\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\x13\n\x0b\x63hannel_key\x18\x02 \x01(\x0c\x12\x10\n\x08mask_key\x18\x03 \x01(\x0c\x12\x17\n\x0fseed_commitment\x18\x04 \x01(\x0c\x12\x11\n\tsignature\x18\x05 \x01(\x0c\":\n\x07KeyList\x12/\n\x0e\x61\x64vertisements\x18\x01 \x03(\x0b\x32\x17.finer.v1.Advertisement\"m\n\x0bSealedShare\x12\x0e\n\x06sender\x18\x01 \x01(\t\x12\x11\n\trecipient\x18\x02 \x01(\t\x12\x12\n\nciphertext\x18\x03 \x01(\x0c\x12\x13\n\x0bseed_digest\x18\x04 \x01(\x0c\x12\x12\n\nkey_digest\x18\x05 \x01(\x0c\"4\n\x0b\x44\x65\x61ltShares\x12%\n\x06shares\x18\x01 \x03(\x0b\x32\x15.finer.v1.SealedShare\"6\n\rShareDelivery\x12%\n\x06shares\x18\x01 \x03(\x0b\x32\x15.finer.v1.SealedShare\"\x1c\n\x0bSurvivorSet\x12\r\n\x05sites\x18\x01 \x03(\t\"/\n\x0c\x43onfirmation\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\x11\n\tsignature\x18\x02 \x01(\x0c\">\n\rUnmaskRequest\x12-\n\rconfirmations\x18\x01 \x03(\x0b\x32\x16.finer.v1.Confirmation\"-\n\rRevealedShare\x12\r\n\x05owner\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\"d\n\x0eRevealedShares\x12&\n\x05seeds\x18\x01 \x03(\x0b\x32\x17.finer.v1.RevealedShare\x12*\n\tmask_keys\x18\x02 \x03(\x0b\x32\x17.finer.v1.RevealedShare2\x95\x04\n\x11\x46\x65\x64\x65rationService\x12;\n\x06Listen\x12\x17.finer.v1.ListenRequest\x1a\x18.finer.v1.ListenResponse\x12\x38\n\x05Reply\x12\x16.finer.v1.ReplyRequest\x1a\x17.finer.v1.ReplyResponse\x12=\n\x06Upload\x12\x17.finer.v1.UploadRequest\x1a\x18.finer.v1.UploadResponse(\x01\x12G\n\nGetCharter\x12\x1b.finer.v1.GetCharterRequest\x1a\x1c.finer.v1.GetCharterResponse\x12M\n\x0cGetModelCard\x12\x1d.finer.v1.GetModelCardRequest\x1a\x1e.finer.v1.GetModelCardResponse\x12R\n\rDownloadModel\x12\x1e.finer.v1.DownloadModelRequest\x1a\x1f.finer.v1.DownloadModelResponse0\x01\x12^\n\x11\x44ownloadBaseModel\x12\".finer.v1.DownloadBaseModelRequest\x1a#.finer.v1.DownloadBaseModelResponse0\x01\x42\x33\n\x0corg.finer.v1B\x0f\x46\x65\x64\x65rationProtoP\x01Z\x10\x66iner/v1;finerv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66iner/v1/federation.proto\x12\x08\x66iner.v1\">\n\rListenRequest\x12\x16\n\x0e\x63harter_digest\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\x04\"k\n\x0eListenResponse\x12\x16\n\x0e\x63harter_digest\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\x04\x12*\n\x0binstruction\x18\x03 \x01(\x0b\x32\x15.finer.v1.Instruction\"\x95\x03\n\x0bInstruction\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\t\x12%\n\x08\x63heck_in\x18\x04 \x01(\x0b\x32\x11.finer.v1.CheckInH\x00\x12$\n\x07prepare\x18\x05 \x01(\x0b\x32\x11.finer.v1.PrepareH\x00\x12%\n\tadvertise\x18\x06 \x01(\x0b\x32\x10.finer.v1.CohortH\x00\x12!\n\x04\x64\x65\x61l\x18\x07 \x01(\x0b\x32\x11.finer.v1.KeyListH\x00\x12\'\n\x04mask\x18\x08 \x01(\x0b\x32\x17.finer.v1.ShareDeliveryH\x00\x12(\n\x07\x63onfirm\x18\t \x01(\x0b\x32\x15.finer.v1.SurvivorSetH\x00\x12)\n\x06unmask\x18\n \x01(\x0b\x32\x17.finer.v1.UnmaskRequestH\x00\x12\'\n\thand_back\x18\x0c \x01(\x0b\x32\x12.finer.v1.HandBackH\x00\x12\x14\n\x0cupload_bytes\x18\x0b \x01(\x04\x42\x06\n\x04step\"\xac\x03\n\x0cReplyRequest\x12\x16\n\x0einstruction_id\x18\x01 \x01(\t\x12&\n\x08\x64\x65\x63lined\x18\x02 \x01(\x0b\x32\x12.finer.v1.DeclinedH\x00\x12&\n\x08presence\x18\x03 \x01(\x0b\x32\x12.finer.v1.PresenceH\x00\x12 \n\x05ready\x18\x04 \x01(\x0b\x32\x0f.finer.v1.ReadyH\x00\x12\x30\n\radvertisement\x18\x05 \x01(\x0b\x32\x17.finer.v1.AdvertisementH\x00\x12&\n\x05\x64\x65\x61lt\x18\x06 \x01(\x0b\x32\x15.finer.v1.DealtSharesH\x00\x12.\n\x0c\x63onfirmation\x18\x07 \x01(\x0b\x32\x16.finer.v1.ConfirmationH\x00\x12,\n\x08revealed\x18\x08 \x01(\x0b\x32\x18.finer.v1.RevealedSharesH\x00\x12(\n\ncheckpoint\x18\t \x01(\x0b\x32\x14.finer.v1.Checkpoint\x12&\n\tkeepsakes\x18\n \x01(\x0b\x32\x13.finer.v1.KeepsakesB\x08\n\x06\x61nswer\"\x1e\n\rReplyResponse\x12\r\n\x05taken\x18\x01 \x01(\x08\"6\n\rUploadRequest\x12\x16\n\x0einstruction_id\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"\x1f\n\x0eUploadResponse\x12\r\n\x05taken\x18\x01 \x01(\x08\"\x13\n\x11GetCharterRequest\"B\n\x12GetCharterResponse\x12\x16\n\x0esigned_charter\x18\x01 \x01(\x0c\x12\x14\n\x0ctime_unix_ms\x18\x02 \x01(\x03\"&\n\x13GetModelCardRequest\x12\x0f\n\x07version\x18\x01 \x01(\x04\"7\n\x14GetModelCardResponse\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\'\n\x14\x44ownloadModelRequest\x12\x0f\n\x07version\x18\x01 \x01(\x04\"&\n\x15\x44ownloadModelResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"\x1a\n\x18\x44ownloadBaseModelRequest\"8\n\x19\x44ownloadBaseModelResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"n\n\x07\x43heckIn\x12\x11\n\tprotocols\x18\x01 \x03(\r\x12(\n\ncheckpoint\x18\x02 \x01(\x0b\x32\x14.finer.v1.Checkpoint\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\x12\x16\n\x0e\x63harter_digest\x18\x04 \x01(\t\"X\n\tKeepsakes\x12\x0e\n\x06ticket\x18\x01 \x01(\x0c\x12\x16\n\x0esigned_charter\x18\x02 \x01(\x0c\x12#\n\x06models\x18\x03 \x03(\x0b\x32\x13.finer.v1.HeldModel\"C\n\tHeldModel\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x15\n\rweights_bytes\x18\x03 \x01(\x04\"\x1b\n\x08HandBack\x12\x0f\n\x07version\x18\x01 \x01(\x04\"0\n\nCheckpoint\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\".\n\x08Presence\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x10\n\x08\x66\x65\x61tures\x18\x02 \x03(\t\"\x17\n\x07Prepare\x12\x0c\n\x04plan\x18\x01 \x01(\x0c\"\x07\n\x05Ready\"\x1a\n\x08\x44\x65\x63lined\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x17\n\x06\x43ohort\x12\r\n\x05sites\x18\x01 \x03(\t\"p\n\rAdvertisement\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\x13\n\x0b\x63hannel_key\x18\x02 \x01(\x0c\x12\x10\n\x08mask_key\x18\x03 \x01(\x0c\x12\x17\n\x0fseed_commitment\x18\x04 \x01(\x0c\x12\x11\n\tsignature\x18\x05 \x01(\x0c\":\n\x07KeyList\x12/\n\x0e\x61\x64vertisements\x18\x01 \x03(\x0b\x32\x17.finer.v1.Advertisement\"m\n\x0bSealedShare\x12\x0e\n\x06sender\x18\x01 \x01(\t\x12\x11\n\trecipient\x18\x02 \x01(\t\x12\x12\n\nciphertext\x18\x03 \x01(\x0c\x12\x13\n\x0bseed_digest\x18\x04 \x01(\x0c\x12\x12\n\nkey_digest\x18\x05 \x01(\x0c\"4\n\x0b\x44\x65\x61ltShares\x12%\n\x06shares\x18\x01 \x03(\x0b\x32\x15.finer.v1.SealedShare\"6\n\rShareDelivery\x12%\n\x06shares\x18\x01 \x03(\x0b\x32\x15.finer.v1.SealedShare\"\x1c\n\x0bSurvivorSet\x12\r\n\x05sites\x18\x01 \x03(\t\"/\n\x0c\x43onfirmation\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\x11\n\tsignature\x18\x02 \x01(\x0c\">\n\rUnmaskRequest\x12-\n\rconfirmations\x18\x01 \x03(\x0b\x32\x16.finer.v1.Confirmation\"-\n\rRevealedShare\x12\r\n\x05owner\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\"d\n\x0eRevealedShares\x12&\n\x05seeds\x18\x01 \x03(\x0b\x32\x17.finer.v1.RevealedShare\x12*\n\tmask_keys\x18\x02 \x03(\x0b\x32\x17.finer.v1.RevealedShare2\x95\x04\n\x11\x46\x65\x64\x65rationService\x12;\n\x06Listen\x12\x17.finer.v1.ListenRequest\x1a\x18.finer.v1.ListenResponse\x12\x38\n\x05Reply\x12\x16.finer.v1.ReplyRequest\x1a\x17.finer.v1.ReplyResponse\x12=\n\x06Upload\x12\x17.finer.v1.UploadRequest\x1a\x18.finer.v1.UploadResponse(\x01\x12G\n\nGetCharter\x12\x1b.finer.v1.GetCharterRequest\x1a\x1c.finer.v1.GetCharterResponse\x12M\n\x0cGetModelCard\x12\x1d.finer.v1.GetModelCardRequest\x1a\x1e.finer.v1.GetModelCardResponse\x12R\n\rDownloadModel\x12\x1e.finer.v1.DownloadModelRequest\x1a\x1f.finer.v1.DownloadModelResponse0\x01\x12^\n\x11\x44ownloadBaseModel\x12\".finer.v1.DownloadBaseModelRequest\x1a#.finer.v1.DownloadBaseModelResponse0\x01\x42\x33\n\x0corg.finer.v1B\x0f\x46\x65\x64\x65rationProtoP\x01Z\x10\x66iner/v1;finerv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -73,35 +73,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKPOINT']._serialized_start=1825
   _globals['_CHECKPOINT']._serialized_end=1873
   _globals['_PRESENCE']._serialized_start=1875
-  _globals['_PRESENCE']._serialized_end=1903
-  _globals['_PREPARE']._serialized_start=1905
-  _globals['_PREPARE']._serialized_end=1928
-  _globals['_READY']._serialized_start=1930
-  _globals['_READY']._serialized_end=1937
-  _globals['_DECLINED']._serialized_start=1939
-  _globals['_DECLINED']._serialized_end=1965
-  _globals['_COHORT']._serialized_start=1967
-  _globals['_COHORT']._serialized_end=1990
-  _globals['_ADVERTISEMENT']._serialized_start=1992
-  _globals['_ADVERTISEMENT']._serialized_end=2104
-  _globals['_KEYLIST']._serialized_start=2106
-  _globals['_KEYLIST']._serialized_end=2164
-  _globals['_SEALEDSHARE']._serialized_start=2166
-  _globals['_SEALEDSHARE']._serialized_end=2275
-  _globals['_DEALTSHARES']._serialized_start=2277
-  _globals['_DEALTSHARES']._serialized_end=2329
-  _globals['_SHAREDELIVERY']._serialized_start=2331
-  _globals['_SHAREDELIVERY']._serialized_end=2385
-  _globals['_SURVIVORSET']._serialized_start=2387
-  _globals['_SURVIVORSET']._serialized_end=2415
-  _globals['_CONFIRMATION']._serialized_start=2417
-  _globals['_CONFIRMATION']._serialized_end=2464
-  _globals['_UNMASKREQUEST']._serialized_start=2466
-  _globals['_UNMASKREQUEST']._serialized_end=2528
-  _globals['_REVEALEDSHARE']._serialized_start=2530
-  _globals['_REVEALEDSHARE']._serialized_end=2575
-  _globals['_REVEALEDSHARES']._serialized_start=2577
-  _globals['_REVEALEDSHARES']._serialized_end=2677
-  _globals['_FEDERATIONSERVICE']._serialized_start=2680
-  _globals['_FEDERATIONSERVICE']._serialized_end=3213
+  _globals['_PRESENCE']._serialized_end=1921
+  _globals['_PREPARE']._serialized_start=1923
+  _globals['_PREPARE']._serialized_end=1946
+  _globals['_READY']._serialized_start=1948
+  _globals['_READY']._serialized_end=1955
+  _globals['_DECLINED']._serialized_start=1957
+  _globals['_DECLINED']._serialized_end=1983
+  _globals['_COHORT']._serialized_start=1985
+  _globals['_COHORT']._serialized_end=2008
+  _globals['_ADVERTISEMENT']._serialized_start=2010
+  _globals['_ADVERTISEMENT']._serialized_end=2122
+  _globals['_KEYLIST']._serialized_start=2124
+  _globals['_KEYLIST']._serialized_end=2182
+  _globals['_SEALEDSHARE']._serialized_start=2184
+  _globals['_SEALEDSHARE']._serialized_end=2293
+  _globals['_DEALTSHARES']._serialized_start=2295
+  _globals['_DEALTSHARES']._serialized_end=2347
+  _globals['_SHAREDELIVERY']._serialized_start=2349
+  _globals['_SHAREDELIVERY']._serialized_end=2403
+  _globals['_SURVIVORSET']._serialized_start=2405
+  _globals['_SURVIVORSET']._serialized_end=2433
+  _globals['_CONFIRMATION']._serialized_start=2435
+  _globals['_CONFIRMATION']._serialized_end=2482
+  _globals['_UNMASKREQUEST']._serialized_start=2484
+  _globals['_UNMASKREQUEST']._serialized_end=2546
+  _globals['_REVEALEDSHARE']._serialized_start=2548
+  _globals['_REVEALEDSHARE']._serialized_end=2593
+  _globals['_REVEALEDSHARES']._serialized_start=2595
+  _globals['_REVEALEDSHARES']._serialized_end=2695
+  _globals['_FEDERATIONSERVICE']._serialized_start=2698
+  _globals['_FEDERATIONSERVICE']._serialized_end=3231
 # @@protoc_insertion_point(module_scope)

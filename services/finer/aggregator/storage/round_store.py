@@ -129,6 +129,17 @@ class RoundStore:
         with self._database.write() as rows:
             _record_calls(rows, last_seen)
 
+    def features(self) -> dict[str, list[str]]:
+        """Return the features that each site listed when it last took part."""
+        with self._database.read() as rows:
+            return {site: json.loads(names) for site, names in rows.execute("SELECT * FROM features")}
+
+    def record_features(self, features: Mapping[str, Collection[str]]) -> None:
+        """Store the features that sites listed at a check-in."""
+        with self._database.write() as rows:
+            listed = [(site, json.dumps(sorted(names))) for site, names in features.items()]
+            rows.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", listed)
+
     def schedule_handled_until(self) -> float | None:
         with self._database.read() as rows:
             row = rows.execute("SELECT handled_until FROM schedule").fetchone()

@@ -37,6 +37,7 @@ _MIGRATIONS = [
         "CREATE TABLE flags (name TEXT PRIMARY KEY)",
         "CREATE TABLE calls (site TEXT PRIMARY KEY, last_seen REAL NOT NULL)",
     ],
+    ["CREATE TABLE features (site TEXT PRIMARY KEY, features TEXT NOT NULL)"],
 ]
 
 

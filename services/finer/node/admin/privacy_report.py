@@ -60,7 +60,8 @@ def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
         "No note text, and no patient or document id.",
         f"The learner dials {settings.aggregator} over mutual TLS{route}.",
         f"Masked, and unmasked only as a total over at least {fewest} sites: {masked}.",
-        "In the clear: this site's name, when it answers, and a fixed code when it declines a step"
+        "In the clear: this site's name, the features of its release of FINER, when it answers, and a "
+        "fixed code when it declines a step"
         + (
             "; the noise of each private round, the charter's version and the audit log's head."
             if budget

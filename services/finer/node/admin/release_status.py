@@ -4,6 +4,7 @@ from typing import Any
 
 from finer.node.releases.promotion import ReleaseManager
 from finer.node.storage.directory import NodeDirectory
+from finer.runtime.terminal import table
 
 
 def serving_status(home: NodeDirectory) -> dict[str, Any]:
@@ -69,9 +70,14 @@ def releases_status(home: NodeDirectory) -> dict[str, Any]:
 def releases_lines(report: dict[str, Any]) -> list[str]:
     if not (rows := report["releases"]):
         return ["This node has no releases yet."]
-    width = max(len(row["release"]) for row in rows)
-    return [f"{'release':<{width}}  {'state':<13}  task  {'made (UTC)':<16}  types"] + [
-        f"{row['release']:<{width}}  {row['state'].replace('_', ' '):<13}  {row['task']:>4}  "
-        f"{row['created'][:16].replace('T', ' ')}  {', '.join(row['types'])}"
-        for row in rows
+    cells = [
+        (
+            r["release"],
+            r["state"].replace("_", " "),
+            r["task"],
+            r["created"][:16].replace("T", " "),
+            ", ".join(r["types"]),
+        )
+        for r in rows
     ]
+    return table([("release", "state", "task", "made (UTC)", "types"), *cells], "<<><<")

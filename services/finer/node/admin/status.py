@@ -10,6 +10,7 @@ from finer.node.privacy.attestation import held_back
 from finer.node.privacy.budget import BudgetTracker, dp_config
 from finer.node.rounds.availability import in_hours
 from finer.node.storage.directory import NodeDirectory
+from finer.runtime.terminal import table
 from finer_core.errors import FinerError
 from finer_core.files import is_locked
 
@@ -115,14 +116,12 @@ def status_lines(report: dict[str, Any]) -> list[str]:
         lines.append(
             f"Gate: {'accepted' if gate['accepted'] else 'REFUSED'} {gate['release']}, of task {gate['task']}"
         )
-        width = max(map(len, ["type", *gate["types"]]))
-        lines.append(f"  {'type':<{width}}  mentions  recall     F1  best F1 before")
+        rows = [("type", "mentions", "recall", "F1", "best F1 before", "")]
         for name, row in gate["types"].items():
             recall, f1, best = (
                 f"{row[key]:.1f}" if row["support"] and row[key] is not None else "-"
                 for key in ("recall", "f1", "best_f1")
             )
-            lines.append(
-                f"  {name:<{width}}  {row['support']:>8,}  {recall:>6}  {f1:>5}  {best:>14}  {row['status']}"
-            )
+            rows.append((name, f"{row['support']:,}", recall, f1, best, row["status"]))
+        lines += [f"  {line}" for line in table(rows, "<>>>><")]
     return lines

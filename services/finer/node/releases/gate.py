@@ -13,6 +13,7 @@ from finer_core.export.exporter import export_release
 from finer_core.federation.gate import check_types
 from finer_core.federation.published import ModelCard, ModelRef
 from finer_core.inference.loading import load_engine
+from finer_core.inference.pipeline import find_entities
 from finer_core.text.scoring import Counts, score
 from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import BaseCheckpoint
@@ -27,7 +28,7 @@ def release_name(ref: ModelRef) -> str:
 def score_release(home: NodeDirectory, name: str, holdout: Sequence[Document]) -> dict[str, Counts]:
     # The tagger's own options, so that this is the device and precision that would be served.
     engine = load_engine(home.releases.get(name), home.settings.tagger)
-    found = engine.tag([document.text for document in holdout])
+    found = find_entities(engine, [document.text for document in holdout])
     return dict(score(zip(holdout, found, strict=True)).per_type)
 
 

@@ -10,6 +10,7 @@ from finer.node.storage.directory import NodeDirectory
 from finer.runtime import logs
 from finer.runtime.wire import PROTOCOL, SITTING_OUT, from_wire, to_wire
 from finer.v1 import federation_pb2 as pb
+from finer_core.federation.features import FEATURES
 from finer_core.federation.plan import TrainPlan, binding
 from finer_core.secagg import messages
 from finer_core.secagg.errors import ProtocolViolation
@@ -104,7 +105,9 @@ class Participant:
         if not privacy and self._ledger.charges():
             self._audit.append("checked_in_with_dp_abandoned")
         checkpoint = sign_attestation(self._home) if privacy or request.HasField("checkpoint") else None
-        return pb.ReplyRequest(presence=pb.Presence(protocol=PROTOCOL), checkpoint=checkpoint)
+        return pb.ReplyRequest(
+            presence=pb.Presence(protocol=PROTOCOL, features=sorted(FEATURES)), checkpoint=checkpoint
+        )
 
     def _charge(self, contribution: Contribution) -> pb.Checkpoint | None:
         """Two steps before the update leaves, so that the aggregator holds the new checkpoint by then."""

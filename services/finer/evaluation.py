@@ -1,0 +1,116 @@
+"""Scores of models on an annotated corpus, as a table and as JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from finer.runtime.terminal import table
+from finer_core.errors import FinerError
+from finer_core.export.resolve import resolve_release
+from finer_core.inference.loading import load_engine
+from finer_core.inference.options import EngineOptions
+from finer_core.inference.pipeline import find_entities
+from finer_core.text.scoring import Counts, Scores, missed, score
+from finer_core.text.spans import Document, Entity
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One model's entities and scores on a corpus. `types` are those that the model can find."""
+
+    version: str
+    types: frozenset[str]
+    tagged: Sequence[tuple[Document, Sequence[Entity]]]
+    scores: Scores
+
+
+def evaluate_model(
+    model: str, documents: Sequence[Document], wanted: frozenset[str], options: EngineOptions
+) -> Evaluation:
+    """Tag `documents` with a model, and score it on the `wanted` types."""
+    release = resolve_release(model)
+    known = frozenset(release.types)
+    if known.isdisjoint(wanted):
+        raise FinerError(
+            f"{model}: tags {listed(known)}, and none of {listed(wanted)}. Names must match exactly: "
+            "choose another model, or rename the corpus's types."
+        )
+    found = find_entities(load_engine(release, options), [document.text for document in documents])
+    tagged = list(zip(documents, found, strict=True))
+    return Evaluation(release.version, known, tagged, score(tagged))
+
+
+def score_lines(evaluations: Sequence[Evaluation]) -> list[str]:
+    """Lay out the scores of one or two models. A type that one lacks is a dash, and missed in the totals."""
+    per_type = evaluations[0].scores.per_type
+    shared = frozenset(per_type).intersection(*(e.types for e in evaluations))
+    rows: list[tuple[str, object, list[tuple[float | None, ...]]]] = []
+    for name, counts in per_type.items():
+        cells = [_figures(e.scores.per_type[name]) if name in e.types else (None,) * 3 for e in evaluations]
+        rows.append((name, counts.support, cells))
+    totals = {"": frozenset(per_type)} | (
+        {", shared types": shared} if 0 < len(shared) < len(per_type) else {}
+    )
+    for suffix, types in totals.items():
+        scores = [e.scores.only(types) for e in evaluations]
+        rows.append((f"micro{suffix}", scores[0].micro.support, [_figures(s.micro) for s in scores]))
+        rows.append((f"macro{suffix}", "", [(None, None, s.macro_f1) for s in scores]))
+
+    two = len(evaluations) == 2
+    heads = [
+        f"{letter} {name}" if two else name
+        for letter in "AB"[: 1 + two]
+        for name in ("prec.", "recall", "F1")
+    ]
+    grid: list[list[object]] = [["type", "spans", *heads, "B - A" * two]]
+    for name, support, cells in rows:
+        before, after = cells[0][2], cells[-1][2]
+        change = f"{after - before:+.1f}" if two and before is not None and after is not None else ""
+        grid.append(
+            [name, support, *("-" if f is None else f"{f:.1f}" for cell in cells for f in cell), change]
+        )
+    grid.insert(1 + len(per_type), [])
+    names = [f"{letter}: {e.version}" for letter, e in zip("AB", evaluations, strict=False)]
+    return [*names, "", *table(grid, "<" + ">" * (len(heads) + 2))]
+
+
+def _figures(counts: Counts) -> tuple[float | None, ...]:
+    return counts.precision, counts.recall, counts.f1
+
+
+def score_record(evaluation: Evaluation, *, show_missed: bool) -> dict[str, object]:
+    """Give a model's scores as `finer evaluate --json` prints them."""
+
+    def described(counts: Counts) -> dict[str, float]:
+        ratios = {"precision": counts.precision, "recall": counts.recall, "f1": counts.f1}
+        return asdict(counts) | {name: round(ratio, 2) for name, ratio in ratios.items()}
+
+    scores = evaluation.scores
+    record: dict[str, object] = {
+        "model_version": evaluation.version,
+        "micro": described(scores.micro),
+        "macro_f1": round(scores.macro_f1, 2),
+        "per_type": {name: described(counts) for name, counts in scores.per_type.items()},
+        "types_lacking": sorted(set(scores.per_type) - evaluation.types),
+    }
+    return record | {"missed": missed_spans(evaluation)} if show_missed else record
+
+
+def missed_spans(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """List the annotated spans, with their text, that a model did not find."""
+    return [
+        {
+            "position": position,
+            "id": document.id,
+            **asdict(span),
+            "text": document.text[span.start : span.end],
+        }
+        for position, (document, entities) in enumerate(evaluation.tagged, 1)
+        for span in missed(document, entities)
+        if span.type in evaluation.types
+    ]
+
+
+def listed(types: frozenset[str]) -> str:
+    """Name types in a message."""
+    return ", ".join(sorted(types)) or "no type"
