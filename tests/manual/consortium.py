@@ -10,7 +10,7 @@ from tests.learning.tiny import RECIPE, notes, save_encoder
 from tests.manual.page import EACH, letters
 
 HOSPITALS = ("north", "south", "east", "west")
-BASE_MODEL = "models--google-bert--bert-base-cased"
+BASE_MODEL = "google-bert/bert-base-cased"
 _TYPES = {"CITY": "NAME", "DRUG": "DRUG", "SIGN": "DISEASE"}
 
 # Settings for a tiny encoder on a busy machine. The page's commands are not touched.
@@ -122,17 +122,22 @@ class Consortium:
         """The steward and the aggregator find the base model in the hub's cache. No hospital has it."""
         encoder = save_encoder(self.folder / "encoder").folder
         for party in ("steward", "aggregator"):
-            cached = self.folder / "hosts" / party / ".cache/huggingface/hub" / BASE_MODEL
-            shutil.copytree(encoder, cached / "snapshots" / ("0" * 40))
-            (cached / "refs").mkdir()
-            (cached / "refs/main").write_text("0" * 40)
+            cache_model(encoder, self.folder / "hosts" / party, BASE_MODEL)
         for seed, hospital in enumerate(HOSPITALS):
             folder = self.folder / "hosts" / hospital
-            write_jsonl(folder / "notes.jsonl", _notes(seed, "CITY", "DRUG"))
-            write_jsonl(folder / "diseases.jsonl", _notes(100 + seed, "SIGN"))
+            write_jsonl(folder / "notes.jsonl", page_notes(seed, "CITY", "DRUG"))
+            write_jsonl(folder / "diseases.jsonl", page_notes(100 + seed, "SIGN"))
 
 
-def _notes(seed, *types):
+def cache_model(encoder, home, name):
+    """Put `encoder` where the user of `home` finds the hub's model `name`."""
+    cached = home / ".cache/huggingface/hub" / f"models--{name.replace('/', '--')}"
+    shutil.copytree(encoder, cached / "snapshots" / ("0" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("0" * 40)
+
+
+def page_notes(seed, *types):
     for note in notes(150, seed=seed, types=types, mentioning=tuple(_TYPES)):
         spans = tuple(replace(span, type=_TYPES[span.type]) for span in note.spans)
         yield replace(note, spans=spans, types=frozenset(_TYPES[name] for name in types))

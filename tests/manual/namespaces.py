@@ -42,11 +42,12 @@ class Sandbox:
 
 @contextmanager
 def sandbox(**variables):
-    """Skips the test where namespaces cannot be made. Only `variables` and a PATH are passed in."""
+    """Skips the test where namespaces cannot be made. Only `variables` and the search paths are passed in."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin", "/sbin"])
     if missing := [name for name in ("unshare", "nsenter", "ip") if not shutil.which(name, path=path)]:
         pytest.skip(f"network namespaces need {', '.join(missing)} (util-linux and iproute2)")
     environment = {"PATH": path, "LANG": "C.UTF-8", **{name: str(value) for name, value in variables.items()}}
+    environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
     # The shell is process 1 inside. It ends when its input closes, and the kernel then ends all the rest.
     command = [*_UNSHARE, "bash", "-c", "ip link set lo up && echo ready && read"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-TEXT = (Path(__file__).parents[2] / "docs/setup.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+TEXT = (DOCS / "setup.md").read_text()
 EACH = "each hospital"
 
 
