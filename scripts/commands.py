@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import typer
@@ -20,8 +20,8 @@ page, so change the help and not the page."""
 Command = TyperGroup | TyperCommand
 
 
-def generate() -> str:
-    root = typer.main.get_group(build())
+def generate(app: typer.Typer) -> str:
+    root = typer.main.get_group(app)
     return "\n\n".join([HEAD, *_blocks(root, typer.Context(root, info_name="finer"))]) + "\n"
 
 
@@ -32,14 +32,15 @@ def _blocks(command: Command, context: typer.Context) -> Iterator[str]:
     yield from map(_prose, _paragraphs(command))
     if isinstance(command, TyperCommand):
         yield f"```\n{path} {' '.join(command.collect_usage_pieces(context))}\n```"
-    if records := [record for param in command.params if (record := param.get_help_record(context))]:
-        yield _table("Argument or option", [(_code(name), meaning) for name, meaning in records])
+    records = [(param, record) for param in command.params if (record := param.get_help_record(context))]
+    yield from _tables("Argument or option", [(param, _code(name), text) for param, (name, text) in records])
     if isinstance(command, TyperGroup):
         children = {
             name: c for name, c in command.commands.items() if isinstance(c, Command) and not c.hidden
         }
         links = {name: f"[`{name}`](#{'-'.join([*path.split(), name])})" for name in children}
-        yield _table("Command", [(links[name], "".join(_paragraphs(c)[:1])) for name, c in children.items()])
+        rows = [(child, links[name], "".join(_paragraphs(child)[:1])) for name, child in children.items()]
+        yield from _tables("Command", rows)
         for name, child in children.items():
             yield from _blocks(child, typer.Context(child, parent=context, info_name=name))
 
@@ -48,9 +49,16 @@ def _paragraphs(command: Command) -> list[str]:
     return [part for text in (command.help, command.epilog) if text for part in text.split("\n\n")]
 
 
-def _table(heading: str, rows: list[tuple[str, str]]) -> str:
-    cells = [[cell.replace("|", r"\|") for cell in (name, _prose(meaning))] for name, meaning in rows]
-    return "\n".join([f"| {heading} | Meaning |", "|---|---|", *(f"| {a} | {b} |" for a, b in cells)])
+def _tables(heading: str, rows: Iterable[tuple[object, str, str]]) -> Iterator[str]:
+    """A table for each help panel, from rows of a command or a parameter, its name and its meaning."""
+    panels: dict[str, list[str]] = {heading: []}
+    for item, name, meaning in rows:
+        panel = getattr(item, "rich_help_panel", None)
+        cells = (cell.replace("|", r"\|") for cell in (name, _prose(meaning)))
+        panels.setdefault(panel if isinstance(panel, str) else heading, []).append(f"| {' | '.join(cells)} |")
+    for title, lines in panels.items():
+        if lines:
+            yield "\n".join([f"| {title} | Meaning |", "|---|---|", *lines])
 
 
 def _code(name: str) -> str:
@@ -65,7 +73,7 @@ def _prose(text: str) -> str:
 
 
 def main() -> None:
-    fresh = generate()
+    fresh = generate(build())
     if "--check" not in sys.argv:
         PAGE.write_text(fresh, encoding="utf-8")
     elif not PAGE.exists() or PAGE.read_text(encoding="utf-8") != fresh:
