@@ -41,15 +41,14 @@ def test_a_pilot_on_one_host_tags_a_note_and_stops(tmp_path):
     cache_model(save_encoder(tmp_path / "encoder").folder, tmp_path, "sentence-transformers/all-MiniLM-L6-v2")
     for seed, name in enumerate(("site1", "site2", "site3", "test")):
         write_jsonl(tmp_path / f"{name}.jsonl", page_notes(seed, "CITY", "DRUG"))
-    start, train, use = blocks("pilot.md", "One host")
+    start, train, use, stop = blocks("pilot.md", "One host")
     wait = "timeout 300 sh -c 'until grep -q \"{}\" {}; do sleep 0.2; done'\n".format
-    script = start + wait("listening", "hub.log") + train + wait("serving model", "site1.log") + use
+    script = start + wait("listening", "hub.log") + train + wait("serving model", "site1.log") + use + stop
 
     with sandbox(**VARIABLES, HOME=tmp_path) as box:
         printed = box.run("bash", "-eo", "pipefail", "-c", f"cd {tmp_path}\n{script}")
         listening = box.run("ss", "--no-header", "--listening", "--tcp")
 
-    print(printed)
     assert "\t17\t25\tDRUG\t" in printed
     assert "micro" in printed
     assert listening == ""
