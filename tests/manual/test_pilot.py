@@ -10,7 +10,7 @@ import pytest
 
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.federation.quantiser import Quantiser
-from finer_core.secagg.terms import threshold
+from finer_core.secagg.parameters import threshold
 from tests.learning.tiny import save_encoder
 from tests.manual.consortium import VARIABLES, Consortium, cache_model, page_notes
 from tests.manual.namespaces import sandbox
