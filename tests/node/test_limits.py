@@ -6,7 +6,7 @@ import torch
 from prometheus_client import REGISTRY
 
 from finer.node.process import background_worker, collectors
-from finer.node.releases.promotion import ReleaseManager
+from finer.node.rounds.availability import set_paused
 from finer.node.settings import NodeSettings
 from finer.node.training_hours import within
 from finer.runtime.settings import render_settings
@@ -85,7 +85,7 @@ def test_a_limit_stops_training_under_way_and_the_next_round_works(federation, m
     def fit_until_limited(student, objective, batches, recipe):
         if is_d := len(batches) > 3 * recipe.epochs:
             if limit == "paused":
-                ReleaseManager(federation.node("d")).pause(True)
+                set_paused(federation.node("d"), True)
             else:
                 patch.setattr(background_worker, "_resident_mb", lambda: cap + 1)
         fit(student, objective, batches, recipe)

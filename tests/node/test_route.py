@@ -77,7 +77,7 @@ def test_a_site_with_only_a_proxy_gets_the_base_model_trains_and_mends_itself_wh
 
     assert updates_sent(federation, "c") == [1] and len(federation.audit("c", "base_model_fetched")) == 1
     assert proxy.carried > 2 * weights.stat().st_size
-    assert obtain_base_model(federation.node("c"), link=None).folder == federation.folder / "c/base/model"
+    assert obtain_base_model(federation.node("c"), client=None).folder == federation.folder / "c/base/model"
     proxy.target, store, release = "nowhere", federation.node("c").releases, federation.gated("c").release
     (store.folder / release / "tensors.bin").write_bytes(b"")
     (federation.node("c").models / "1.safetensors").unlink()

@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from finer.aggregator import metrics as aggregator_metrics
 from finer.node import metrics as learner_metrics
+from finer.node.process import collectors
 from finer.runtime.children import stop_children
 from finer.tagger import metrics as tagger_metrics
 from tests.ops.queries import RULES
@@ -43,7 +44,7 @@ def targets(addresses):
 
 def declared():
     """Each metric's labels, which a scrape does not show until the metric has a sample."""
-    modules = (aggregator_metrics, learner_metrics, tagger_metrics)
+    modules = (aggregator_metrics, learner_metrics, collectors, tagger_metrics)
     found = (value for module in modules for value in vars(module).values())
     return {
         metric._name + "_total" * isinstance(metric, Counter): set(metric._labelnames)
