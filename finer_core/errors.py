@@ -1,4 +1,4 @@
-"""The one kind of error whose message may be shown, logged or sent."""
+"""The errors whose messages may be shown, logged or sent."""
 
 
 class FinerError(Exception):

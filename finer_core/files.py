@@ -43,6 +43,7 @@ def write_atomic(target: Path, data: bytes, *, private: bool = False) -> None:
 
 
 def file_hash(path: Path) -> str:
+    """Return the SHA-256 of a file's content, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -68,6 +69,7 @@ def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
 
 
 def is_locked(path: Path) -> bool:
+    """Return whether anyone holds the lock at `path`, without waiting or creating the file."""
     try:
         with path.open("rb") as file:
             return not _try_lock(file, fcntl.LOCK_SH)

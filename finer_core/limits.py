@@ -16,5 +16,5 @@ MAX_COUNT = (2**31 - 1) // MAX_SITES
 
 
 def expansion(archive_bytes: int) -> int:
-    """The bytes that an archive may unpack to. Text shrinks 3 to 30 times, a bomb about 1,000 times."""
+    """Return the bytes that an archive may unpack to. Text shrinks 3 to 30 times, a bomb about 1,000."""
     return min(FILE_BYTES, max(WHOLE_FILE_BYTES, 200 * archive_bytes))

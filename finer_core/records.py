@@ -15,6 +15,7 @@ def canonical(value: object) -> bytes:
 
 
 def sha256_hex(data: bytes) -> str:
+    """Return the SHA-256 of `data`, as 64 lower-case hex digits."""
     return hashlib.sha256(data).hexdigest()
 
 
@@ -53,11 +54,12 @@ class Record(BaseModel):
     )
 
     def encode(self) -> bytes:
+        """Return the record as canonical JSON, the form that is stored, hashed and signed."""
         return canonical(self.model_dump(mode="json"))
 
     @classmethod
     def decode(cls, data: bytes, *, place: object) -> Self:
-        """Parse `data`, which came from `place` (a path, or a few words)."""
+        """Parse JSON that came from `place`, a path or a few words. Raises FinerError if invalid."""
         try:
             return cls.model_validate_json(data)
         except ValidationError as error:

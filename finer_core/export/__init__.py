@@ -1,1 +1,1 @@
-"""Weights to ONNX graphs, without torch."""
+"""Export weights as ONNX graphs, without torch."""

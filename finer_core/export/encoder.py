@@ -33,6 +33,8 @@ class Affine(NamedTuple):
 
 
 class Layer(NamedTuple):
+    """The weights of one post-norm transformer layer: attention, then the feed-forward block."""
+
     query: Affine
     key: Affine
     value: Affine
@@ -45,6 +47,8 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Encoder:
+    """An encoder's weights and sizes, in the form from which its graph is built."""
+
     words: Floats
     positions: Floats  # row 0 is a window's first token; includes the token type's embedding
     norm: Affine
@@ -55,6 +59,10 @@ class Encoder:
 
 
 def read_encoder(checkpoint: BaseCheckpoint, weights: Weights) -> Encoder:
+    """Arrange `weights` as the checkpoint's config describes.
+
+    Raises FinerError if a part is missing or the architecture is unsupported.
+    """
     try:
         return _read(checkpoint, weights)
     except KeyError as missing:

@@ -32,7 +32,10 @@ _TINY = 1e-12  # keeps a row of zeros from being divided by zero
 def build_graph(
     encoder: Encoder, head: Affine, *, labels: int, precision: Precision, tensors: TensorFile
 ) -> ModelProto:
-    """A head with k rows a label has each label's k probabilities added up."""
+    """Build the graph for one precision, and add its weights to `tensors`.
+
+    A head with k rows a label has each label's k probabilities added up.
+    """
     graph = _Graph(encoder, precision, tensors)
     hidden = graph.embed()
     for n, layer in enumerate(encoder.layers):
@@ -49,7 +52,7 @@ def build_graph(
 
 
 class _Graph:
-    """Methods take and return the names of values."""
+    """Collects a graph's nodes and initializers. Methods take and return the names of values."""
 
     def __init__(self, encoder: Encoder, precision: Precision, tensors: TensorFile) -> None:
         self.nodes: list[NodeProto] = []
@@ -58,11 +61,13 @@ class _Graph:
         self._rows = self._constant([-1, encoder.words.shape[1]], np.int64)
 
     def embed(self) -> str:
+        """Add the word and position embeddings, and their layer norm."""
         words = self._op("Gather", self._stored("words", self._encoder.words), "input_ids")
         places = self._op("Gather", self._stored("places", self._encoder.positions), "positions")
         return self._norm("embeddings", self._encoder.norm, self._narrow(words), self._narrow(places))
 
     def layer(self, name: str, layer: Layer, hidden: str, *, last: bool) -> str:
+        """Add one transformer layer. The `last` one keeps only the wanted tokens after attention."""
         # The key's bias adds the same to all of a query's scores, and the value's goes into the mix's below.
         weights = {f"{name}.{part}": getattr(layer, part).weight for part in ("query", "key", "value")}
         query, key, value = self._multiply(hidden, weights)
@@ -87,7 +92,7 @@ class _Graph:
         )
 
     def classify(self, hidden: str, head: Affine, labels: int) -> None:
-        """The head runs in fp32 at every precision."""
+        """Add the head, whose output is `logits`. It runs in fp32 at every precision."""
         if self._precision == "fp16":
             hidden = self._op("Cast", hidden, to=TensorProto.FLOAT)
         logits = self._op("MatMul", hidden, self._stored("head", head.weight.T))
@@ -98,7 +103,7 @@ class _Graph:
         self.nodes[-1].output[0] = "logits"
 
     def _linear(self, name: str, rows: str, linear: Affine, *, then: str = "Add") -> str:
-        """`then` is the operator that adds the bias."""
+        """Add a linear layer. `then` is the operator that adds the bias."""
         (product,) = self._multiply(rows, {name: linear.weight})
         return self._op(then, product, self._floats(f"{name}.bias", linear.bias))
 
@@ -136,7 +141,7 @@ class _Graph:
         )
 
     def _floats(self, name: str, array: Floats) -> str:
-        """A weight at the graph's precision. ONNX Runtime casts it once, at load, so fp16 takes no disk."""
+        """Add a weight at the graph's precision. It is cast once, at load, so fp16 takes no disk."""
         return self._narrow(self._stored(name, array))
 
     def _narrow(self, value: str) -> str:

@@ -18,7 +18,10 @@ _NEVER = -1e4  # the bias of a row that the model does not have
 
 
 def import_classifier(checkpoint: BaseCheckpoint, store: ReleaseStore, version: str) -> Release:
-    """Export with the head in FINER's row order. IO, IOB1, BIO, BIOES and BILOU tags are understood."""
+    """Export a token classifier to `store`, with its head in FINER's row order.
+
+    IO, IOB1, BIO, BIOES and BILOU tags are understood.
+    """
     weights = checkpoint.tensors()
     labels, sources = _arrange(_tags(checkpoint, len(weights.get(HEAD_BIAS, ()))))
     weight = np.concatenate([weights[HEAD_WEIGHT], np.zeros_like(weights[HEAD_WEIGHT][:1])])
@@ -47,7 +50,7 @@ def _tags(checkpoint: BaseCheckpoint, rows: int) -> list[str]:
 
 
 def _arrange(tags: list[str]) -> tuple[Labels, list[int]]:
-    """The types, and the model's rows for each of their labels in turn, filled up with -1 to equal groups."""
+    """Return the types, and the model's rows for each label in turn, padded with -1 to equal groups."""
     parsed = {row: match.groups() for row, tag in enumerate(tags) if (match := _TAG.fullmatch(tag))}
     labels = Labels(tuple(sorted({name for row, (_, name) in parsed.items() if tags[row] != "O"})))
     groups: list[list[int]] = [[] for _ in range(len(labels))]

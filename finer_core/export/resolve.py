@@ -1,4 +1,4 @@
-"""What a `--model` option means."""
+"""Resolve a `--model` option to a release."""
 
 import os
 import re

@@ -12,12 +12,14 @@ _PAGE = 4096  # so that loading one graph reads no page of the others' tensors
 
 
 class TensorFile:
+    """Appends tensors to a release's data file, each at the start of a page."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._written: dict[str, TensorProto] = {}
 
     def add(self, name: str, array: NDArray[Any]) -> TensorProto:
-        """A reference to the tensor `name`, which is written only the first time."""
+        """Write the tensor `name`, unless it was written before, and return a graph's reference to it."""
         if name not in self._written:
             array = np.ascontiguousarray(array)
             self._file.write(bytes(-self._file.tell() % _PAGE))

@@ -1,1 +1,1 @@
-"""The round, written once for the services and the simulator."""
+"""The logic of a federated round, shared by the services and the simulator."""

@@ -15,12 +15,14 @@ from finer_core.weights.model import Model
 
 
 def update_length(model: Model) -> int:
+    """Return the number of uint32 values in an update to `model`, counts included."""
     return 1 + len(model.labels.types) + sum(tensor.size for tensor in model.tensors.values())
 
 
 def encode_update(
     start: Model, trained: Weights, *, weight: int, covers: Collection[str], quantiser: Quantiser
 ) -> Vector:
+    """Encode a site's weight, its coverage and its quantised change from `start` as one vector."""
     vector = np.empty(update_length(start), np.uint32)
     header = [weight, *(name in covers for name in start.labels.types)]
     vector[: len(header)] = header
@@ -32,6 +34,10 @@ def encode_update(
 
 
 def apply_update(start: Model, total: Vector, *, contributors: int, quantiser: Quantiser) -> Model:
+    """Return `start` plus the weighted mean change in `total`, with the covered types unfolded.
+
+    Raises FinerError if `contributors` honest sites could not have produced the total's counts.
+    """
     at = 1 + len(start.labels.types)
     weight, *covering = total[:at].tolist()
     if not contributors <= weight <= contributors * quantiser.max_weight or max(covering) > contributors:

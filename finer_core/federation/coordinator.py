@@ -20,12 +20,14 @@ DEFAULT_MAX_WEIGHT = 200_000
 
 @dataclass(frozen=True)
 class Total:
+    """The result of a sum: the vector, modulo 2^32, and the sites whose inputs are in it."""
+
     vector: Vector
     sites: tuple[str, ...]
 
 
 class Consortium(Protocol):
-    """The sites, as far as the coordinator can see them."""
+    """The coordinator's interface to the sites: check-in and sums."""
 
     def check_in(self, round: int) -> Mapping[str, frozenset[str]]:
         """Return the sites that have examples and take part, with the features of each."""
@@ -35,22 +37,28 @@ class Consortium(Protocol):
 
 
 class Registry(Protocol):
-    """The published models."""
+    """The store of published models and their cards."""
 
-    def latest(self) -> ModelCard: ...
+    def latest(self) -> ModelCard:
+        """Return the card of the newest published model, accepted or not."""
 
     def accepted(self) -> ModelCard:
-        """The newest model that `accept` was called for, or else the first."""
+        """Return the card of the newest model that `accept` was called for, or else the first."""
 
-    def accept(self, ref: ModelRef) -> None: ...
+    def accept(self, ref: ModelRef) -> None:
+        """Record that the sites accepted a model, so that it may become a teacher."""
 
-    def load(self, ref: ModelRef) -> Model: ...
+    def load(self, ref: ModelRef) -> Model:
+        """Return the labels and tensors of a published model."""
 
-    def publish(self, card: ModelCard, model: Model) -> None: ...
+    def publish(self, card: ModelCard, model: Model) -> None:
+        """Store a model with its card, and make it the latest."""
 
 
 @dataclass(frozen=True)
 class Rules:
+    """The settings for a round, from the charter and the coordinator. With `tasks_paused`, no task opens."""
+
     catalogue: tuple[str, ...]
     min_sites_per_type: int
     tasks: TaskRules
@@ -62,6 +70,8 @@ class Rules:
 
 @dataclass(frozen=True)
 class Outcome:
+    """A round's poll totals, decision and new card. `published` is None if the round was idle."""
+
     tally: Tally
     decision: Decision
     published: ModelCard | None
@@ -69,7 +79,7 @@ class Outcome:
 
 
 def first_card(model: Model, *, federation: str, base: str) -> ModelCard:
-    """The card of model 0, from which the first task starts."""
+    """Return the card of model 0, from which the first task starts."""
     return ModelCard(
         federation=federation,
         base=base,
@@ -85,7 +95,7 @@ def first_card(model: Model, *, federation: str, base: str) -> ModelCard:
 
 
 def rollback_card(target: ModelCard, latest: ModelCard) -> ModelCard:
-    """The card that follows `latest` with the weights, labels, task and teacher of `target`."""
+    """Return the card that follows `latest` with the weights, labels, task and teacher of `target`."""
     return target.model_copy(
         update={
             "ref": ModelRef(version=latest.ref.version + 1, digest=target.ref.digest),

@@ -12,6 +12,8 @@ from finer_core.records import Record
 
 
 class TaskRules(Record):
+    """The task transfer detector's settings: how long a task lasts, and when changed text opens one."""
+
     min_rounds: int = Field(3, ge=1, description="Rounds that a task gets before another may open.")
     max_rounds: int = Field(8, ge=1, description="Rounds after which a task closes.")
     entropy_quorum: float = Field(
@@ -27,7 +29,7 @@ class TaskRules(Record):
 
 @dataclass(frozen=True)
 class Decision:
-    """With a `cause`, a task opens. Otherwise the current one trains on, or rests."""
+    """What the detector decided: to open a task (given a `cause`), go on with the current one, or rest."""
 
     train: bool
     cause: Cause | None = None
@@ -35,6 +37,11 @@ class Decision:
 
 
 def decide(tally: Tally, latest: ModelCard, rules: TaskRules, *, min_sites_per_type: int) -> Decision:
+    """Decide from a poll's totals whether to open a task, go on with the current one, or rest.
+
+    Once a task has had its `min_rounds`, new types open the next, or else changed text. New examples open one
+    only when no task is running.
+    """
     started = latest.task.number > 0
     if started and latest.task_rounds < rules.min_rounds:
         return Decision(train=True)
@@ -52,5 +59,8 @@ def decide(tally: Tally, latest: ModelCard, rules: TaskRules, *, min_sites_per_t
 
 
 def is_accepted(tally: Tally) -> bool:
-    """Whether the polled model may become a teacher: no gate refused it, or more passed it than refused."""
+    """Return whether the polled model may become a teacher.
+
+    It may if no gate refused it, or more passed it than refused.
+    """
     return tally.rejected == 0 or tally.accepted > tally.rejected

@@ -13,6 +13,8 @@ Status = Literal["passed", "failed", "unverified"]
 
 
 class GateRules(Record):
+    """The gate's settings: how far a type's score may fall, and how many mentions it takes to tell."""
+
     tolerance: float = Field(
         5.0, ge=0, le=100, description="Points of recall or F1 that a type may lie below its best release."
     )
@@ -23,6 +25,8 @@ class GateRules(Record):
 
 
 class TypeCheck(Record):
+    """The gate's result for one type. `best` is None if no promoted release has a score for it."""
+
     type: str
     status: Status
     counts: Counts

@@ -1,4 +1,4 @@
-"""What the coordinator asks of every site in a round. All sites must see the same bytes to finish a sum."""
+"""Plans: what the coordinator asks of every site. All sites must see the same bytes to finish a sum."""
 
 import hashlib
 from typing import Annotated, Literal
@@ -13,6 +13,8 @@ from finer_core.weights.recipe import Recipe
 
 
 class PollPlan(Record):
+    """A request for a site's poll answers about `model` and each type in `catalogue`."""
+
     purpose: Literal["poll"] = "poll"
     round: int = Field(ge=1)
     model: ModelRef
@@ -20,7 +22,7 @@ class PollPlan(Record):
 
 
 class TrainPlan(Record):
-    """Grow `model` by `new_types`, train it under `task`'s teacher, and sum the changes."""
+    """A request to grow `model` by `new_types`, train it under `task`'s teacher, and sum the changes."""
 
     purpose: Literal["update"] = "update"
     round: int = Field(ge=1)
@@ -38,6 +40,7 @@ _PLANS: TypeAdapter[Plan] = TypeAdapter(Annotated[Plan, Field(discriminator="pur
 
 
 def decode_plan(data: bytes) -> Plan:
+    """Parse a plan of either purpose. Raises FinerError if it is invalid or has an unknown field."""
     try:
         return _PLANS.validate_json(data)
     except ValidationError as error:
@@ -48,7 +51,7 @@ def decode_plan(data: bytes) -> Plan:
 
 
 def binding(plan: bytes, *, charter: str) -> bytes:
-    """What the parties to a sum must share, beside the attempt and the cohort.
+    """Return a hash of what the parties to a sum must share, beside the attempt and the cohort.
 
     The charter's digest names the federation. The plan names the round, purpose and quantiser, and by digest
     the model with its label order and the teacher, which a site checks against the tensors that it loaded.

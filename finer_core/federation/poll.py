@@ -27,10 +27,12 @@ class Tally:
 
 
 def poll_length(catalogue: Sequence[str]) -> int:
+    """Return the number of uint32 values in a poll's vector for `catalogue`."""
     return _HEADER + _PER_TYPE * len(catalogue)
 
 
 def encode_tally(tally: Tally, catalogue: Sequence[str]) -> Vector:
+    """Encode one site's answers as a vector. Counts are capped at MAX_COUNT, so that no sum wraps."""
     counts = [tally.sites, tally.with_new_examples, tally.entropy_votes, tally.accepted, tally.rejected]
     for name in catalogue:
         counts += [tally.type_votes.get(name, 0), *astuple(tally.holdout.get(name, Counts()))]
@@ -38,6 +40,7 @@ def encode_tally(tally: Tally, catalogue: Sequence[str]) -> Vector:
 
 
 def decode_tally(total: Vector, catalogue: Sequence[str]) -> Tally:
+    """Decode a poll's total. Each of its mappings leaves out the types whose counts are all zero."""
     sites, with_new_examples, entropy_votes, accepted, rejected = total[:_HEADER].tolist()
     rows = dict(zip(catalogue, total[_HEADER:].reshape(-1, _PER_TYPE).tolist(), strict=True))
     votes = {name: row[0] for name, row in rows.items() if row[0]}

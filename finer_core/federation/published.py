@@ -1,4 +1,4 @@
-"""A global model as the federation names, describes and stores it."""
+"""Published models: their references, cards, digests and stored weights."""
 
 import hashlib
 from pathlib import Path
@@ -21,6 +21,8 @@ Cause = Literal["start", "types", "entropy", "examples"]
 
 
 class ModelRef(Record):
+    """A published model's version, and the `model_digest` of its content."""
+
     version: int = Field(ge=0)
     digest: str = Field(pattern=r"^[0-9a-f]{64}$")
 
@@ -34,7 +36,9 @@ class Task(Record):
 
 
 class ModelCard(Record):
-    """What the aggregator signs. A task, its head and its snapshot exist only through their first card.
+    """The aggregator's signed record of a published model.
+
+    A task, its head and its snapshot exist only through their first card.
 
     A rollback's card `restores` an earlier model's weights, labels and task under a new version. `withdrawn`
     holds the first and last version of each stretch that rollbacks cut out of this model's descent. Later
@@ -56,15 +60,17 @@ class ModelCard(Record):
     withdrawn: tuple[tuple[int, int], ...] = ()
 
     def withdraws(self, version: int) -> bool:
+        """Return whether a rollback cut model `version` out of this model's descent."""
         return any(first <= version <= last for first, last in self.withdrawn)
 
     @property
     def trained_types(self) -> tuple[str, ...]:
+        """The types that are not folded, in the head's order."""
         return tuple(name for name in self.types if name not in self.folded)
 
 
 def model_digest(model: Model) -> str:
-    """A hash of the label order and of every tensor as it lies in memory."""
+    """Return the hex SHA-256 of the label order, the folded types and every tensor as it lies in memory."""
     names = sorted(model.tensors)
     layout = [[name, model.tensors[name].dtype.str, model.tensors[name].shape] for name in names]
     digest = hashlib.sha256(canonical([model.labels.types, sorted(model.folded), layout]))
@@ -74,11 +80,12 @@ def model_digest(model: Model) -> str:
 
 
 def encode_weights(model: Model) -> bytes:
+    """Return the model's tensors as safetensors bytes. Its labels are in its card."""
     return bytes(save({name: np.ascontiguousarray(tensor) for name, tensor in model.tensors.items()}))
 
 
 def write_weights(path: Path, model: Model) -> None:
-    """Straight from the tensors, with no second copy of them in memory."""
+    """Write the model's tensors atomically as safetensors, with no second copy of them in memory."""
     with atomic_path(path) as partial:
         try:
             save_file({name: np.ascontiguousarray(tensor) for name, tensor in model.tensors.items()}, partial)
@@ -87,7 +94,7 @@ def write_weights(path: Path, model: Model) -> None:
 
 
 def decode_weights(card: ModelCard, data: bytes, *, place: object) -> Model:
-    """The model that `card` describes, from its safetensors bytes."""
+    """Return the model that `card` describes, from safetensors bytes. Raises FinerError on a mismatch."""
     damaged = FinerError(
         f"{place}: not the weights that model {card.ref.version}'s card names: damaged, cut short or "
         "altered. At its next round, the aggregator takes a whole copy back from a site that has one."

@@ -12,7 +12,10 @@ Vector = NDArray[np.uint32]
 
 
 class Quantiser(Record):
-    """No site's value exceeds `levels` in size, and `sites * levels < 2^31`, so the total fits an int32."""
+    """Converts weighted deltas to integers, and their sum back to a mean.
+
+    No site's value exceeds `levels` in size, and `sites * levels < 2^31`, so the total fits an int32.
+    """
 
     sites: int = Field(ge=1, le=MAX_SITES)
     max_weight: int = Field(ge=1, le=MAX_COUNT)
@@ -20,6 +23,7 @@ class Quantiser(Record):
 
     @property
     def levels(self) -> int:
+        """The largest magnitude of one site's integers."""
         # A power of two, which float32 holds exactly: rounding can then never step over the bound.
         return 1 << (((2**31 - 1) // self.sites).bit_length() - 1)
 
@@ -28,7 +32,10 @@ class Quantiser(Record):
         return self.levels / (self.clip * self.max_weight)
 
     def quantise(self, delta: NDArray[np.float32], *, weight: int) -> Vector:
-        """`weight * delta`, with each coordinate of `delta` held within the clip."""
+        """Encode `weight * delta`, with each coordinate of `delta` held within the clip.
+
+        Raises FinerError if `delta` is not finite.
+        """
         if not 0 <= weight <= self.max_weight:
             raise ValueError("the weight is outside the range that was proved")
         if not np.isfinite(delta).all():
@@ -42,5 +49,5 @@ class Quantiser(Record):
         return scaled.astype(np.int32).view(np.uint32)
 
     def mean(self, total: Vector, *, weight: int) -> NDArray[np.float32]:
-        """The weighted mean of the deltas, from the sum of their encodings and the sum of their weights."""
+        """Return the weighted mean of the deltas, from the sums of their encodings and of their weights."""
         return total.view(np.int32).astype(np.float32) * np.float32(1 / (weight * self._steps_per_unit))

@@ -26,6 +26,8 @@ class Drift:
 
 
 class Trainer(Protocol):
+    """What a round needs of local training, stated here so that this package needs no torch."""
+
     def train(
         self,
         documents: Sequence[Document],
@@ -35,16 +37,16 @@ class Trainer(Protocol):
         recipe: Recipe,
         seed: int,
         generators: Sequence[bytes] = (),
-    ) -> Weights: ...
+    ) -> Weights:
+        """Train `model` on `documents` and return its new tensors. The first task has no `teacher`."""
 
-    def text_changed(
-        self, model: Model, *, earlier: Sequence[Document], unseen: Sequence[Document]
-    ) -> Drift: ...
+    def text_changed(self, model: Model, *, earlier: Sequence[Document], unseen: Sequence[Document]) -> Drift:
+        """Measure how far `unseen` text differs from `earlier` text, as `model` reads both."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A site's gate's word on one model."""
+    """Whether a site's gate passed one model, and the model's hold-out counts by type."""
 
     accepted: bool
     holdout: Mapping[str, Counts] = field(default_factory=dict)
@@ -62,6 +64,7 @@ def measure_drift(
 def poll_vector(
     plan: PollPlan, *, covers: Collection[str], has_new_examples: bool, drift: Drift, verdict: Verdict | None
 ) -> Vector:
+    """Encode a site's poll answers. With no `verdict`, it neither accepts nor rejects the model."""
     answers = Tally(
         sites=1,
         with_new_examples=int(has_new_examples),
@@ -84,7 +87,7 @@ def update_vector(
     teacher: Model | None,
     generators: Sequence[bytes] = (),
 ) -> Vector:
-    """Train on `documents`. The site weighs as many words as they hold, up to the plan's cap."""
+    """Train on `documents` and encode the update. Its weight is their word count, up to the plan's cap."""
     start = grow(parent, plan.new_types)
     seed = int.from_bytes(hashlib.sha256(canonical([plan.seed, plan.round, site])).digest()[:7])
     trained = trainer.train(

@@ -15,7 +15,10 @@ _LEAST_COST = 16
 
 
 def pack(windows: Sequence[Window], *, width: int | None = None) -> Feed:
-    """The inputs that `finer_core.export.graph` describes. No row is all padding: a window has a word."""
+    """Return the inputs that `finer_core.export.graph` describes.
+
+    No row is all padding: a window has a word.
+    """
     lengths = np.array([len(window.input_ids) for window in windows])
     starts = np.cumsum(lengths) - lengths
     width = width or -(-int(lengths.max()) // _LANES) * _LANES
@@ -41,12 +44,15 @@ def fill(feed: Feed, tokens: int) -> Feed:
 
 
 def cost(window: Window) -> int:
-    """What a window takes of a batch's token budget. The floor bounds the number of padded rows."""
+    """Return what a window takes of a batch's token budget. The floor bounds the number of padded rows."""
     return max(len(window.input_ids), _LEAST_COST)
 
 
 def by_length(windows: Sequence[Window], budget: int) -> Iterator[list[int]]:
-    """The indices of `windows`, in batches of similar length with at most `budget` tokens, or one window."""
+    """Yield the indices of `windows`, in batches of similar length.
+
+    A batch costs at most `budget` tokens, or is a single window.
+    """
     batch: list[int] = []
     tokens = 0
     for n in sorted(range(len(windows)), key=lambda n: len(windows[n].input_ids)):

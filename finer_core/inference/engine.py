@@ -18,7 +18,7 @@ from finer_core.text.windows import Window, Windower
 
 @dataclass(frozen=True, eq=False)
 class Engine:
-    """Made by `finer_core.inference.loading.load_engine`. Safe to share between threads."""
+    """A loaded release, as `finer_core.inference.loading.load_engine` makes it. Threads may share it."""
 
     release: Release
     windower: Windower = field(repr=False)
@@ -26,6 +26,7 @@ class Engine:
     reasons: tuple[str, ...] = ()  # why `auto` took this device and precision
 
     def logits(self, windows: Sequence[Window]) -> list[Logits]:
+        """Run the model on any number of windows, and return each one's (words, labels) logits in order."""
         batches = list(by_length(windows, self.session.batch_tokens))
         lane = self.session.fills_lanes(sum(map(cost, windows)))
         with ThreadPoolExecutor(self.session.lanes if lane else 1) as pool:
@@ -36,7 +37,7 @@ class Engine:
         return [found[n] for n in range(len(windows))]
 
     def entities(self, windows: Sequence[Window], logits: Sequence[Logits]) -> list[Entity]:
-        """One note's entities. NaN would decode as "nothing found", so it is an error."""
+        """Decode one note's entities. Raises FinerError on NaN, which would decode as "nothing found"."""
         if logits and not np.isfinite(np.concatenate(logits)).all():
             raise FinerError(
                 f"release {self.release.version} overflowed in {self.session.precision}. Serve it in fp32, "

@@ -1,4 +1,4 @@
-"""What this host offers: cores and a GPU."""
+"""Find this host's usable cores and GPU, and give memory back to it."""
 
 import ctypes
 import math
@@ -8,7 +8,10 @@ from pathlib import Path
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The cores this process may use. ONNX Runtime would count the host's, and then be throttled."""
+    """Count the cores that affinity and cgroup quotas allow this process.
+
+    ONNX Runtime would count the host's, and then be throttled.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [_quota(cgroups / "cpu/cpu.cfs_quota_us", cgroups / "cpu/cpu.cfs_period_us")]
     group = Path()
@@ -19,7 +22,7 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path
 
 
 def missing_gpu() -> str | None:
-    """Why the NVIDIA driver offers no GPU, or None if it does."""
+    """Return why the NVIDIA driver offers no GPU, or None if it offers one."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:

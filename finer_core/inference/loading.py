@@ -29,7 +29,11 @@ _MEAN_SHIFT, _WORST_SHIFT = 0.02, 0.4
 
 
 def load_engine(release: Release, options: EngineOptions) -> Engine:
-    """The same release, options and host always give the same graph."""
+    """Verify a release's files, and load it ready to tag.
+
+    Raises FinerError if it is damaged or cannot run here. The same release, options and host always give the
+    same graph.
+    """
     release.verify()
     engine = _choose(release, options)
     engine.session.open_lanes()
@@ -57,7 +61,10 @@ def _choose(release: Release, options: EngineOptions) -> Engine:
 
 
 def choose_device(options: EngineOptions) -> tuple[Device, tuple[str, ...]]:
-    """The device, and why `auto` passed over the GPU if it did."""
+    """Return the device, and why `auto` passed over the GPU if it did.
+
+    Raises FinerError if the options conflict, or need a GPU that cannot be used.
+    """
     if (options.device, options.precision) in (("cpu", "fp16"), ("cuda", "int8")):
         raise FinerError(
             f"precision {options.precision} does not run on device {options.device}: fp16 is for cuda "

@@ -12,6 +12,8 @@ PrecisionChoice = Literal["auto", "fp32", "fp16", "int8"]
 
 
 class EngineOptions(Record):
+    """The device, precision and resource limits with which a release is loaded."""
+
     device: DeviceChoice = Field("auto", description="auto, cuda or cpu. cuda never falls back to the CPU.")
     precision: PrecisionChoice = Field(
         "auto", description="auto, fp32, fp16 (GPU) or int8 (CPU). auto checks the lower one against fp32."

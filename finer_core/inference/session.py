@@ -25,7 +25,10 @@ _FATAL_ONLY = 4  # ONNX Runtime's own log bypasses ours, and an error in it can 
 
 @cache
 def cuda_problem() -> str | None:
-    """Why CUDA cannot be used here, or None. ONNX Runtime lists the provider even when it cannot load."""
+    """Return why CUDA cannot be used here, or None if it can.
+
+    It tries a small model, since ONNX Runtime lists the provider even when it cannot load.
+    """
     if problem := missing_gpu():
         return problem
     if _PROVIDERS["cuda"] not in ort.get_available_providers():
@@ -48,11 +51,12 @@ def cuda_problem() -> str | None:
 
 
 def lanes(device: Device, options: EngineOptions) -> int:
+    """Return how many batches may run at once: one for each CPU thread, or one on a GPU."""
     return 1 if device == "cuda" else options.threads or usable_cores()
 
 
 class Session:
-    """Runs one batch on all threads, which is soonest done, or one on each of `lanes` threads at once.
+    """Runs one graph: a batch on all threads, which is soonest done, or one on each of `lanes` threads.
 
     Lanes get through a backlog faster, as no thread waits for another. Both ways give the same logits.
     """
@@ -67,15 +71,22 @@ class Session:
         self._all_threads = self._one_thread = self._load(self.lanes)
 
     def open_lanes(self) -> None:
-        """ONNX Runtime fixes threads at load, so lanes take a second copy of the layers' weights."""
+        """Load the one-thread session that lanes run on.
+
+        ONNX Runtime fixes threads at load, so lanes take a second copy of the layers' weights.
+        """
         if self.lanes > 1:
             self._one_thread = self._load(1)
 
     def fills_lanes(self, tokens: int) -> bool:
+        """Return whether there are several lanes, and `tokens` would give each a full batch."""
         return self.lanes > 1 and tokens >= self.lanes * self.batch_tokens
 
     def run(self, windows: Sequence[Window], *, lane: bool = False) -> list[Logits]:
-        """Each window's (words, labels) logits. The windows hold at most `batch_tokens` tokens together."""
+        """Run one batch, and return each window's (words, labels) logits.
+
+        The windows hold at most `batch_tokens` tokens together. With `lane`, the batch takes one thread.
+        """
         if self.device == "cuda":
             # cuBLAS picks its order of additions by shape, so only one shape gives a note one answer.
             feed = fill(pack(windows, width=self._release.manifest.max_tokens), self.batch_tokens)

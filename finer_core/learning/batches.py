@@ -19,7 +19,7 @@ _LENGTH_JITTER = 0.08
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """One window. `positions` and `labels` have an entry for each token that the window answers for."""
+    """One window for training. `positions` and `labels` have an entry for each token that it answers for."""
 
     input_ids: NDArray[np.int64] = field(repr=False)
     positions: NDArray[np.int64]
@@ -41,6 +41,7 @@ class Batch:
 
     @property
     def annotated(self) -> Tensor:
+        """A mask of shape [N], true on the tokens inside a marked span."""
         return self.labels != OUTSIDE
 
 
@@ -54,11 +55,13 @@ def make_examples(documents: Sequence[Document], windower: Windower, labels: Lab
 
 
 def make_example(window: Window, document: Document, labels: Labels) -> Example:
+    """Label the words that `window` keeps, from the document's spans."""
     rows = word_labels(window, document.spans, labels)
     return Example(window.input_ids, window.first_pieces[window.keep], rows[window.keep], document.types)
 
 
 def collate(examples: Sequence[Example], labels: Labels, hardware: Hardware, *, pad_id: int) -> Batch:
+    """Pad examples to the longest one's length, and move them to the device as a batch."""
     width = max(len(example.input_ids) for example in examples)
     pieces = np.zeros((2, len(examples), width), np.int64)
     pieces[0] = pad_id
@@ -79,7 +82,7 @@ def collate(examples: Sequence[Example], labels: Labels, hardware: Hardware, *, 
 def shuffled_batches(
     pools: Sequence[Sequence[Example]], *, size: int, epochs: int, random: np.random.Generator
 ) -> list[list[Example]]:
-    """Every step of a training: batches of like lengths, each from one pool, shuffled within each epoch."""
+    """Return every step's batch: examples of like lengths from one pool, shuffled within each epoch."""
     steps = []
     for _ in range(epochs):
         epoch = [batch for pool in pools if pool for batch in _by_length(pool, size, random)]
@@ -94,7 +97,7 @@ def _by_length(examples: Sequence[Example], size: int, random: np.random.Generat
 
 
 def sorted_batches(examples: Sequence[Example]) -> Iterator[list[Example]]:
-    """Large batches with little padding, for work without gradients."""
+    """Yield large batches with little padding, for work without gradients."""
     batch: list[Example] = []
     for example in sorted(examples, key=lambda example: len(example.input_ids)):
         if batch and (len(batch) + 1) * len(example.input_ids) > _INFERENCE_PIECES:

@@ -1,4 +1,4 @@
-"""A second sign that a site's text has changed: how often it uses its commonest words.
+"""Detect a change of text from how often a site uses its commonest words.
 
 Other text can leave a model's entropy where it was. The commonest words are mostly function words and
 punctuation, whose rates follow the kind of text more than its topic.
@@ -22,12 +22,15 @@ Usage = Counter[int]
 
 
 def usage(document: Sequence[Example]) -> Usage:
-    """How often each word occurs. A word is known by its first piece."""
+    """Count how often each word occurs in a document. A word is known by its first piece."""
     return Counter(word for window in document for word in window.input_ids[window.positions].tolist())
 
 
 def usage_changed(earlier: Sequence[Usage], unseen: Sequence[Usage]) -> bool:
-    """Whether the chi-squared distance between the two sides' rates is both large and far above its noise."""
+    """Return whether the two sides' word rates differ, by a chi-squared distance.
+
+    The distance must be both large and far above its noise. Too little text on either side gives False.
+    """
     for side in (earlier, unseen):
         if len(side) < LEAST_DOCUMENTS or sum(document.total() for document in side) < LEAST_TOKENS:
             return False
@@ -40,7 +43,7 @@ def usage_changed(earlier: Sequence[Usage], unseen: Sequence[Usage]) -> bool:
 
 
 def _rates(side: Sequence[Usage], words: Sequence[int]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each word's share of the tokens, and its jackknife variance over documents."""
+    """Return each word's share of the tokens, and its jackknife variance over documents."""
     counts = np.array([[document[word] for word in words] for document in side])
     tokens = np.array([document.total() for document in side])
     without_one = (counts.sum(0) - counts) / np.maximum(tokens.sum() - tokens, 1)[:, None]

@@ -23,7 +23,7 @@ LEAST_RATIO = 1.2
 
 @dataclass(frozen=True)
 class DocumentEntropy:
-    """One document under one model."""
+    """A document's summed token entropy under one model, in nats, and its size."""
 
     entropy: float
     tokens: int
@@ -31,29 +31,36 @@ class DocumentEntropy:
 
     @classmethod
     def of(cls, sentences: Sequence[NDArray[np.float32]]) -> "DocumentEntropy":
-        """`sentences` holds log-probabilities by token."""
+        """Sum a document's entropy from each sentence's log-probabilities by token."""
         entropy = -sum(float((np.exp(scores) * scores).sum()) for scores in sentences)
         return cls(entropy, sum(map(len, sentences)), len(sentences))
 
 
 @dataclass(frozen=True)
 class Shift:
+    """The difference in entropy between a site's unseen text and its earlier text."""
+
     rise: float  # in nats a sentence, at the unseen text's sentence length
     ratio: float  # of the entropies a token, unseen over earlier
     standard_errors: float
 
     @property
     def changed(self) -> bool:
-        """A fall counts too: other text can hold fewer of the words that a model is unsure of."""
+        """Whether the shift is both large and far beyond sampling error.
+
+        A fall counts too: other text can hold fewer of the words that a model is unsure of.
+        """
         return abs(self.standard_errors) >= STANDARD_ERRORS and not 1 / LEAST_RATIO < self.ratio < LEAST_RATIO
 
 
 def read(network: Network, documents: Sequence[Sequence[Example]]) -> list[DocumentEntropy]:
+    """Measure each document's entropy under `network`."""
     scores = iter(network.predict([window for document in documents for window in document]))
     return [DocumentEntropy.of(list(islice(scores, len(document)))) for document in documents]
 
 
 def compare(earlier: Sequence[DocumentEntropy], unseen: Sequence[DocumentEntropy]) -> Shift:
+    """Compare the two sides' entropy a token. With under LEAST_DOCUMENTS on either, there is no shift."""
     if min(len(earlier), len(unseen)) < LEAST_DOCUMENTS:
         return Shift(0.0, 1.0, 0.0)
     (before, before_error), (after, after_error) = _per_token(earlier), _per_token(unseen)
@@ -63,7 +70,7 @@ def compare(earlier: Sequence[DocumentEntropy], unseen: Sequence[DocumentEntropy
 
 
 def _per_token(readings: Sequence[DocumentEntropy]) -> tuple[float, float]:
-    """Entropy a token, and the standard error of its logarithm with the document as the sampled unit."""
+    """Return the entropy a token, and the standard error of its logarithm over sampled documents."""
     entropies, tokens = np.array([r.entropy for r in readings]), np.array([r.tokens for r in readings])
     mean = max(float(entropies.sum() / tokens.sum()), 1e-9)
     spread = float((entropies - mean * tokens).std(ddof=1))

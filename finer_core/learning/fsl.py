@@ -13,7 +13,7 @@ from finer_core.text.labels import OUTSIDE
 
 
 class Fsl(Objective):
-    """Cross-entropy on marked tokens; on the rest, the teacher's view through PAP, PRD and KD."""
+    """FSL's objective: cross-entropy on marked tokens, and the teacher's PAP, PRD and KD on the rest."""
 
     def __init__(self, context: TrainingContext) -> None:
         self._student, self._teacher, self._recipe = context.student, context.teacher, context.recipe
@@ -33,6 +33,7 @@ class Fsl(Objective):
             self._prototypes = Prototypes.from_teacher(teacher, context.examples)
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return the weighted sum of the recipe's terms, or only cross-entropy if there is no teacher."""
         recipe, marked = self._recipe, batch.annotated
         logits = self._student.forward(batch).logits
         log_probs = merge_into_outside(logits.log_softmax(1), self._untaught & ~batch.covered)

@@ -27,6 +27,8 @@ _SAMPLED_AT_ONCE, _SWEEP_EVERY = 1024, 16
 
 
 class Generator(nn.Module):
+    """A language model of one task's sentences, from which reviews draw their text."""
+
     def __init__(self, words: Sequence[str], hardware: Hardware) -> None:
         super().__init__()
         self._words, self._hardware = list(words), hardware
@@ -39,7 +41,7 @@ class Generator(nn.Module):
     def fit(
         cls, sentences: Sequence[Sequence[str]], hardware: Hardware, random: np.random.Generator
     ) -> "Generator":
-        """Learn `sentences` in a bounded number of steps. Words beyond the commonest are left out."""
+        """Train a generator in a bounded number of steps. Words beyond the commonest are left out."""
         counts = Counter(word for sentence in sentences for word in sentence)
         generator = cls([word for word, _ in counts.most_common(_MOST_WORDS)], hardware)
         ids = {word: n for n, word in enumerate(generator._words, 1)}
@@ -86,12 +88,14 @@ class Generator(nn.Module):
         return drawn
 
     def encode(self) -> bytes:
+        """Return the weights and vocabulary as safetensors bytes, which are not sealed."""
         header = json.dumps({"format": _FORMAT, "words": self._words}).encode()
         tensors = {name: tensor.cpu().clone() for name, tensor in self.state_dict().items()}
         return bytes(save({**tensors, "header": torch.frombuffer(bytearray(header), dtype=torch.uint8)}))
 
     @classmethod
     def decode(cls, data: bytes, hardware: Hardware) -> "Generator":
+        """Load what `encode` gave. Raises FinerError if it is damaged or from a later release."""
         try:
             tensors = load(data)
             header = json.loads(tensors.pop("header").numpy().tobytes())

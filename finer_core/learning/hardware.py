@@ -18,12 +18,18 @@ _BFLOAT16_WIDTH = 768
 
 @dataclass(frozen=True)
 class Hardware:
+    """The device that trains, and whether the encoder runs in bfloat16 on it."""
+
     device: torch.device
     bfloat16: bool = False
 
     @classmethod
     def choose(cls, device: str, *, width: int) -> "Hardware":
-        """CUDA when it is there. GPUs from Ampere on multiply in TF32, or in bfloat16 for a wide encoder."""
+        """Resolve `device` (auto, cpu or cuda) for an encoder of hidden size `width`.
+
+        Auto takes CUDA when it is there. GPUs from Ampere on multiply in TF32, or in bfloat16 for a wide
+        encoder.
+        """
         if device not in ("auto", "cpu", "cuda"):
             raise FinerError(f"training: there is no device {device!r}. Choose auto, cpu or cuda.")
         if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
@@ -40,6 +46,7 @@ class Hardware:
 
     @contextmanager
     def autocast(self) -> Iterator[None]:
+        """Run the block in bfloat16 if this hardware uses it, and otherwise unchanged."""
         if not self.bfloat16:
             yield
             return
@@ -58,7 +65,7 @@ class Hardware:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """No TF32, whose rounding would let one unit's gradient feel how many others share its pass."""
+    """Turn TF32 off, as its rounding would let one unit's gradient feel how many others share its pass."""
     before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "ieee"
     try:
         yield

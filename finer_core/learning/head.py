@@ -17,7 +17,7 @@ _LENGTH, _RATE, _PENALTY = 10.0, 0.02, 1e-4
 
 
 def train_only(student: Network, rows: Tensor) -> None:
-    """Hold all other head rows still until the next `load`.
+    """Train only the head rows where `rows` is true, until the student's next `load`.
 
     Rows with no mention to learn from get a faint gradient, which Adam would blow up into steps of full size.
     """

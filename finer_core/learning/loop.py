@@ -33,6 +33,6 @@ def fit(student: Network, objective: Objective, batches: Sequence[Sequence[Examp
 
 
 def _rate_at(step: int, steps: int) -> float:
-    """The share of the peak learning rate; never zero, so that no step is wasted."""
+    """Return the share of the peak learning rate; never zero, so that no step is wasted."""
     rising = max(1, round(_WARM_UP * steps))
     return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)

@@ -23,7 +23,7 @@ NEVER = -1e4
 
 @dataclass(frozen=True)
 class Output:
-    """Features and logits of a batch's tokens, and the encoder's insides if they were asked for."""
+    """Features and logits of a batch's tokens, with hidden states and attentions if they were asked for."""
 
     features: Tensor  # [N, H]
     logits: Tensor  # [N, C]
@@ -48,12 +48,16 @@ class LoraLinear(nn.Module):
         self.lora_up = nn.Parameter(torch.empty(self.weight.shape[0], rank))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Apply the frozen layer, and add LORA_SCALE times the low-rank change."""
         change = functional.linear(functional.linear(inputs, self.lora_down), self.lora_up)
         return functional.linear(inputs, self.weight, self.bias).add(change, alpha=LORA_SCALE)
 
 
 class Network(nn.Module):
-    """Built once for a federation's layout of tensors; `load` then swaps in any of its models."""
+    """The token classifier in torch, built once for a federation's layout of tensors.
+
+    `load` then swaps in any of its models.
+    """
 
     def __init__(self, base: BaseCheckpoint, model: Model, hardware: Hardware) -> None:
         super().__init__()
@@ -74,11 +78,12 @@ class Network(nn.Module):
         self.load(model)
 
     def fits(self, model: Model) -> bool:
-        """Whether `model` trains the same encoder tensors as this network was built for."""
+        """Return whether `model` trains the same encoder tensors as this network was built for."""
         shapes = {name: t.shape for name, t in model.tensors.items() if not name.startswith("classifier.")}
         return shapes == {name: tuple(parameter.shape) for name, parameter in self.body.items()}
 
     def load(self, model: Model) -> None:
+        """Copy in the labels and tensors of a model that `fits`. The head gets new parameters."""
         self.labels, self.folded = model.labels, self.rows(model.labels, model.folded)
         self.head = {
             name: nn.Parameter(torch.empty(tensor.shape, device=self.hardware.device))
@@ -95,13 +100,14 @@ class Network(nn.Module):
                 parameter.copy_(part.view_as(parameter))
 
     def tensors(self) -> Weights:
+        """Return a copy of the trainable tensors as numpy arrays, under a `Model`'s names."""
         parameters = self.body | self.head
         flat = torch.cat([p.detach().ravel() for p in parameters.values()]).cpu()
         parts = flat.split([p.numel() for p in parameters.values()])
         return {n: part.view(p.shape).numpy() for (n, p), part in zip(parameters.items(), parts, strict=True)}
 
     def rows(self, labels: Labels, types: frozenset[str]) -> Tensor:
-        """A mask over `labels`, true on the rows of `types`."""
+        """Return a mask over `labels`, true on the rows of `types`."""
         mask = np.zeros(len(labels), bool)
         mask[labels.rows(types)] = True
         return self.hardware.put(mask)
@@ -113,12 +119,15 @@ class Network(nn.Module):
                 module.p = 0.0 if name.endswith(("self.dropout", "attention.dropout")) else rate
 
     def collate(self, examples: Sequence[Example]) -> Batch:
+        """Make a batch with this network's labels, padding token and device."""
         return collate(examples, self.labels, self.hardware, pad_id=self.pad_id)
 
     def classify(self, features: Tensor) -> Tensor:
+        """Apply the head to features [N, H], giving logits [N, C]. Folded types keep their own rows."""
         return functional.linear(features, self.head[HEAD_WEIGHT], self.head[HEAD_BIAS])
 
     def forward(self, batch: Batch, *, levels: bool = False, attentions: bool = False) -> Output:
+        """Run the encoder and the head. Asking for `attentions` gives up the fused attention kernel."""
         implementation = "eager" if attentions else "sdpa"
         if self.encoder.config._attn_implementation != implementation:
             self.encoder.set_attn_implementation(implementation)
@@ -145,7 +154,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def predict(self, examples: Sequence[Example]) -> list[NDArray[np.float32]]:
-        """Each example's log-probabilities by token, as served: folded types count as O."""
+        """Return each example's log-probabilities by token, as served: folded types count as O."""
         self.eval()
         batches = list(sorted_batches(examples))
         if not batches:

@@ -18,7 +18,7 @@ from finer_core.weights.recipe import Recipe
 
 @dataclass(frozen=True)
 class TrainingContext:
-    """One site's training in one round. The first task has no teacher."""
+    """The networks, examples and recipe of one site's round. The first task has no teacher."""
 
     student: Network
     teacher: Teacher | None
@@ -27,7 +27,10 @@ class TrainingContext:
 
 
 class Objective(ABC):
-    """Made at the start of a lesson, when it may look over all the examples; then asked batch by batch."""
+    """A method's loss, which the loop asks for batch by batch.
+
+    It is made from a `TrainingContext` before the first step, when it may look over all the examples.
+    """
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor:
@@ -38,15 +41,15 @@ ObjectiveFactory = Callable[[TrainingContext], Objective]
 
 
 def mean_over(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of `values` where `mask` is true; zero where it never is."""
+    """Return the mean of `values` where `mask` is true, or zero if it never is."""
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
 def cross_entropy(log_probs: Tensor, labels: Tensor) -> Tensor:
-    """-log p[label], by token."""
+    """Return -log p[label] for each token."""
     return -log_probs.gather(1, labels[:, None])[:, 0]
 
 
 def divergence(targets: Tensor, log_probs: Tensor) -> Tensor:
-    """KL(targets || p) by row, over as many labels as `targets` has. p is cut, not normalised again."""
+    """Return KL(targets || p) by row, over as many labels as `targets` has. p is cut, not renormalised."""
     return (torch.xlogy(targets, targets) - targets * log_probs[:, : targets.shape[1]]).sum(1)

@@ -25,7 +25,10 @@ _WHOLE_WEIGHTS_RATE = 0.1
 
 
 class PrivateTrainer:
-    """Not thread-safe. It charges nothing: the caller accounts for `mechanism` before the result leaves."""
+    """Trains a site's model by DP-SGD, with Adam.
+
+    It charges nothing: the caller accounts for `mechanism` before the result leaves. Not thread-safe.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,10 @@ class PrivateTrainer:
         network: type[Network] = Network,
         head_only: bool = False,
     ) -> None:
-        """`head_only` is for comparisons. In a sum, an untouched encoder would hide no other site's."""
+        """Choose the device and load the tokenizer.
+
+        `head_only` is for comparisons: in a sum, an untouched encoder would hide no other site's.
+        """
         self._base, self._build, self._head_only = base, network, head_only
         # Never bfloat16, whose rounding would let a unit's gradient feel the shape of its batch.
         self.hardware = Hardware(Hardware.choose(device, width=base.hidden_size).device)
@@ -52,7 +58,10 @@ class PrivateTrainer:
         private: PrivateRecipe,
         mechanism: Mechanism,
     ) -> Weights:
-        """`model`'s tensors after one round. Of `recipe`, only the weights of the loss terms are read."""
+        """Train `model` for one round, on documents grouped by unit, and return its new tensors.
+
+        Of `recipe`, only the weights of the loss terms are read.
+        """
         windows = [make_examples(unit, self.windower, model.labels) for unit in units]
         gradients = self.gradients(model, teacher=teacher, recipe=recipe, private=private)
         student = gradients.student
@@ -77,6 +86,7 @@ class PrivateTrainer:
     def gradients(
         self, model: Model, *, teacher: Model | None, recipe: Recipe, private: PrivateRecipe
     ) -> UnitGradients:
+        """Load the student and any teacher, and return what computes their loss's gradient by unit."""
         student = self.network(model)
         for parameter in student.body.values():
             parameter.requires_grad_(not self._head_only)
@@ -88,6 +98,7 @@ class PrivateTrainer:
         )
 
     def network(self, model: Model) -> Network:
+        """Return the one student network, loaded with `model`. It is rebuilt only if `model` does not fit."""
         if self._student is not None and self._student.fits(model):
             self._student.load(model)
         else:
@@ -98,7 +109,10 @@ class PrivateTrainer:
 def noisy_sum(
     gradients: UnitGradients, units: Sequence[Sequence[Example]], *, clip: float, mechanism: Mechanism
 ) -> Tensor:
-    """One step's release, and all that training sees of the notes. An empty sample gets the same noise."""
+    """Sample units, sum their clipped gradients and add Gaussian noise, for one step.
+
+    This is all that training sees of the notes. An empty sample gets the same noise.
+    """
     sample = [units[n] for n in poisson_sample(len(units), rate=mechanism.sampling_rate)]
     total = gradients.clipped_sum(sample, clip=clip)
     return total.add_(gaussian(len(total), deviation=mechanism.noise * clip, device=total.device))

@@ -20,12 +20,14 @@ NEAREST = 100
 
 @dataclass(frozen=True)
 class Prototypes:
+    """The typical feature vector of each of the teacher's labels."""
+
     centres: Tensor  # [old labels, H]
     seen: Tensor  # [old labels], false for a label that the teacher gave to no token
 
     @classmethod
     def of(cls, features: Tensor, labels: Tensor, count: int, *, nearest: int = NEAREST) -> "Prototypes":
-        """For each of `count` labels, the mean of the `nearest` features to the mean of its features."""
+        """Compute `count` prototypes, each the mean of the label's `nearest` features to its overall mean."""
         member = (labels[None] == torch.arange(count, device=labels.device)[:, None]).float()
         means = member @ features / member.sum(1, keepdim=True).clamp(min=1)
         distances = torch.cdist(means, features).masked_fill(member == 0, torch.inf)
@@ -35,18 +37,22 @@ class Prototypes:
 
     @classmethod
     def from_teacher(cls, teacher: Teacher, examples: Sequence[Example]) -> "Prototypes":
+        """Compute prototypes from the teacher's own features and labels, on a sample of `examples`."""
         features = teacher.features(even_sample(examples))
         return cls.of(features, teacher.logits(features).argmax(1), len(teacher.labels))
 
     def pseudo_labels(self, features: Tensor, teacher_logits: Tensor) -> Tensor:
-        """argmax(w * q), where w is the softmax of minus the distances to the centres."""
+        """Return PAP's label for each token: the teacher's, corrected by distance to the prototypes.
+
+        It is argmax(w * q), where w is the softmax of minus the distances and q the teacher's probabilities.
+        """
         # Less than NEVER in size, so that a label which the caller ruled out loses even to an unseen one.
         closeness = (-torch.cdist(features, self.centres)).masked_fill(~self.seen, NEVER / 2)
         return (closeness + teacher_logits[:, : len(self.centres)]).argmax(1)
 
 
 def prototype_distillation(targets: Tensor, log_probs: Tensor, labels: Tensor) -> Tensor:
-    """PRD: KL(mean target || mean p) over each entity label's tokens, averaged over the labels present."""
+    """Return PRD's loss: KL(mean target || mean p) by entity label, averaged over the labels present."""
     rows = torch.arange(OUTSIDE + 1, log_probs.shape[1], device=labels.device)
     member = (labels[None] == rows[:, None]).float()
     counts = member.sum(1, keepdim=True)

@@ -15,12 +15,12 @@ _DRAWS = 4
 
 
 def poisson_sample(count: int, *, rate: float) -> list[int]:
-    """Each of `range(count)`, independently, with a probability of at most `rate`."""
+    """Choose each of `range(count)` independently, with a probability of at most `rate`."""
     return np.flatnonzero(_integers(count) < int(rate * 2**52)).tolist()
 
 
 def gaussian(size: int, *, deviation: float, device: torch.device) -> Tensor:
-    """`size` independent normal values, in float64."""
+    """Draw `size` independent normal values with mean zero, in float64."""
     noise = torch.empty(size, dtype=torch.float64, device=device)
     for part in noise.split(_CHUNK):
         integers = torch.from_numpy(_integers(_DRAWS * len(part))).to(device)
@@ -30,6 +30,6 @@ def gaussian(size: int, *, deviation: float, device: torch.device) -> Tensor:
 
 
 def _integers(count: int) -> NDArray[np.int64]:
-    """Uniform below 2^52, from AES-256-CTR under a new key from the operating system."""
+    """Draw integers uniformly below 2^52, from AES-256-CTR under a new key from the operating system."""
     stream = Cipher(algorithms.AES256(secrets.token_bytes(32)), modes.CTR(bytes(16))).encryptor()
     return np.frombuffer(stream.update(bytes(8 * count)), np.int64) & (2**52 - 1)

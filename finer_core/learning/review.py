@@ -15,7 +15,10 @@ from finer_core.learning.teacher import Teacher
 
 
 class Review(Objective):
-    """`learn` on real batches, and fixed targets on generated ones. Make it once `student` has learned."""
+    """The review's objective: `learn` on real batches, and fixed targets on generated ones.
+
+    Make it once `student` has learned, since the targets are taken from it then.
+    """
 
     def __init__(
         self, learn: Objective, student: Network, teacher: Teacher, generated: Sequence[Example]
@@ -32,6 +35,7 @@ class Review(Objective):
                 self._targets.update(zip(examples, parts, strict=True))
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return the KL divergence from a generated batch's targets, or `learn`'s loss on a real batch."""
         if batch.examples[0] not in self._targets:
             return self._learn.loss(batch)
         targets = torch.cat([self._targets[example] for example in batch.examples])
@@ -39,6 +43,6 @@ class Review(Objective):
 
 
 def review_targets(student: Tensor, teacher: Tensor) -> Tensor:
-    """The student's probabilities for the new labels; the teacher's share what is left."""
+    """Return the student's probabilities for the new labels, with the rest shared as the teacher's are."""
     new = student[:, teacher.shape[1] :]
     return torch.cat([teacher * (1 - new.sum(1, keepdim=True)).clamp(min=0), new], 1)

@@ -13,6 +13,7 @@ from finer_core.text.windows import Windower
 
 
 def tag(network: Network, windower: Windower, documents: Sequence[Document]) -> list[list[Entity]]:
+    """Return each document's entities, as `network` finds them with the model that it has loaded."""
     windows = [windower.split(document.text) for document in documents]
     examples = [
         Example(window.input_ids, window.first_pieces, np.zeros_like(window.first_pieces), frozenset())

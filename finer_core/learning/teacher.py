@@ -1,4 +1,4 @@
-"""The task's snapshot, frozen, with a bounded cache of what it makes of each window."""
+"""The task's frozen teacher, with a bounded cache of its features for each window."""
 
 import hashlib
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ _MOST_TOKENS = 100_000
 
 
 def even_sample(examples: Sequence[Example]) -> Sequence[Example]:
-    """So few of `examples` that their features fit in memory together."""
+    """Return evenly spaced examples, few enough that their features fit in memory together."""
     return examples[:: 1 + sum(len(example.positions) for example in examples) // _MOST_TOKENS]
 
 
 class Teacher:
-    """Keeps token features in memory, in half precision, until the snapshot changes.
+    """A frozen network that caches its token features, in half precision, until its model changes.
 
     A full cache keeps what it has: every epoch reads all windows, so evicting one for another never pays.
     """
@@ -35,6 +35,7 @@ class Teacher:
 
     @property
     def labels(self) -> Labels:
+        """The teacher's own labels, which are the first of the student's."""
         return self._model.labels
 
     @property
@@ -43,6 +44,7 @@ class Teacher:
         return frozenset(self.labels.types) - self._model.folded
 
     def become(self, model: Model) -> None:
+        """Switch to `model`, which must fit the network. The cache is kept if its content is the same."""
         if model is not self._model and (digest := model_digest(model)) != self._digest:
             self.network.load(model)
             self._features, self.cached_bytes, self._digest = {}, 0, digest
@@ -55,7 +57,7 @@ class Teacher:
                 return
 
     def features(self, examples: Sequence[Example]) -> Tensor:
-        """The last hidden state of every token of `examples`, in order."""
+        """Return the last hidden state of every token of `examples`, in order."""
         found = {example: self._features.get(_key(example)) for example in examples}
         for batch in sorted_batches([example for example in examples if found[example] is None]):
             found.update(zip(batch, self._compute(batch), strict=True))
@@ -63,11 +65,11 @@ class Teacher:
 
     @torch.no_grad()
     def logits(self, features: Tensor) -> Tensor:
-        """Logits over the teacher's own labels, with its folded types merged into O."""
+        """Return logits over the teacher's own labels, with its folded types merged into O."""
         return merge_into_outside(self.network.classify(features), self.network.folded)
 
     def padded_logits(self, batch: Batch, features: Tensor) -> Tensor:
-        """Logits over the student's labels, with no mass on those that the teacher lacks."""
+        """Return logits over the student's labels, with no mass on those that the teacher lacks."""
         added = batch.covered.shape[1] - len(self.labels)
         return torch.nn.functional.pad(self.logits(features), (0, added), value=NEVER)
 

@@ -1,4 +1,4 @@
-"""A site's training and its entropy reading, as the round code asks for them."""
+"""A site's training without DP, and its test for a change of text."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,7 +31,10 @@ _READ_WINDOWS, _READ_WINDOWS_A_DOCUMENT = 400, 12
 
 
 class LocalTrainer:
-    """Keep one for the life of a process: it holds the networks and the teacher's cache. Not thread-safe."""
+    """Trains a site's model and measures drift, as `finer_core.federation.site.Trainer` asks.
+
+    Keep one for the life of a process: it holds the networks and the teacher's cache. Not thread-safe.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,10 @@ class LocalTrainer:
         seed: int,
         generators: Sequence[bytes] = (),
     ) -> Weights:
-        """`model`'s tensors after training. Under `fsl-review`, text from `generators` is then reviewed."""
+        """Train `model` on `documents` and return its new tensors.
+
+        Under `fsl-review`, text from `generators` is then reviewed.
+        """
         examples = make_examples(documents, self.windower, model.labels)
         if not examples:
             return dict(model.tensors)
@@ -89,7 +95,10 @@ class LocalTrainer:
         return student.tensors()
 
     def make_generator(self, documents: Sequence[Document], *, seed: int) -> bytes:
-        """A language model of `documents` for later reviews. It can repeat them: seal it like them."""
+        """Train and encode a language model of `documents`, for later reviews.
+
+        It can repeat them: seal it like them.
+        """
         sentences = [
             [document.text[start:end] for start, end in window.words[window.keep].tolist()]
             for document in documents
@@ -106,11 +115,11 @@ class LocalTrainer:
         return Drift(shift.rise, shift.changed or usage_changed([*map(usage, before)], [*map(usage, after)]))
 
     def drop_caches(self) -> None:
-        """Forget what the teacher made of the examples."""
+        """Drop the teacher, with the features that it cached from the examples."""
         self._teacher = None
 
     def network(self, model: Model) -> Network:
-        """The one student network, loaded with `model`."""
+        """Return the one student network, loaded with `model`. It is rebuilt only if `model` does not fit."""
         if self._student is not None and self._student.fits(model):
             self._student.load(model)
         else:
@@ -118,7 +127,7 @@ class LocalTrainer:
         return self._student
 
     def _sample(self, documents: Sequence[Document], model: Model) -> list[list[Example]]:
-        """A bounded sample of windows, by document; the same sample each time."""
+        """Return a bounded sample of windows, by document; the same sample each time."""
         random = np.random.default_rng(0)
         sample: list[list[Example]] = []
         room = _READ_WINDOWS

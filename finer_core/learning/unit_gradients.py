@@ -40,7 +40,10 @@ class _Window(NamedTuple):
 
 
 class UnitGradients:
-    """Gradients are flat, over `parameters` in order: those of `student` that require one."""
+    """Computes and clips each unit's gradient.
+
+    Gradients are flat, over `parameters` in order: those of `student` that require one.
+    """
 
     def __init__(self, student: Network, loss: WindowLoss) -> None:
         self.student, self.loss = student.eval(), loss
@@ -53,7 +56,10 @@ class UnitGradients:
         ]
 
     def clipped_sum(self, units: Sequence[Sequence[Example]], *, clip: float) -> Tensor:
-        """No unit moves this by more than `clip`. One whose gradient is not finite counts as zero."""
+        """Sum the units' gradients, each clipped to an L2 norm of `clip`, in float64.
+
+        No unit moves the sum by more than `clip`. One whose gradient is not finite counts as zero.
+        """
         device = self.student.hardware.device
         total = torch.zeros(self.size, dtype=torch.float64, device=device)
         windows: list[_Window] = []

@@ -17,6 +17,8 @@ from finer_core.weights.recipe import Recipe
 
 
 class WindowLoss:
+    """The loss for private training, in which a marked token counts `mention_weight` times."""
+
     def __init__(
         self, student: Network, teacher: Teacher | None, recipe: Recipe, *, mention_weight: float
     ) -> None:
@@ -25,7 +27,7 @@ class WindowLoss:
         self._untaught = student.rows(student.labels, frozenset(student.labels.types) - taught)
 
     def __call__(self, batch: Batch, logits: Tensor) -> Tensor:
-        """The sum over all tokens. Clipping, not a divisor, then evens out long and short units."""
+        """Sum the loss over all tokens. Clipping, not a divisor, then evens out long and short units."""
         recipe, marked = self._recipe, batch.annotated
         log_probs = merge_into_outside(logits.log_softmax(1), self._untaught & ~batch.covered)
         annotation = cross_entropy(log_probs, batch.labels) * torch.where(marked, self._mention_weight, 1.0)
@@ -44,7 +46,7 @@ class WindowLoss:
 
 
 def _prototype_distillation(batch: Batch, targets: Tensor, log_probs: Tensor, labels: Tensor) -> Tensor:
-    """KL(mean target || mean p) for each entity label of each window, weighted by its tokens."""
+    """Sum KL(mean target || mean p) over each window's entity labels, weighted by their tokens."""
     width = log_probs.shape[1]
     cells = batch.sentence * width + labels
 

@@ -1,1 +1,1 @@
-"""Differential privacy's terms and arithmetic. The training is in `finer_core.learning.private`."""
+"""Differential privacy's settings and accounting. The training is in `finer_core.learning.private`."""

@@ -1,10 +1,10 @@
-"""Epsilon from what was released, and the noise for the next round, by Opacus's Rényi analysis.
+"""Compute the epsilon spent, and the noise for the next round, by Opacus's Rényi analysis.
 
 Mironov et al. 2019, https://arxiv.org/abs/1908.10530; to (epsilon, delta) by Balle et al. 2020,
 https://arxiv.org/abs/1905.09982
 
 Group n holds the units that first trained in a site's nth private round. Every group is planned for, whether
-or not it has members, so the noise follows from the terms and the rounds, never from who is in the data.
+or not it has members, so the noise follows from the DP config and the rounds, never from who is in the data.
 """
 
 import warnings
@@ -40,13 +40,16 @@ ORDERS = (
 
 _LEAST_NOISE = 0.25
 _PRECISION = 1.001
-# After the terms tighten, a group that would need more than this times a fresh group's noise retires instead.
+# After the budget tightens, a group that would need over this times a fresh group's noise retires instead.
 _MOST_EXTRA_NOISE = 2.0
 
 
 @dataclass(frozen=True)
 class Mechanism:
-    """One round: `steps` Poisson samples, each summed and given noise of `noise` times the clip norm."""
+    """One round of DP-SGD: `steps` Poisson samples, each summed and given noise.
+
+    The noise's standard deviation is `noise` times the clip norm.
+    """
 
     noise: float
     sampling_rate: float
@@ -58,13 +61,14 @@ History = tuple[Mechanism, ...]
 
 @dataclass(frozen=True)
 class Allowance:
-    """The next round: its mechanism, which every group from `oldest` on can afford."""
+    """The mechanism for the next round, which every group from `oldest` on can afford."""
 
     mechanism: Mechanism
     oldest: int
 
 
 def epsilon_spent(history: Sequence[Mechanism], *, delta: float) -> float:
+    """Return the epsilon, at `delta`, of all the rounds in `history` together; zero if it has none."""
     from opacus.accountants.analysis.rdp import get_privacy_spent
 
     if not history:
@@ -77,7 +81,10 @@ def epsilon_spent(history: Sequence[Mechanism], *, delta: float) -> float:
 
 
 def allowance(histories: Sequence[History], *, budget: Budget, recipe: PrivateRecipe) -> Allowance:
-    """Plan a round. `histories[n - 1]` is what group n has been charged; the round adds one more group."""
+    """Choose the next round's noise, and the oldest group that may train in it.
+
+    `histories[n - 1]` is what group n has been charged; the round adds one more group.
+    """
     noise = fresh = calibrate(budget=budget, recipe=recipe)
     oldest = len(histories) + 1
     for history in reversed(histories):
@@ -89,7 +96,7 @@ def allowance(histories: Sequence[History], *, budget: Budget, recipe: PrivateRe
 
 @lru_cache(maxsize=64)
 def calibrate(*, budget: Budget, recipe: PrivateRecipe) -> float:
-    """The least noise at which a fresh unit stays within `budget` for all of `recipe.rounds`."""
+    """Return the least noise at which a fresh unit stays within `budget` for all of `recipe.rounds`."""
     noise = 2 * _LEAST_NOISE
     while not _lasts((), noise, budget, recipe):
         noise *= 2
@@ -106,7 +113,7 @@ def _needed(history: History, fresh: float, budget: Budget, recipe: PrivateRecip
 
 
 def _least_noise(history: History, low: float, high: float, budget: Budget, recipe: PrivateRecipe) -> float:
-    """By bisection; `high` must be enough."""
+    """Find by bisection the least noise that keeps within `budget`; `high` must be enough."""
     while high > low * _PRECISION:
         middle = (low * high) ** 0.5
         low, high = (low, middle) if _lasts(history, middle, budget, recipe) else (middle, high)

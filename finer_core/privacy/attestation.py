@@ -1,4 +1,4 @@
-"""What a site has spent, as it leaves it with the aggregator. None of it depends on the notes."""
+"""A site's statement of the privacy budget that it has spent. None of it depends on the notes."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -24,10 +24,13 @@ class Charge(Record):
 
     @property
     def mechanism(self) -> Mechanism:
+        """The round's noise, sampling rate and steps, as the accounting takes them."""
         return Mechanism(self.noise, self.sampling_rate, self.steps)
 
 
 class PrivacyAttestation(Record):
+    """A site's charges and audit head, which it signs and leaves with the aggregator."""
+
     format: Literal[1] = 1
     federation: str
     site: str
@@ -38,7 +41,7 @@ class PrivacyAttestation(Record):
 
 
 def histories(charges: Sequence[Charge]) -> list[History]:
-    """What each group has been charged, group 1 first."""
+    """Return the rounds that each group has been charged for, group 1 first."""
     groups: list[list[Mechanism]] = []
     for charge in charges:
         groups.append([])
@@ -48,7 +51,7 @@ def histories(charges: Sequence[Charge]) -> list[History]:
 
 
 def lost_charges(own: Sequence[Charge], echoed: Sequence[Charge]) -> list[Charge]:
-    """The echoed charges that `own` lacks, widened so that adding them to it cannot under-count.
+    """Return the echoed charges that `own` lacks, widened so that adding them cannot under-count.
 
     Nobody knows in which lost round a unit first trained, so the first lost round's group pays for them all.
     If `own` has gone another way since, group numbers no longer agree, and every group pays.

@@ -14,7 +14,7 @@ MIN_DELTA, MAX_DELTA, DEFAULT_DELTA = 1e-12, 1e-3, 1e-6
 
 
 class Budget(Record):
-    """(epsilon, delta) for adding or removing one unit at one site, over all rounds and tasks."""
+    """The (epsilon, delta) bound for adding or removing one unit at one site, over all rounds and tasks."""
 
     epsilon: float = Field(ge=MIN_EPSILON, le=MAX_EPSILON)
     delta: float = Field(default=DEFAULT_DELTA, ge=MIN_DELTA, le=MAX_DELTA)
@@ -25,7 +25,7 @@ class Budget(Record):
 
 
 def stricter(first: Budget | None, second: Budget | None) -> Budget | None:
-    """The loosest budget that is within both. None means no differential privacy."""
+    """Return the loosest budget that is within both. None means no differential privacy."""
     if first is None or second is None:
         return first or second
     return Budget(
@@ -36,7 +36,7 @@ def stricter(first: Budget | None, second: Budget | None) -> Budget | None:
 
 
 class PrivateRecipe(Record):
-    """A site sets these. None comes from the aggregator, or is worked out from the notes."""
+    """A site's own settings for private training. None comes from the aggregator or from the notes."""
 
     rounds: int = Field(default=8, ge=1, le=1000, description="Rounds over which a unit's budget is spread.")
     steps: int = Field(default=4, ge=1, le=1000, description="Noisy steps in one round.")
@@ -53,7 +53,7 @@ class PrivateRecipe(Record):
 
 
 class DpConfig(NamedTuple):
-    """What is in force at a site."""
+    """The privacy budget and private recipe that are in force at a site."""
 
     budget: Budget
     recipe: PrivateRecipe

@@ -17,6 +17,7 @@ VERSION_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 
 
 def graph_file(precision: Precision) -> str:
+    """Return the name of a release's ONNX graph for `precision`."""
     return f"{precision}.onnx"
 
 
@@ -27,6 +28,8 @@ FILES = (TENSORS, TOKENIZER, *map(graph_file, PRECISIONS))
 
 
 class ReleaseManifest(Record):
+    """A release's manifest.json: the model's shape and labels, and the hash of each file."""
+
     format: Literal[1] = 1
     version: str = Field(pattern=f"^{VERSION_PATTERN}$")
     created: AwareDatetime
@@ -42,15 +45,19 @@ class ReleaseManifest(Record):
 
 @dataclass(frozen=True)
 class Release:
+    """A release's folder with its manifest. The other files are unchecked until `verify`."""
+
     folder: Path
     manifest: ReleaseManifest
 
     @property
     def version(self) -> str:
+        """The release's name, such as `12-9cdad466`."""
         return self.manifest.version
 
     @property
     def labels(self) -> Labels:
+        """The labels in the order of the logits, folded types included."""
         return Labels(self.manifest.types)
 
     @property
@@ -59,6 +66,7 @@ class Release:
         return tuple(name for name in self.manifest.types if name not in self.manifest.folded)
 
     def verify(self) -> None:
+        """Check every file against the manifest's hash. Raises FinerError if one is missing or changed."""
         for name in FILES:
             path = self.folder / name
             if not path.is_file() or file_hash(path) != self.manifest.files.get(name):
@@ -69,7 +77,7 @@ class Release:
 
 
 def open_release(folder: Path) -> Release:
-    """Read the manifest only; `Release.verify` reads the rest."""
+    """Open a release by reading only its manifest; `Release.verify` reads the rest."""
     try:
         data = (folder / MANIFEST).read_bytes()
     except (FileNotFoundError, NotADirectoryError):

@@ -20,13 +20,15 @@ _DISCARDED = ".discarded"
 
 
 class Pointer(Record):
+    """A store's current.json: the promoted release, and the one that it replaced."""
+
     format: Literal[1] = 1
     version: str
     previous: str | None = None
 
 
 def is_store(folder: Path) -> bool:
-    """Whether `folder` is a release store. An empty folder is one that nothing was written to yet."""
+    """Return whether `folder` is a release store. An empty folder is one with nothing written to it yet."""
     if not folder.is_dir():
         return False
     if (folder / POINTER).exists() or (folder / _LOCK).exists():
@@ -36,19 +38,22 @@ def is_store(folder: Path) -> bool:
 
 @dataclass(frozen=True)
 class ReleaseStore:
+    """A folder of releases by version. Writers take turns under a lock that spans processes."""
+
     folder: Path
 
     def __contains__(self, version: str) -> bool:
         return (self._path(version) / MANIFEST).is_file()
 
     def get(self, version: str) -> Release:
+        """Open the release `version`, unverified. Raises FinerError if it has no valid manifest."""
         release = open_release(self._path(version))
         if release.version != version:
             raise FinerError(f"{release.folder}: holds release {release.version}. Give the folder that name.")
         return release
 
     def releases(self) -> list[Release]:
-        """Those with a readable manifest, oldest first."""
+        """Return the releases that have a readable manifest, oldest first."""
         found = []
         for path in self.folder.glob(f"*/{MANIFEST}"):
             with suppress(FinerError):
@@ -56,11 +61,12 @@ class ReleaseStore:
         return sorted(found, key=lambda release: release.manifest.created)
 
     def names(self) -> list[str]:
-        """Of every release, damaged ones too."""
+        """Return the name of every release, damaged ones too, in no set order."""
         folders = (path for path in self.folder.glob("*") if re.fullmatch(VERSION_PATTERN, path.name))
         return [path.name for path in folders if any((path / name).exists() for name in (MANIFEST, TENSORS))]
 
     def is_intact(self, version: str) -> bool:
+        """Return whether the release is there, and every file matches its hash."""
         try:
             self.get(version).verify()
         except FinerError:
@@ -68,19 +74,21 @@ class ReleaseStore:
         return True
 
     def stamp(self, version: str) -> object:
-        """A value that changes when any of a release's files is written to."""
+        """Return a value that changes when any of a release's files is written to; None if one is missing."""
         with suppress(FileNotFoundError):
             found = [(self._path(version) / name).stat() for name in (MANIFEST, *FILES)]
             return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in found]
         return None
 
     def pointer(self) -> Pointer | None:
+        """Read the pointer, or return None before any promotion. Raises FinerError if it is damaged."""
         try:
             return Pointer.decode((self.folder / POINTER).read_bytes(), place=self.folder / POINTER)
         except FileNotFoundError:
             return None
 
     def current(self) -> Release | None:
+        """Open the promoted release, unverified, or return None before any promotion."""
         pointer = self.pointer()
         return self.get(pointer.version) if pointer else None
 

@@ -42,10 +42,13 @@ _TAKEN_BY: dict[
 
 
 class AggregatorSum:
-    """Feed it the sites' messages, and close each step when `waiting_for` is empty or its deadline passes.
+    """Collects the sites' messages for one attempt at a sum, and unmasks the total.
 
-    `Refusal` from `receive` or `add_input` concerns that one site, and the sum goes on. `SumFailed` ends the
-    attempt. `site` is always the name that the transport authenticated.
+    Feed it the messages, and close each step when `waiting_for` is empty or its deadline passes. Closing
+    drops the sites that have not answered.
+
+    `ProtocolViolation` from `receive` or `add_input` concerns that one site, and the sum goes on. `SumFailed`
+    ends the attempt. `site` is always the name that the transport authenticated.
     """
 
     def __init__(self, terms: SumParameters) -> None:
@@ -63,6 +66,7 @@ class AggregatorSum:
 
     @property
     def waiting_for(self) -> frozenset[str]:
+        """The sites in the current step that have neither answered nor been dropped."""
         state = self._states[-1]
         return frozenset(state.invited).difference(state.received, self.dropped)
 
@@ -74,9 +78,11 @@ class AggregatorSum:
 
     @property
     def unmask_request(self) -> UnmaskRequest:
+        """The request from `close_confirmations`, to send again after `restore`."""
         return self._current(CollectingReveals).request
 
     def receive(self, site: str, message: SiteMessage) -> None:
+        """Check and keep a site's message for the current step. An exact repeat is ignored."""
         kind = _TAKEN_BY[type(message)]
         with self._guard():
             if not self._is_repeat(kind, site, message):
@@ -101,34 +107,41 @@ class AggregatorSum:
             self.dropped.setdefault(site, reason)
 
     def close_keys(self) -> KeyList:
+        """End step 1, and return the key list for the sites that advertised."""
         with self._closing(CollectingKeys) as state:
             self._states.append(following := state.close())
             return following.roster.key_list
 
     def close_shares(self) -> dict[str, ShareDelivery]:
+        """End step 2, and return each dealing site's delivery of shares, by name."""
         with self._closing(CollectingShares) as state:
             self._states.append(following := state.close())
             return dict(following.deliveries)
 
     def close_inputs(self) -> SurvivorSet:
+        """End step 3, and return the survivor set for its members to sign."""
         with self._closing(CollectingInputs) as state:
             self._states.append(following := state.close())
             return following.survivors
 
     def close_confirmations(self) -> UnmaskRequest:
-        """Call `save` before sending the request: inputs that reach unmasking may not be summed again."""
+        """End step 4, and return the request for shares.
+
+        Call `save` before sending it: inputs that reach unmasking may not be summed again.
+        """
         with self._closing(CollectingConfirmations) as state:
             self._states.append(following := state.close())
             return following.request
 
     def finish(self) -> Vector:
-        """The survivors' inputs, summed modulo 2^32."""
+        """End step 5, and return the survivors' inputs, summed modulo 2^32."""
         if self._total is None:
             with self._closing(CollectingReveals) as state:
                 self._total = state.close()
         return self._total
 
     def save(self, path: Path) -> None:
+        """Write the sum to `path` for `restore`. Only between `close_confirmations` and `finish`."""
         if self._total is not None:
             raise ProtocolViolation(Reason.OUT_OF_ORDER, "a finished sum has no masked total to save")
         with self._guard():
@@ -136,7 +149,7 @@ class AggregatorSum:
 
     @classmethod
     def restore(cls, path: Path) -> Self:
-        """Go on from `save`: send `unmask_request` again, and the sites repeat their shares."""
+        """Load a sum that `save` wrote. Send `unmask_request` again, and the sites repeat their shares."""
         state, dropped = saved.load(path)
         restored = cls(state.roster.terms)
         restored.dropped = dropped
@@ -154,7 +167,7 @@ class AggregatorSum:
         return state
 
     def _is_repeat(self, kind: type[Collecting[Any]], site: str, message: object) -> bool:
-        """Whether this very message was taken before. Refuses one that has no claim to be heard."""
+        """Return whether this very message was taken before. Refuses one with no claim to be heard."""
         if site not in self.terms.cohort:
             raise ProtocolViolation(Reason.UNLISTED_SITE, "the sender is not in this sum's cohort")
         for state in self._states:
@@ -174,9 +187,9 @@ class AggregatorSum:
     def _blaming(self, site: str) -> Iterator[None]:
         try:
             yield
-        except ProtocolViolation as refusal:
-            if not isinstance(refusal, SumFailed):
-                self.drop(site, refusal.reason)
+        except ProtocolViolation as violation:
+            if not isinstance(violation, SumFailed):
+                self.drop(site, violation.reason)
             raise
 
     @contextmanager

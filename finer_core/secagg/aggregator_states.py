@@ -29,6 +29,8 @@ _CIPHERTEXT_BYTES = 2 * shamir.SHARE_BYTES + 16
 
 
 class Collecting(Generic[_Message]):
+    """The base of the states: the sites that are invited to a step, and the messages received from them."""
+
     step: ClassVar[str]
 
     def __init__(self, invited: Iterable[str]) -> None:
@@ -36,10 +38,13 @@ class Collecting(Generic[_Message]):
         self.received: dict[str, _Message] = {}
 
     def in_order(self) -> dict[str, _Message]:
+        """Return the messages received so far, sorted by site."""
         return {site: self.received[site] for site in self.invited if site in self.received}
 
 
 class CollectingKeys(Collecting[Advertisement]):
+    """Step 1: collects the cohort's signed public keys."""
+
     step = "advertise"
 
     def __init__(self, terms: SumParameters) -> None:
@@ -48,7 +53,10 @@ class CollectingKeys(Collecting[Advertisement]):
         self._probe = X25519PrivateKey.generate()
 
     def check(self, site: str, message: Advertisement) -> None:
-        """Every site would refuse a key list with a bad entry, so keep those out of it."""
+        """Refuse a malformed or badly signed advertisement, or a repeated or unusable key.
+
+        Every site would refuse a key list with a bad entry.
+        """
         if message.site != site or len(message.seed_commitment) != _DIGEST_BYTES:
             raise ProtocolViolation(Reason.MALFORMED, f"{site} sent a malformed advertisement", site)
         self._terms.check_advertisement(message)
@@ -59,10 +67,13 @@ class CollectingKeys(Collecting[Advertisement]):
             agree(self._probe, key, owner=site)
 
     def close(self) -> "CollectingShares":
+        """Fix the key list, and go on to collect shares from the sites in it."""
         return CollectingShares(Roster(self._terms, KeyList(tuple(self.in_order().values()))))
 
 
 class CollectingShares(Collecting[DealtShares]):
+    """Step 2: collects each listed site's encrypted shares."""
+
     step = "deal"
 
     def __init__(self, roster: Roster) -> None:
@@ -70,6 +81,7 @@ class CollectingShares(Collecting[DealtShares]):
         self.roster = roster
 
     def check(self, site: str, message: DealtShares) -> None:
+        """Refuse a deal unless it has one share of the right size for each listed site, in order."""
         found = [
             (
                 share.sender,
@@ -86,6 +98,7 @@ class CollectingShares(Collecting[DealtShares]):
             )
 
     def close(self) -> "CollectingInputs":
+        """Sort the shares by recipient, and go on to collect inputs from the sites that dealt."""
         dealt = self.in_order().values()
         deliveries = {
             site: ShareDelivery(tuple(dealer.shares[self.roster.places[site] - 1] for dealer in dealt))
@@ -108,7 +121,7 @@ class Upload:
 
 
 class CollectingInputs(Collecting[bytes]):
-    """Keeps the running total, and of each upload only its digest."""
+    """Step 3: collects masked inputs. It keeps the running total, and of each upload only its digest."""
 
     step = "mask"
 
@@ -119,6 +132,7 @@ class CollectingInputs(Collecting[bytes]):
         self._total = np.zeros(roster.terms.length, WORD)
 
     def add(self, site: str, upload: Upload) -> None:
+        """Add an upload of the right size to the total. Raises SumFailed if it cannot be read again."""
         if upload.size != self._total.nbytes:
             raise ProtocolViolation(
                 Reason.BAD_INPUT, f"{site} sent {upload.size} of {self._total.nbytes} bytes", site
@@ -131,11 +145,14 @@ class CollectingInputs(Collecting[bytes]):
             raise SumFailed(Reason.ABORTED, f"the stored upload of {site} could not be read a second time")
 
     def close(self) -> "CollectingConfirmations":
+        """Fix the survivor set as the sites whose inputs were added, and go on to collect confirmations."""
         survivors = SurvivorSet(tuple(self.in_order()))
         return CollectingConfirmations(self.roster, self.deliveries, survivors, self._total)
 
 
 class CollectingConfirmations(Collecting[Confirmation]):
+    """Step 4: collects the survivors' signatures over the survivor set."""
+
     step = "confirm"
 
     def __init__(
@@ -148,16 +165,20 @@ class CollectingConfirmations(Collecting[Confirmation]):
         self._total = total
 
     def check(self, site: str, message: Confirmation) -> None:
+        """Refuse a confirmation unless `site` itself signed this survivor set and key list."""
         if message.site != site:
             raise ProtocolViolation(Reason.MALFORMED, f"{site} sent a confirmation in another's name", site)
         self._roster.check_confirmation(message, self._roster.confirmed(self.survivors.sites))
 
     def close(self) -> "CollectingReveals":
+        """Put the confirmations into the unmask request, and go on to collect revealed shares."""
         request = UnmaskRequest(tuple(self.in_order().values()))
         return CollectingReveals(self._roster, self._deliveries, self.survivors, request, self._total)
 
 
 class CollectingReveals(Collecting[RevealedShares]):
+    """Step 5: collects the shares from which the masks are rebuilt."""
+
     step = "unmask"
 
     def __init__(
@@ -177,6 +198,7 @@ class CollectingReveals(Collecting[RevealedShares]):
         self._gone = [site for site in sorted(deliveries) if site not in survivors.sites]
 
     def check(self, site: str, message: RevealedShares) -> None:
+        """Refuse a reply unless it has just the shares that are due, each matching its dealer's digest."""
         dealt = {share.sender: share for share in self.deliveries[site].shares}
         wanted = [(owner, dealt[owner].seed_digest) for owner in self.survivors.sites]
         wanted += [(owner, dealt[owner].key_digest) for owner in self._gone]
@@ -209,7 +231,7 @@ class CollectingReveals(Collecting[RevealedShares]):
         return own_mask(self.roster, site, seed)
 
     def _pair_masks(self, site: str, secret: bytes) -> Sequence[Mask]:
-        """The masks that absent `site` would have added, which cancel the survivors' halves."""
+        """Return the masks that absent `site` would have added, which cancel the survivors' halves."""
         key = X25519PrivateKey.from_private_bytes(secret)
         if key.public_key().public_bytes_raw() != self.roster.keys[site].mask_key:
             raise SumFailed(Reason.BAD_SECRET, f"{site} dealt shares of a key it did not advertise", site)

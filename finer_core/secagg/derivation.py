@@ -1,4 +1,4 @@
-"""The keys of one sum: each is HKDF-SHA256 of a secret, bound to the terms, the key list and its purpose."""
+"""The keys of one sum: each is HKDF-SHA256 of a secret, bound to the parameters, key list and purpose."""
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -14,6 +14,7 @@ CHANNEL_NONCE = bytes(12)
 
 
 def agree(private: X25519PrivateKey, public: bytes, *, owner: str) -> bytes:
+    """Return the X25519 shared secret. Raises ProtocolViolation, naming `owner`, if `public` is unusable."""
     try:
         return private.exchange(X25519PublicKey.from_public_bytes(public))
     except ValueError:  # the wrong length, or a point of low order, whose shared secret anyone knows
@@ -21,15 +22,17 @@ def agree(private: X25519PrivateKey, public: bytes, *, owner: str) -> bytes:
 
 
 def channel(roster: Roster, secret: bytes, *, sender: str, recipient: str) -> AESGCM:
+    """Return the cipher for the one message of shares that `sender` sends to `recipient`."""
     return AESGCM(_derive(roster, secret, "channel", sender, recipient))
 
 
 def own_mask(roster: Roster, site: str, seed: bytes) -> Mask:
+    """Return the mask from a site's own seed, which hides its input even if its pair masks are rebuilt."""
     return Mask(_derive(roster, seed, "own mask", site), negative=False)
 
 
 def pair_mask(roster: Roster, secret: bytes, *, site: str, peer: str) -> Mask:
-    """What `site` adds on account of `peer`, which adds the opposite."""
+    """Return the mask that `site` adds on account of `peer`, which adds the opposite."""
     return Mask(_derive(roster, secret, "pair mask", *sorted((site, peer))), negative=site > peer)
 
 

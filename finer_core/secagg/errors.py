@@ -1,4 +1,4 @@
-"""How either side of a secure sum says no."""
+"""The errors of a secure sum, and their reason codes."""
 
 from enum import StrEnum
 

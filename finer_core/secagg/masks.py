@@ -18,6 +18,8 @@ _BLOCK_WORDS = 1 << 15
 
 @dataclass(frozen=True, slots=True)
 class Mask:
+    """The AES key of a keystream, and whether the stream is subtracted rather than added."""
+
     key: bytes = field(repr=False)
     negative: bool
 
@@ -50,7 +52,10 @@ def add_masks(vector: Vector, masks: Sequence[Mask], *, out: Vector) -> None:
 
 @dataclass(frozen=True, eq=False)
 class MaskedInput:
-    """Step 3, from a site. Every pass over it gives the same chunks, so an upload can be retried."""
+    """Step 3, from a site: its masked vector.
+
+    Each pass gives the same chunks, so an upload can be retried.
+    """
 
     words: Vector = field(repr=False)
 

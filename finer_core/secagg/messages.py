@@ -1,4 +1,4 @@
-"""What travels in one secure sum, in order. Tuples of sites, or of their messages, are sorted by name."""
+"""The messages of one secure sum, in order. Tuples of sites, or of their messages, are sorted by name."""
 
 from dataclasses import dataclass, field
 
@@ -16,7 +16,7 @@ class Advertisement:
 
 @dataclass(frozen=True, slots=True)
 class KeyList:
-    """To every site that advertised."""
+    """All the accepted advertisements, sent to every site that advertised."""
 
     advertisements: tuple[Advertisement, ...]
 
@@ -44,14 +44,14 @@ class DealtShares:
 
 @dataclass(frozen=True, slots=True)
 class ShareDelivery:
-    """To one site: its share from every site that dealt. It answers with its masked input (step 3)."""
+    """One site's share from every site that dealt. The site answers with its masked input (step 3)."""
 
     shares: tuple[SealedShare, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class SurvivorSet:
-    """To the sites whose masked input is in the sum."""
+    """The sites whose masked input is in the sum, sent to each of them to sign."""
 
     sites: tuple[str, ...]
 
@@ -66,13 +66,15 @@ class Confirmation:
 
 @dataclass(frozen=True, slots=True)
 class UnmaskRequest:
-    """To the sites that confirmed."""
+    """The survivors' confirmations, sent to the sites that confirmed to ask for their shares."""
 
     confirmations: tuple[Confirmation, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class RevealedShare:
+    """One holder's share, in the clear, of the seed or the mask key of the site `owner`."""
+
     owner: str
     value: bytes = field(repr=False)
 

@@ -14,7 +14,7 @@ SURVIVORS = "secagg survivors"
 
 
 def threshold(sites: int, *, max_colluders: int) -> int:
-    """How many of `sites` must stay to the end. A sum is possible only if that is at most `sites`.
+    """Return how many of `sites` must stay to the end. A sum is possible only if that is at most `sites`.
 
     The second term makes any two such groups share an honest site; the third leaves two honest in a total.
     """
@@ -22,7 +22,7 @@ def threshold(sites: int, *, max_colluders: int) -> int:
 
 
 def digest(*parts: bytes | str | int) -> bytes:
-    """SHA-256 over length-prefixed parts, the first of which names the purpose."""
+    """Return the SHA-256 of length-prefixed parts, the first of which names the purpose."""
     state = hashlib.sha256()
     for part in parts:
         data = part if isinstance(part, bytes) else str(part).encode()
@@ -32,7 +32,10 @@ def digest(*parts: bytes | str | int) -> bytes:
 
 @dataclass(frozen=True, kw_only=True)
 class SumParameters:
-    """Each party fills these in from its own charter and from what it really loaded."""
+    """The values that all parties to a sum must share.
+
+    Each party fills these in from its own charter and from what it really loaded.
+    """
 
     attempt: str
     cohort: Mapping[str, bytes]  # site name to Ed25519 public key
@@ -57,24 +60,27 @@ class SumParameters:
 
     @property
     def threshold(self) -> int:
+        """How many of the cohort must stay to the end, and how many shares rebuild a secret."""
         return threshold(len(self.cohort), max_colluders=self.max_colluders)
 
     @cached_property
     def context(self) -> bytes:
-        """Covered by every signature and key derivation of the sum."""
+        """A hash of all the parameters, covered by every signature and key derivation of the sum."""
         members = (part for member in self.cohort.items() for part in member)
         numbers = (self.max_colluders, self.threshold, self.length)
         return digest("finer secagg 1", self.binding, self.attempt, *numbers, *members)
 
     def seed_commitment(self, site: str, seed: bytes) -> bytes:
+        """Return the hash that commits `site` to its seed for this sum."""
         return digest("seed commitment", self.context, site, seed)
 
     def advertised(self, message: Advertisement) -> bytes:
-        """What an advertisement's signature covers."""
+        """Return the hash that an advertisement's signature covers."""
         keys = (message.channel_key, message.mask_key)
         return digest("advertisement", self.context, message.site, *keys, message.seed_commitment)
 
     def check_advertisement(self, message: Advertisement) -> None:
+        """Raise ProtocolViolation unless the site, which must be in the cohort, signed it for this sum."""
         site = message.site
         if not verify(self.cohort[site], ADVERTISEMENT, self.advertised(message), message.signature):
             raise ProtocolViolation(
@@ -85,7 +91,7 @@ class SumParameters:
             )
 
     def check_group(self, sites: Sequence[str], *, within: Collection[str], what: str) -> None:
-        """A list from the aggregator names known sites, each once and in order, and enough of them."""
+        """Check that a list from the aggregator names enough known sites, each once and in order."""
         if not set(sites) <= set(within):
             raise ProtocolViolation(
                 Reason.UNLISTED_SITE, f"{what} names a site that has no part in this step"
@@ -100,13 +106,14 @@ class SumParameters:
 
 @dataclass(frozen=True)
 class Roster:
-    """The terms with the key list, which all that follows step 1 is bound to."""
+    """A sum's parameters with its key list, which all that follows step 1 is bound to."""
 
     terms: SumParameters
     key_list: KeyList
 
     @cached_property
     def keys(self) -> dict[str, Advertisement]:
+        """Each listed site's advertisement, by name, in the key list's order."""
         return {message.site: message for message in self.key_list.advertisements}
 
     @cached_property
@@ -116,16 +123,19 @@ class Roster:
 
     @cached_property
     def context(self) -> bytes:
+        """A hash of the parameters and the key list."""
         return digest("key list", self.terms.context, *map(self.terms.advertised, self.keys.values()))
 
     def share_digest(self, owner: str, holder: str, share: bytes) -> bytes:
+        """Return the hash that commits `owner` to the share that it dealt to `holder`."""
         return digest("share", self.context, owner, holder, share)
 
     def confirmed(self, survivors: Sequence[str]) -> bytes:
-        """What a confirmation's signature covers."""
+        """Return the hash that a confirmation's signature covers."""
         return digest("survivors", self.context, *survivors)
 
     def check_confirmation(self, message: Confirmation, confirmed: bytes) -> None:
+        """Raise ProtocolViolation unless the message's site signed the hash `confirmed`."""
         site = message.site
         if not verify(self.terms.cohort[site], SURVIVORS, confirmed, message.signature):
             raise ProtocolViolation(

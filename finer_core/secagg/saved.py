@@ -1,4 +1,4 @@
-"""A sum that waits only for shares, on disk: one line of JSON, then the masked total as little-endian uint32.
+"""Save and load a sum that waits only for shares: a line of JSON, then the total as little-endian uint32.
 
 It holds no secret and no readable share.
 """
@@ -20,6 +20,8 @@ from finer_core.secagg.parameters import Roster, SumParameters
 
 
 class SavedSum(Record):
+    """The header of a saved sum: its public messages, who dropped out, and the masked total's hash."""
+
     format: Literal[1] = 1
     terms: SumParameters
     key_list: KeyList
@@ -31,6 +33,7 @@ class SavedSum(Record):
 
 
 def save(path: Path, state: CollectingReveals, dropped: dict[str, Reason]) -> None:
+    """Write the header and the masked total to `path`, atomically."""
     header = SavedSum(
         terms=state.roster.terms,
         key_list=state.roster.key_list,
@@ -46,6 +49,7 @@ def save(path: Path, state: CollectingReveals, dropped: dict[str, Reason]) -> No
 
 
 def load(path: Path) -> tuple[CollectingReveals, dict[str, Reason]]:
+    """Read a saved sum's state and dropped sites. Raises FinerError if it is unreadable or damaged."""
     try:
         with path.open("rb") as file:
             header = SavedSum.decode(file.readline(), place=path)

@@ -26,11 +26,11 @@ _State = TypeVar("_State")
 
 
 class SiteSum:
-    """Call the five steps in order.
+    """Answers the aggregator in one attempt at a sum. Call the five steps in order.
 
     Repeating a step with the same request gives the same reply. Any other request, or any broken rule, raises
-    `Refusal`; the secrets are then let go, and every later call raises too. The caller must make at most one
-    `SiteSum` for an attempt id, across restarts as well.
+    `ProtocolViolation`; the secrets are then let go, and every later call raises too. The caller must make at
+    most one `SiteSum` for an attempt id, across restarts as well.
     """
 
     def __init__(self, terms: SumParameters, name: str, signer: Signer) -> None:
@@ -41,17 +41,19 @@ class SiteSum:
         self._refused: tuple[Reason, str, str | None] | None = None
 
     def advertise(self) -> Advertisement:
+        """Return this attempt's signed public keys and seed commitment (step 1)."""
         with self._guard():
             return self._state(Advertised).reply
 
     def deal(self, key_list: KeyList) -> DealtShares:
+        """Check the key list, and return encrypted shares for every site in it (step 2)."""
         with self._guard():
             if self._is_new(key_list):
                 self._states.append(self._state(Advertised).deal(key_list))
             return self._state(Dealt).reply
 
     def mask(self, delivery: ShareDelivery, vector: Vector) -> MaskedInput:
-        """Mask a copy of `vector`, which the caller is then free to change or drop."""
+        """Mask a copy of `vector`, which the caller is then free to change or drop (step 3)."""
         with self._guard():
             is_new = self._is_new(delivery)
             masked = self._state(Dealt).mask(delivery, vector)
@@ -64,12 +66,14 @@ class SiteSum:
             return self._state(Masked).reply
 
     def confirm(self, survivors: SurvivorSet) -> Confirmation:
+        """Check the survivor set, which must include this site, and sign it (step 4)."""
         with self._guard():
             if self._is_new(survivors):
                 self._states.append(self._state(Masked).confirm(survivors, self._signer))
             return self._state(Confirmed).reply
 
     def unmask(self, request: UnmaskRequest) -> RevealedShares:
+        """Check the confirmations, and reveal one of the two shares from each dealer (step 5)."""
         with self._guard():
             if self._is_new(request):
                 self._states.append(self._state(Confirmed).unmask(request))

@@ -37,17 +37,22 @@ class HeldShares:
 
 @dataclass(frozen=True)
 class Revealed:
+    """The last state, after step 5, which keeps only the reply."""
+
     reply: RevealedShares
 
 
 @dataclass(frozen=True)
 class Confirmed:
+    """The state after step 4, with the survivor set that this site signed."""
+
     roster: Roster
     survivors: tuple[str, ...]
     held: dict[str, HeldShares]
     reply: Confirmation
 
     def unmask(self, request: UnmaskRequest) -> Revealed:
+        """Check that enough survivors signed the same set, and reveal the shares that it calls for."""
         signers = [confirmation.site for confirmation in request.confirmations]
         self.roster.terms.check_group(signers, within=self.survivors, what="the list of confirmations")
         confirmed = self.roster.confirmed(self.survivors)
@@ -65,12 +70,15 @@ class Confirmed:
 
 @dataclass(frozen=True)
 class Masked:
+    """The state after step 3, with the shares that this site holds for each dealer."""
+
     roster: Roster
     name: str
     held: dict[str, HeldShares]
     reply: MaskedInput
 
     def confirm(self, survivors: SurvivorSet, signer: Signer) -> Confirmed:
+        """Sign a survivor set of enough dealers, this site among them."""
         self.roster.terms.check_group(survivors.sites, within=self.held, what="the survivor set")
         if self.name not in survivors.sites:
             raise ProtocolViolation(Reason.LEFT_OUT, "the survivor set leaves this site out")
@@ -80,6 +88,8 @@ class Masked:
 
 @dataclass(frozen=True)
 class Dealt:
+    """The state after step 2, with this site's seed and the secrets that it shares with each peer."""
+
     roster: Roster
     name: str
     seed: bytes = field(repr=False)
@@ -88,6 +98,7 @@ class Dealt:
     reply: DealtShares
 
     def mask(self, delivery: ShareDelivery, vector: Vector) -> Masked:
+        """Open and check the delivered shares, and add this site's own mask and pair masks to `vector`."""
         terms = self.roster.terms
         dealers = [share.sender for share in delivery.shares]
         terms.check_group(dealers, within=self.roster.keys, what="the delivery of shares")
@@ -109,14 +120,14 @@ class Dealt:
 
     def _open(self, share: SealedShare) -> HeldShares:
         sender = share.sender
-        refusal = ProtocolViolation(
+        violation = ProtocolViolation(
             Reason.BAD_SHARE, f"the share from {sender} is not one it made for this site", sender
         )
         cipher = channel(self.roster, self.channel_secrets[sender], sender=sender, recipient=self.name)
         try:
             plain = cipher.decrypt(CHANNEL_NONCE, share.ciphertext, None)
         except InvalidTag:
-            raise refusal from None
+            raise violation from None
         held = HeldShares(plain[: shamir.SHARE_BYTES], plain[shamir.SHARE_BYTES :])
         if (
             share.recipient != self.name
@@ -124,7 +135,7 @@ class Dealt:
             or share.seed_digest != self.roster.share_digest(sender, self.name, held.seed)
             or share.key_digest != self.roster.share_digest(sender, self.name, held.mask_key)
         ):
-            raise refusal
+            raise violation
         return held
 
 
@@ -148,6 +159,7 @@ class Advertised:
         self.reply = replace(unsigned, signature=signer.sign(ADVERTISEMENT, terms.advertised(unsigned)))
 
     def deal(self, key_list: KeyList) -> Dealt:
+        """Check the key list, split the seed and the mask key, and encrypt a share of each for every site."""
         self._check(key_list)
         roster, name = Roster(self._terms, key_list), self.reply.site
         peers = roster.keys.items()

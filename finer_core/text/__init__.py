@@ -1,1 +1,1 @@
-"""Text as training, the gate and the tagger all see it."""
+"""Text handling that training, the gate and the tagger share: windows, labels, decoding and scoring."""

@@ -1,4 +1,4 @@
-"""From the model's logits to entities."""
+"""Decode the model's logits into entities."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ def decode(
     folded: frozenset[str] = frozenset(),
     inside_begins: bool = False,
 ) -> list[Entity]:
-    """The entities of one note, sorted and disjoint, from each window's (words, labels) logits.
+    """Return the entities of one note, sorted and disjoint, from each window's (words, labels) logits.
 
     Each window takes its likeliest valid BIO path that continues the previous window's. With `inside_begins`,
     for models that may have learned IO or IOB1 tags, an I may also open an entity.
@@ -52,13 +52,14 @@ def decode(
 
 
 def softmax(logits: Logits) -> Logits:
+    """Return each row's probabilities, as a new array."""
     probabilities: Logits = np.exp(logits - logits.max(axis=1, keepdims=True))
     probabilities /= probabilities.sum(axis=1, keepdims=True)
     return probabilities
 
 
 def _stray(rows: NDArray[np.intp], before: NDArray[np.intp]) -> NDArray[np.bool_]:
-    """Where an I follows neither the B nor the I of its type."""
+    """Return a mask of where an I follows neither the B nor the I of its type."""
     return np.asarray((rows != OUTSIDE) & (rows % 2 == 0) & (before != rows) & (before != rows - 1))
 
 

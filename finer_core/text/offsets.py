@@ -9,13 +9,14 @@ Unit = Literal["code_points", "utf16", "utf8"]
 
 
 def length(text: str, unit: Unit) -> int:
+    """Return the length of `text` in code points, UTF-16 code units or UTF-8 bytes."""
     if unit == "code_points" or text.isascii():
         return len(text)
     return len(text.encode()) if unit == "utf8" else len(text.encode("utf-16-le")) // 2
 
 
 def offsets_in(text: str, entities: Sequence[Entity], unit: Unit) -> list[tuple[int, int]]:
-    """The start and end of each of the sorted, disjoint `entities`, in one pass over the text."""
+    """Return the start and end in `unit` of each of the sorted, disjoint `entities`, in one pass."""
     offsets = []
     read = end = 0
     for entity in entities:

@@ -9,7 +9,7 @@ from finer_core.text.spans import Document, Entity, Span
 
 @dataclass(frozen=True, slots=True)
 class Counts:
-    """A ratio with nothing to divide by is 0."""
+    """The numbers of correct, predicted and annotated spans. A ratio with nothing to divide by is 0."""
 
     correct: int = 0
     predicted: int = 0
@@ -22,14 +22,17 @@ class Counts:
 
     @property
     def precision(self) -> float:
+        """The percentage of predicted spans that are correct."""
         return 100 * self.correct / max(self.predicted, 1)
 
     @property
     def recall(self) -> float:
+        """The percentage of annotated spans that were found."""
         return 100 * self.correct / max(self.support, 1)
 
     @property
     def f1(self) -> float:
+        """The harmonic mean of precision and recall, from 0 to 100."""
         return 200 * self.correct / max(self.predicted + self.support, 1)
 
 
@@ -41,19 +44,22 @@ class Scores:
 
     @property
     def micro(self) -> Counts:
+        """The counts of all types added together."""
         return sum(self.per_type.values(), Counts())
 
     @property
     def micro_f1(self) -> float:
+        """F1 over all mentions together, so that common types weigh more."""
         return self.micro.f1
 
     @property
     def macro_f1(self) -> float:
-        """The mean over types, without those that were neither annotated nor predicted."""
+        """The mean F1 over types, without those that were neither annotated nor predicted."""
         scores = [counts.f1 for counts in self.per_type.values() if counts.support or counts.predicted]
         return sum(scores) / max(len(scores), 1)
 
     def only(self, types: Collection[str]) -> "Scores":
+        """Return the scores of `types` alone, leaving out any that no document covers."""
         return Scores({name: counts for name, counts in self.per_type.items() if name in types})
 
 
@@ -71,13 +77,13 @@ def score(tagged: Iterable[tuple[Document, Sequence[Entity | Span]]]) -> Scores:
 
 
 def missed(document: Document, entities: Sequence[Entity | Span]) -> list[Span]:
-    """The annotated spans that were not found exactly."""
+    """Return the annotated spans, of covered types, that were not found exactly."""
     found = _spans(document, entities)
     return [span for span in document.spans if span.type in document.types and span not in found]
 
 
 def spurious(document: Document, entities: Sequence[Entity | Span]) -> list[Span]:
-    """The predictions, of covered types, that match no annotated span."""
+    """Return the predictions, of covered types, that match no annotated span."""
     return sorted(_spans(document, entities).difference(document.spans))
 
 

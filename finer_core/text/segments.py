@@ -36,13 +36,13 @@ _BOUNDARY = regex.compile(
 
 
 def find_words(text: str) -> tuple[list[str], Offsets]:
-    """The words of `text` and their (start, end) offsets."""
+    """Return the words of `text`, and their (start, end) offsets in code points."""
     spans = [match.span() for match in _WORD.finditer(text)]
     offsets = np.fromiter(chain.from_iterable(spans), np.int64, 2 * len(spans)).reshape(-1, 2)
     return [text[start:end] for start, end in spans], offsets
 
 
 def find_sentences(text: str, words: Offsets) -> list[int]:
-    """The index of each sentence's first word, then the number of words."""
+    """Return the index of each sentence's first word, then the number of words."""
     cuts = np.searchsorted(words[:, 0], [match.end() for match in _BOUNDARY.finditer(text)])
     return sorted({0, *cuts.tolist(), len(words)})

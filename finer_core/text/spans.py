@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True, order=True)
 class Span:
+    """A stretch of a note with a type, from `start` up to but not including `end`."""
+
     start: int
     end: int
     type: str
@@ -35,6 +37,6 @@ class Document:
     patient: str | None = field(default=None, repr=False)
 
     def annotated_for(self, types: frozenset[str]) -> "Document":
-        """The same note as if only `types` had been looked for."""
+        """Return the same note as if only `types` had been looked for."""
         spans = tuple(span for span in self.spans if span.type in types)
         return Document(self.id, self.text, spans, self.types & types, self.patient)

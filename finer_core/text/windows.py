@@ -22,7 +22,10 @@ _CACHED_WORDS = 1 << 16
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Window:
-    """About a sentence. Each word of a note is in the `keep` of exactly one window; the rest is context."""
+    """What the model reads at once: a sentence, or part of a long one.
+
+    Each word of a note is in the `keep` of exactly one window; the rest is context.
+    """
 
     input_ids: NDArray[np.int64]  # with special tokens
     first_pieces: NDArray[np.int64]  # where in input_ids each word starts
@@ -31,7 +34,10 @@ class Window:
 
 
 class Windower:
-    """Tokenises word by word, so "0.05" in a note and "0 . 05" in a corpus give the same ids."""
+    """Cuts notes into windows of at most `max_tokens` tokens.
+
+    It tokenises word by word, so "0.05" in a note and "0 . 05" in a corpus give the same ids.
+    """
 
     def __init__(self, tokenizer_json: str, *, max_tokens: int = MAX_TOKENS) -> None:
         try:
@@ -54,7 +60,7 @@ class Windower:
         self._pieces = lru_cache(_CACHED_WORDS)(encode)
 
     def split(self, text: str) -> list[Window]:
-        """The windows of `text`, in order. Text without a word has none."""
+        """Return the windows of `text`, in order. Text without a word has none."""
         words, offsets = find_words(text)
         pieces = [self._pieces(word[:_WORD_CHARACTERS]) for word in words]
         edges = [0, *accumulate(map(len, pieces))]  # word n is ids[edges[n] : edges[n + 1]]
@@ -84,7 +90,7 @@ class Windower:
 
 
 def word_labels(window: Window, spans: Sequence[Span], labels: Labels) -> NDArray[np.int64]:
-    """The BIO row of each of the window's words, given a note's sorted spans.
+    """Return the BIO row of each of the window's words, given a note's sorted spans.
 
     A span widens to whole words. One that began before the window continues with I, as decoding expects.
     """

@@ -21,6 +21,8 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class AuditEntry(Record):
+    """One act in an audit log. `number` counts from 1, and `previous` is the hash of the entry before."""
+
     format: Literal[1] = 1
     number: int
     previous: str
@@ -32,7 +34,10 @@ class AuditEntry(Record):
 
 @dataclass(frozen=True)
 class Head:
-    """Where a log has got to. One noted elsewhere later shows whether the log was cut back or rewritten."""
+    """A log's number of entries, and the hash of its last.
+
+    One noted elsewhere later shows whether the log was cut back or rewritten.
+    """
 
     entries: int = 0
     digest: str = "0" * 64
@@ -46,11 +51,15 @@ class _Line:
 
     @property
     def head(self) -> Head:
+        """The head of a log that ends with this line."""
         return Head(self.entry.number, sha256_hex(self.body))
 
 
 class AuditLog:
-    """Any number of threads and processes may append. Fields are JSON values, and never note text."""
+    """Appends signed entries to a member's log, from any number of threads and processes.
+
+    Fields are JSON values, and never note text.
+    """
 
     def __init__(self, path: Path, key: Signer) -> None:
         self.path = path
@@ -58,7 +67,7 @@ class AuditLog:
         self._lock = path.with_name(f".{path.name}.lock")
 
     def append(self, event: str, /, **fields: object) -> Head:
-        """Returns once the entry is on the disk."""
+        """Sign and append an entry, and return the new head once the entry is on the disk."""
         with locked(self._lock):
             if not self.path.exists():
                 write_atomic(self.path, b"", private=True)
@@ -78,6 +87,7 @@ class AuditLog:
             return head
 
     def head(self) -> Head:
+        """Return the head from the last whole entry, without verifying the chain."""
         with locked(self._lock):
             return self._tail()[0] if self.path.exists() else Head()
 
@@ -100,7 +110,7 @@ class AuditLog:
         return Head(entry.number, sha256_hex(body)), line
 
     def _tail(self) -> tuple[Head, int, bytes]:
-        """The head, the offset at which its entry ends, and what a killed writer left after it."""
+        """Return the head, the offset at which its entry ends, and what a killed writer left after it."""
         with self.path.open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(max(size - 2 * MAX_LINE_BYTES, 0))
@@ -118,7 +128,7 @@ class AuditLog:
 
 
 def read_verified(path: Path, public_key: bytes) -> Iterator[tuple[AuditEntry, Head]]:
-    """Every entry with the head that it makes. Raises at the first one that breaks the chain."""
+    """Yield every entry with the head that it makes. Raises FinerError at the first that breaks the chain."""
     head = Head()
     with path.open("rb") as file:
         for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 8), b""), start=1):

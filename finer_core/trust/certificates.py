@@ -19,12 +19,16 @@ _NO_EXPIRY = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)  # RFC 5280, 4.1.2.5
 
 
 def authority(steward: Keys, *, now: datetime) -> str:
+    """Return a self-signed PEM root certificate for a steward's key. It never expires."""
     builder = _start(steward, _authority_name(steward), steward.tls.public_key(), now, _NO_EXPIRY, ca=True)
     return builder.sign(steward.tls, SHA256()).public_bytes(Encoding.PEM).decode()
 
 
 def issue(steward: Keys, member: Profile, *, now: datetime) -> str:
-    """A site's certificate is good for a client only, and the aggregator's for a server only."""
+    """Return a member's PEM certificate, valid for LIFETIME from `now`.
+
+    A site's is good for a client only, and the aggregator's for a server only.
+    """
     subject = x509.Name(
         [
             x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, member.role),
@@ -40,11 +44,12 @@ def issue(steward: Keys, member: Profile, *, now: datetime) -> str:
 
 
 def expiry(certificate: str) -> datetime:
+    """Return when a PEM certificate expires, in UTC."""
     return x509.load_pem_x509_certificate(certificate.encode()).not_valid_after_utc
 
 
 def key_of(certificate: bytes) -> bytes | None:
-    """The TLS key in a PEM certificate, as a charter lists it."""
+    """Return the TLS key in a PEM certificate as a charter lists it, or None if it holds no such key."""
     try:
         key = x509.load_pem_x509_certificate(certificate).public_key()
     except ValueError:

@@ -25,7 +25,7 @@ Refused = Literal["bad_signature", "foreign", "older", "forked", "expired", "not
 
 
 class CharterError(FinerError):
-    """`reason` is a stable code for audit entries and metric labels."""
+    """A charter or a caller was refused. `reason` is a stable code for audit entries and metric labels."""
 
     def __init__(self, reason: Refused, message: str) -> None:
         super().__init__(reason, message)
@@ -50,27 +50,37 @@ def _type_name(name: str) -> str:
 
 
 class Member(Profile):
+    """A site or the aggregator as the charter lists it, with the PEM certificate that the steward issued."""
+
     certificate: str
 
 
 class StewardKey(Record):
+    """One key in the steward's line of succession, with its PEM root certificate."""
+
     signing_key: PublicKey
     certificate: str
     endorsement: bytes  # the previous key's signature over `signing_key`; empty for the first
 
 
 class PrivacyFloor(Record):
+    """What the charter requires of every site. With no `dp`, differential privacy is each site's choice."""
+
     max_colluders: int = Field(default=1, ge=0)
     min_sites_per_type: int = Field(default=2, ge=1)
     dp: Budget | None = None
 
 
 class BaseModelRef(Record):
+    """The base model's name, and the hash by which the charter pins its files."""
+
     name: str
-    digest: str  # Checkpoint.digest()
+    digest: str  # BaseCheckpoint.digest()
 
 
 class Charter(Record):
+    """One version of the federation's members, types, base model and privacy floor."""
+
     format: Literal[1] = 1
     name: Annotated[str, AfterValidator(_label)]
     version: int
@@ -107,7 +117,7 @@ class Charter(Record):
 
     @property
     def fingerprint(self) -> str:
-        """Of the steward's present key and its successor: what a joining member confirms with the steward."""
+        """A short hash of the steward's present key and its successor, which a joining member confirms."""
         return fingerprint(b"".join(key.signing_key for key in self.steward_keys[-2:]))
 
     @property
@@ -117,13 +127,18 @@ class Charter(Record):
 
     @property
     def aggregator(self) -> Member | None:
+        """The aggregator's entry, or None if the charter lists none."""
         return next((member for member in self.members if member.role == "aggregator"), None)
 
     def member(self, name: str) -> Member | None:
+        """Return the member with exactly this name, or None."""
         return next((member for member in self.members if member.name == name), None)
 
     def identify(self, certificate: bytes) -> Member:
-        """Whose PEM certificate this is. Ask on every call, since connections outlive charters."""
+        """Return the member whose TLS key is in a PEM certificate, or raise CharterError.
+
+        Ask on every call, since connections outlive charters.
+        """
         key = certificates.key_of(certificate)
         for member in self.members:
             if member.tls_key == key:
@@ -135,6 +150,7 @@ class Charter(Record):
         )
 
     def check_unexpired(self) -> None:
+        """Raise CharterError if the charter has expired, by this host's clock."""
         if datetime.now(UTC) >= self.expires:
             raise CharterError(
                 "expired",
@@ -144,17 +160,23 @@ class Charter(Record):
 
 
 class SignedCharter(NamedTuple):
+    """A charter with the exact bytes in which it was signed."""
+
     charter: Charter
     signed: bytes  # the signature, then the JSON that it covers
 
     @classmethod
     def sign(cls, charter: Charter, steward: Signer) -> Self:
+        """Encode `charter`, and sign it with the steward's key."""
         body = charter.encode()
         return cls(charter, steward.sign(_CHARTER, body) + body)
 
     @classmethod
     def parse(cls, signed: bytes, *, place: object) -> Self:
-        """Check the signatures under the keys that it names. `check_follows` ties those to a pin."""
+        """Decode a charter and verify it under the keys that it names.
+
+        `check_follows` ties those to a pin.
+        """
         signature, body = signed[:SIGNATURE_BYTES], signed[SIGNATURE_BYTES:]
         charter = Charter.decode(body, place=place)
         endorsed = all(
@@ -167,14 +189,17 @@ class SignedCharter(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a charter or welcome file, and verify it as `parse` does."""
         return cls.parse(read_armoured(path, _CHARTER), place=path)
 
     @property
     def digest(self) -> str:
+        """The hex SHA-256 of the signed bytes, by which later charters and sums name this one."""
         return sha256_hex(self.signed)
 
     @property
     def file_content(self) -> bytes:
+        """The signed bytes as armoured text, which `read` takes."""
         return armour(_CHARTER, self.signed)
 
     def check_follows(self, held: "SignedCharter") -> None:

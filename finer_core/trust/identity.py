@@ -21,7 +21,7 @@ _CHARTER = "charter.txt"
 
 @dataclass(frozen=True)
 class TlsMaterial:
-    """PEM, as gRPC's credentials take it."""
+    """A member's trusted roots, certificate and private key, in PEM as gRPC's credentials take them."""
 
     root_certificates: bytes
     certificate: bytes
@@ -29,7 +29,10 @@ class TlsMaterial:
 
 
 class Identity:
-    """Follows the folder, so a charter that another process installs is in force at the next call."""
+    """A member's keys and charter, read from its identity folder.
+
+    It follows the folder, so a charter that another process installs is in force at the next call.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -47,6 +50,7 @@ class Identity:
 
     @classmethod
     def create(cls, folder: Path, name: str, role: Role, hosts: Sequence[str] = ()) -> Self:
+        """Make new keys and a request to join. Raises FinerError unless `folder` is absent or empty."""
         if folder.exists() and any(folder.iterdir()):
             raise FinerError(f"{folder}: already holds an identity, which is kept. Choose another folder.")
         keys = Keys()
@@ -64,10 +68,12 @@ class Identity:
         self.request = request
 
     def sign(self, domain: str, data: bytes) -> bytes:
+        """Sign `data` for the purpose `domain` with the member's Ed25519 key."""
         return self._keys.signing.sign(domain, data)
 
     @property
     def joined(self) -> bool:
+        """Whether the folder holds a charter, in force or not."""
         return (self.folder / _CHARTER).exists()
 
     def join(self, welcome_file: Path, *, fingerprint: str | None = None) -> SignedCharter:
@@ -95,14 +101,14 @@ class Identity:
         return self._store(SignedCharter.parse(signed, place="the offered charter"), may_pin=False)
 
     def charter(self) -> SignedCharter:
-        """The charter in force. Raises if it has expired or no longer lists this member."""
+        """Return the charter in force. Raises CharterError if it has expired or omits this member."""
         held = self.held_charter()
         held.charter.check_unexpired()
         self._entry(held.charter)
         return held
 
     def held_charter(self) -> SignedCharter:
-        """The newest charter seen, in force or not: for showing status and for fetching its renewal."""
+        """Return the newest charter seen, in force or not: for showing status and fetching its renewal."""
         path = self.folder / _CHARTER
         try:
             content = path.read_bytes()
@@ -118,7 +124,10 @@ class Identity:
         return held[1]
 
     def tls(self) -> TlsMaterial:
-        """Changes with some charters; compare it with the last result to know when to reload credentials."""
+        """Return the TLS credentials under the held charter.
+
+        They change with some charters; compare with the last result to know when to reload them.
+        """
         charter = self.held_charter().charter
         entry = self._entry(charter)
         # The aggregator checks each caller against the charter, so it can honour certificates from

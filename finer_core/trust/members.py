@@ -1,4 +1,4 @@
-"""Who a member says it is, and the self-signed request in which it tells the steward."""
+"""A member's public profile, and the self-signed request in which it sends that to the steward."""
 
 import ipaddress
 import re
@@ -43,6 +43,8 @@ def _tls_key(key: bytes) -> bytes:
 
 
 class Profile(Record):
+    """A member's name, role and public keys. Only the aggregator has `hosts`, which sites dial."""
+
     name: Annotated[str, AfterValidator(_name)]
     role: Role
     hosts: tuple[Annotated[str, AfterValidator(_host)], ...] = Field(max_length=32)
@@ -59,19 +61,23 @@ class Profile(Record):
 
 
 class Request(Profile):
+    """A profile that its member sends to the steward, to join or to renew its keys or hosts."""
+
     format: Literal[1] = 1
 
     @property
     def fingerprint(self) -> str:
-        """For the steward to compare with the sender, by another channel than the file took."""
+        """A short hash for the steward to compare with the sender, by another channel than the file took."""
         return fingerprint(self.encode())
 
     def file_content(self, signer: Signer) -> bytes:
+        """Return the request as armoured text, signed with the member's own key."""
         body = self.encode()
         return armour(_REQUEST, signer.sign(_REQUEST, body) + body)
 
 
 def read_request(path: Path) -> Request:
+    """Read a request file. Raises FinerError unless it is signed by the key that it names."""
     signed = read_armoured(path, _REQUEST)
     signature, body = signed[:SIGNATURE_BYTES], signed[SIGNATURE_BYTES:]
     request = Request.decode(body, place=path)

@@ -31,6 +31,8 @@ class SealingError(FinerError):
 
 
 class SealingKeys(Record):
+    """The content of a sealing key file: the AES keys, and the fingerprint key, which never rotates."""
+
     format: Literal[1] = 1
     fingerprint_key: _Key = Field(repr=False)
     keys: tuple[_Key, ...] = Field(min_length=1, repr=False)  # oldest first; the last one seals
@@ -58,6 +60,7 @@ class Sealer:
 
     @classmethod
     def load(cls, key_file: Path, *, data_dir: Path | None = None) -> Self:
+        """Open an existing key file. Raises SealingError if it is unreadable, or inside `data_dir`."""
         _check_apart(key_file, data_dir)
         return cls(key_file)
 
@@ -69,6 +72,7 @@ class Sealer:
         return header + nonce + cipher.encrypt(nonce, data, header + context)
 
     def open(self, data: bytes, *, context: bytes) -> bytes:
+        """Decrypt what `seal` gave. Raises SealingError on a wrong key or `context`, or changed data."""
         header = data[:_HEADER]
         if len(data) < _BODY + _TAG or not header.startswith(_MAGIC):
             raise SealingError(
@@ -90,7 +94,7 @@ class Sealer:
             ) from None
 
     def fingerprint(self, data: bytes, *, purpose: str) -> bytes:
-        """A 32-byte keyed hash that stays the same across rotations and differs between purposes."""
+        """Return a 32-byte keyed hash that stays the same across rotations and differs between purposes."""
         return hmac.digest(
             hmac.digest(self._keys.fingerprint_key, purpose.encode(), "sha256"), data, "sha256"
         )
@@ -102,7 +106,7 @@ class Sealer:
             self._store((*self._keys.keys, secrets.token_bytes(32)))
 
     def is_current(self, data: bytes) -> bool:
-        """Whether sealed `data` is under the newest key; if not, open it and seal it again."""
+        """Return whether sealed `data` is under the newest key. If not, open it and seal it again."""
         self._refresh()
         return data[:_HEADER] == list(self._ciphers)[-1]
 

@@ -30,7 +30,7 @@ MAX_DAYS = 3 * 365
 
 
 class Steward:
-    """Each change signs one new charter, or raises and changes nothing."""
+    """Creates and amends the charter. Each change signs one new version, or raises and changes nothing."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -47,6 +47,7 @@ class Steward:
         privacy: PrivacyFloor | None = None,
         days: int = DEFAULT_DAYS,
     ) -> Self:
+        """Make the steward's key and its successor, and sign a first charter, which has no members."""
         steward, first, second = cls(folder), Keys(), Keys()
         charter = _charter(
             name=name.strip(),
@@ -71,6 +72,7 @@ class Steward:
         return steward
 
     def key_file(self, generation: int) -> Path:
+        """Return the path of the steward's nth key, counting from 1. The file need not be there."""
         return self.folder / f"steward-{generation}.key"
 
     def welcome(self, name: str) -> Path:
@@ -80,6 +82,7 @@ class Steward:
         return path
 
     def current(self) -> SignedCharter:
+        """Read the newest charter, expired or not. Raises FinerError if the folder has none."""
         if not self.charter_file.exists():
             raise FinerError(f"{self.folder}: no charter here. Check --dir, or run `finer steward init`.")
         return SignedCharter.read(self.charter_file)
@@ -117,6 +120,7 @@ class Steward:
             return self._publish(held, keys, members=lasting, expires=expires)
 
     def revoke(self, names: Sequence[str]) -> Charter:
+        """Remove members by name. Raises FinerError, and removes none, if one is not a member."""
         with self._amending() as (held, keys):
             leaving = [_member(held.charter, name) for name in names]
             return self._publish(
@@ -124,6 +128,7 @@ class Steward:
             )
 
     def add_types(self, types: Sequence[str]) -> Charter:
+        """Append types to the catalogue, skipping those that it already has."""
         with self._amending() as (held, keys):
             return self._publish(held, keys, types=_distinct([*held.charter.types, *types]))
 

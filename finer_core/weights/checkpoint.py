@@ -41,10 +41,13 @@ _KEPT = re.compile(r"^(embeddings|encoder|transformer|classifier)\..*\.?(weight|
 
 @dataclass(frozen=True)
 class BaseCheckpoint:
+    """A pretrained model's folder, whose files are read when they are first needed."""
+
     folder: Path
 
     @cached_property
     def config(self) -> dict[str, Any]:
+        """The content of config.json. Raises FinerError if that is not a JSON object."""
         path = self.folder / "config.json"
         try:
             return dict(json.loads(path.read_bytes()))
@@ -53,6 +56,7 @@ class BaseCheckpoint:
 
     @cached_property
     def tokenizer_json(self) -> str:
+        """The text of tokenizer.json, or its equivalent built from an older model's vocabulary files."""
         if (self.folder / "tokenizer.json").is_file():
             return (self.folder / "tokenizer.json").read_text(encoding="utf-8")
         try:
@@ -81,10 +85,11 @@ class BaseCheckpoint:
 
     @property
     def hidden_size(self) -> int:
+        """The length of a token's feature vector, which DistilBERT's config calls `dim`."""
         return int(self.config.get("hidden_size") or self.config["dim"])
 
     def tensors(self) -> Weights:
-        """The encoder's tensors under the names that transformers' bare model uses, and any token head."""
+        """Read the encoder's tensors and any token head as float32, named as in transformers' bare model."""
         path = self.folder / "model.safetensors"
         try:
             with safe_open(path, "numpy") as file:
@@ -98,7 +103,7 @@ class BaseCheckpoint:
         return {name: t.astype(np.float32, copy=False) for name, t in renamed.items() if _KEPT.match(name)}
 
     def digest(self) -> str:
-        """What a charter pins: a hash of every file that FINER reads from the folder."""
+        """Return the hash that a charter pins, over every file that FINER reads from the folder."""
         hashes = {
             name: file_hash(self.folder / name) for name in MODEL_FILES if (self.folder / name).exists()
         }

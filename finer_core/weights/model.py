@@ -31,7 +31,7 @@ class Model:
 
 
 def initial_model(base: BaseCheckpoint, recipe: Recipe) -> Model:
-    """The model before any round, the same bytes on every host.
+    """Return the model before any round, the same bytes on every host.
 
     It never holds the embeddings, whose rows would show which words occur.
     """
@@ -70,7 +70,7 @@ def grow(model: Model, types: Sequence[str], *, share: float = NEW_TYPES_SHARE) 
 
 
 def full_weights(base: BaseCheckpoint, model: Model) -> Weights:
-    """Every tensor of a plain token classifier, adapters merged, ready to export."""
+    """Return every tensor of a plain token classifier, adapters merged, ready to export."""
     weights = {**base.tensors(), **model.tensors}
     for layer in adapted_layers(model):
         change = weights.pop(f"{layer}.{LORA_UP}") @ weights.pop(f"{layer}.{LORA_DOWN}")
@@ -108,7 +108,7 @@ def check_tensors(base: BaseCheckpoint, model: Model) -> None:
 
 
 def adapted_layers(model: Model) -> list[str]:
-    """The names of the linear layers that have LoRA adapters."""
+    """Return the names of the linear layers that have LoRA adapters."""
     return [name.removesuffix(f".{LORA_UP}") for name in model.tensors if name.endswith(f".{LORA_UP}")]
 
 
@@ -126,7 +126,7 @@ def _adapters(layers: Weights, rank: int) -> Weights:
 
 
 def _existing_head(base: BaseCheckpoint, stored: Weights) -> tuple[Labels, Weights]:
-    """A token classifier's types, with its rows put in FINER's order."""
+    """Return a token classifier's labels and head, with the rows put in FINER's order."""
     rows = {str(name): int(row) for row, name in base.config.get("id2label", {}).items()}
     types = tuple(name[2:] for name in sorted(rows, key=rows.__getitem__) if name.startswith("B-"))
     labels = Labels(types)

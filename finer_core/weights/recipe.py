@@ -10,6 +10,8 @@ MAX_LORA_RANK = 256
 
 
 class Recipe(Record):
+    """The training settings for every site: the method, the optimiser, loss weights and what is trained."""
+
     method: Literal["fsl", "fsl-review"] = Field("fsl", description="What sites minimise.")
     epochs: int = Field(2, ge=1, le=50, description="Passes over a site's examples in one round.")
     batch_size: int = Field(16, ge=1, le=1024, description="Sentences in one step.")
