@@ -64,9 +64,8 @@ class Record(BaseModel):
             return cls.model_validate_json(data)
         except ValidationError as error:
             problems = [(p["loc"], p["type"]) for p in error.errors()]
-            if (("format",), "literal_error") in problems or {kind for _, kind in problems} == {
-                "extra_forbidden"
-            }:
+            only_unknown_fields = {kind for _, kind in problems} == {"extra_forbidden"}
+            if (("format",), "literal_error") in problems or only_unknown_fields:
                 raise FinerError(
                     f"{place}: written in a format that this release of FINER does not know. Upgrade FINER."
                 ) from None

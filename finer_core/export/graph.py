@@ -80,16 +80,11 @@ class _Graph:
             cells, hidden = self._op("Gather", cells, "wanted"), self._op("Gather", hidden, "wanted")
         context = self._op("Gather", self._op("Reshape", context, self._rows), cells)
         mix = Affine(layer.mix.weight, layer.mix.bias + layer.mix.weight @ layer.value.bias)
-        hidden = self._norm(
-            f"{name}.attention", layer.attention_norm, self._linear(f"{name}.mix", context, mix), hidden
-        )
+        mixed = self._linear(f"{name}.mix", context, mix)
+        hidden = self._norm(f"{name}.attention", layer.attention_norm, mixed, hidden)
         wide = self._linear(f"{name}.expand", hidden, layer.expand, then=self._encoder.activation)
-        return self._norm(
-            f"{name}.output",
-            layer.output_norm,
-            self._linear(f"{name}.contract", wide, layer.contract),
-            hidden,
-        )
+        contracted = self._linear(f"{name}.contract", wide, layer.contract)
+        return self._norm(f"{name}.output", layer.output_norm, contracted, hidden)
 
     def classify(self, hidden: str, head: Affine, labels: int) -> None:
         """Add the head, whose output is `logits`. It runs in fp32 at every precision."""

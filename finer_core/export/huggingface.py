@@ -55,9 +55,8 @@ def _arrange(tags: list[str]) -> tuple[Labels, list[int]]:
     labels = Labels(tuple(sorted({name for row, (_, name) in parsed.items() if tags[row] != "O"})))
     groups: list[list[int]] = [[] for _ in range(len(labels))]
     for row, (prefix, name) in parsed.items():
-        groups[OUTSIDE if tags[row] == "O" else labels.begin(name) + (prefix not in ("B", "S", "U"))].append(
-            row
-        )
+        label = OUTSIDE if tags[row] == "O" else labels.begin(name) + (prefix not in ("B", "S", "U"))
+        groups[label].append(row)
     size = max(map(len, groups))
     return labels, [row for group in groups for row in group + [-1] * (size - len(group))]
 

@@ -47,9 +47,8 @@ def apply_update(start: Model, total: Vector, *, contributors: int, quantiser: Q
         )
     tensors = {}
     for name, before in sorted(start.tensors.items()):
-        tensors[name] = before + quantiser.mean(total[at : at + before.size], weight=weight).reshape(
-            before.shape
-        )
+        change = quantiser.mean(total[at : at + before.size], weight=weight)
+        tensors[name] = before + change.reshape(before.shape)
         at += before.size
     trained = {name for name, sites in zip(start.labels.types, covering, strict=True) if sites}
     return Model(start.labels, tensors, start.folded - trained)

@@ -128,8 +128,8 @@ def run_round(round: int, consortium: Consortium, registry: Registry, rules: Rul
 
     task = latest.task
     if decision.cause:
-        snapshot = registry.accepted()
-        teacher = snapshot.ref if snapshot.trained_types else None
+        accepted = registry.accepted()
+        teacher = accepted.ref if accepted.trained_types else None
         task = Task(number=task.number + 1, cause=decision.cause, teacher=teacher)
     wanted = TrainPlan(
         round=round,

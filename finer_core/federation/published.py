@@ -38,7 +38,7 @@ class Task(Record):
 class ModelCard(Record):
     """The aggregator's signed record of a published model.
 
-    A task, its head and its snapshot exist only through their first card.
+    A task, its head and its teacher exist only through their first card.
 
     A rollback's card `restores` an earlier model's weights, labels and task under a new version. `withdrawn`
     holds the first and last version of each stretch that rollbacks cut out of this model's descent. Later

@@ -104,24 +104,26 @@ class Session:
 
     def _load(self, threads: int) -> ort.InferenceSession:
         path, layers = self._release.folder / graph_file(self.precision), self._release.manifest.layers
-        provider = _provider(self.device, self._options)
+        provider = _PROVIDERS[self.device]
+        on_gpu = {"gpu_mem_limit": self._options.gpu_memory_mb << 20, "use_tf32": 0}
+        providers = [(provider, on_gpu if self.device == "cuda" else {})]
         ort.set_default_logger_severity(_FATAL_ONLY)
         # Given the bytes, ONNX Runtime copies them. Left to itself it would keep the file mapped, and damage
         # to the file would then change a running model's answers or kill the process.
         settings, tensors = _settings(threads), np.memmap(self._release.folder / TENSORS, np.uint8, "r")
         settings.add_external_initializers_from_files_in_memory([TENSORS], [tensors], [tensors.size])
         try:
-            session = ort.InferenceSession(path, settings, [provider], enable_fallback=False)
+            session = ort.InferenceSession(path, settings, providers, enable_fallback=False)
         except Exception as error:  # ONNX Runtime's errors share no base class; no note is in play yet
             raise FinerError(f"{path}: ONNX Runtime cannot load it on {self.device}: {error}") from None
-        if _PROVIDERS[self.device] not in session.get_providers():
+        if provider not in session.get_providers():
             raise FinerError(
                 f"{path}: ONNX Runtime fell back from {self.device}. Check nvidia-smi, and restart."
             )
         fused = sum(
             node.op_type == "Attention"
             for part in session.get_provider_graph_assignment_info()
-            if part.ep_name == _PROVIDERS[self.device]
+            if part.ep_name == provider
             for node in part.get_nodes()
         )
         if fused != layers:
@@ -142,9 +144,3 @@ def _settings(threads: int) -> ort.SessionOptions:
     settings.add_session_config_entry("session.intra_op.spin_duration_us", "200")
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     return settings
-
-
-def _provider(device: Device, options: EngineOptions) -> tuple[str, dict[str, int]]:
-    if device == "cpu":
-        return _PROVIDERS[device], {}
-    return _PROVIDERS[device], {"gpu_mem_limit": options.gpu_memory_mb << 20, "use_tf32": 0}

@@ -40,9 +40,8 @@ class Hardware:
                 "that FINER was installed with its `gpu` extra, or choose the device auto."
             )
         torch.backends.cuda.matmul.fp32_precision = "tf32"
-        return cls(
-            torch.device("cuda"), width >= _BFLOAT16_WIDTH and torch.cuda.get_device_capability() >= (8, 0)
-        )
+        bfloat16 = width >= _BFLOAT16_WIDTH and torch.cuda.get_device_capability() >= (8, 0)
+        return cls(torch.device("cuda"), bfloat16)
 
     @contextmanager
     def autocast(self) -> Iterator[None]:

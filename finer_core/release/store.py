@@ -126,14 +126,12 @@ class ReleaseStore:
         with self._lock():
             if (pointer := self.pointer()) and pointer.version == version:
                 raise FinerError(f"release {version} is being served. Promote another one first.")
-            if self._path(version).exists():
-                self._discard(version)
+            self._discard(version)
 
     def discard(self, version: str) -> None:
         """Delete a damaged release, even the promoted one, so that it can be added again."""
         with self._lock():
-            if self._path(version).exists():
-                self._discard(version)
+            self._discard(version)
 
     def prune(self, *, keep: int, protect: Collection[str] = ()) -> list[str]:
         """Delete and name all but the newest `keep`, the promoted one, the one before it, and `protect`."""
@@ -149,9 +147,10 @@ class ReleaseStore:
         return doomed
 
     def _discard(self, version: str) -> None:
-        # Renamed first, so that a crash cannot leave half a release under its own name.
-        shutil.rmtree(self.folder / _DISCARDED, ignore_errors=True)
-        shutil.rmtree(self._path(version).rename(self.folder / _DISCARDED))
+        if (path := self._path(version)).exists():
+            # Renamed first, so that a crash cannot leave half a release under its own name.
+            shutil.rmtree(self.folder / _DISCARDED, ignore_errors=True)
+            shutil.rmtree(path.rename(self.folder / _DISCARDED))
 
     def _path(self, version: str) -> Path:
         if not re.fullmatch(VERSION_PATTERN, version) or version == POINTER:

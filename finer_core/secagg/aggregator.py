@@ -51,11 +51,11 @@ class AggregatorSum:
     ends the attempt. `site` is always the name that the transport authenticated.
     """
 
-    def __init__(self, terms: SumParameters) -> None:
-        self.terms = terms
+    def __init__(self, parameters: SumParameters) -> None:
+        self.terms = parameters
         # Who left and why. A site that left after its input was added is still one of the `survivors`.
         self.dropped: dict[str, Reason] = {}
-        self._states: list[Collecting[Any]] = [CollectingKeys(terms)]
+        self._states: list[Collecting[Any]] = [CollectingKeys(parameters)]
         self._total: Vector | None = None
         self._failure: tuple[Reason, str, str | None] | None = None
 
@@ -151,7 +151,7 @@ class AggregatorSum:
     def restore(cls, path: Path) -> Self:
         """Load a sum that `save` wrote. Send `unmask_request` again, and the sites repeat their shares."""
         state, dropped = saved.load(path)
-        restored = cls(state.roster.terms)
+        restored = cls(state.roster.parameters)
         restored.dropped = dropped
         confirmations = CollectingConfirmations(
             state.roster, state.deliveries, state.survivors, state.masked_total

@@ -47,9 +47,9 @@ class CollectingKeys(Collecting[Advertisement]):
 
     step = "advertise"
 
-    def __init__(self, terms: SumParameters) -> None:
-        super().__init__(terms.cohort)
-        self._terms = terms
+    def __init__(self, parameters: SumParameters) -> None:
+        super().__init__(parameters.cohort)
+        self._parameters = parameters
         self._probe = X25519PrivateKey.generate()
 
     def check(self, site: str, message: Advertisement) -> None:
@@ -59,7 +59,7 @@ class CollectingKeys(Collecting[Advertisement]):
         """
         if message.site != site or len(message.seed_commitment) != _DIGEST_BYTES:
             raise ProtocolViolation(Reason.MALFORMED, f"{site} sent a malformed advertisement", site)
-        self._terms.check_advertisement(message)
+        self._parameters.check_advertisement(message)
         taken = {key for other in self.received.values() for key in (other.channel_key, other.mask_key)}
         if len({message.channel_key, message.mask_key} - taken) != 2:
             raise ProtocolViolation(Reason.BAD_KEY, f"{site} advertised a key that is already in use", site)
@@ -68,7 +68,7 @@ class CollectingKeys(Collecting[Advertisement]):
 
     def close(self) -> "CollectingShares":
         """Fix the key list, and go on to collect shares from the sites in it."""
-        return CollectingShares(Roster(self._terms, KeyList(tuple(self.in_order().values()))))
+        return CollectingShares(Roster(self._parameters, KeyList(tuple(self.in_order().values()))))
 
 
 class CollectingShares(Collecting[DealtShares]):
@@ -129,7 +129,7 @@ class CollectingInputs(Collecting[bytes]):
         super().__init__(deliveries)
         self.roster = roster
         self.deliveries = deliveries
-        self._total = np.zeros(roster.terms.length, WORD)
+        self._total = np.zeros(roster.parameters.length, WORD)
 
     def add(self, site: str, upload: Upload) -> None:
         """Add an upload of the right size to the total. Raises SumFailed if it cannot be read again."""
@@ -213,7 +213,7 @@ class CollectingReveals(Collecting[RevealedShares]):
 
     def close(self) -> Vector:
         """Take the masks off the total, in place."""
-        holders = list(self.in_order())[: self.roster.terms.threshold]
+        holders = list(self.in_order())[: self.roster.parameters.threshold]
         replies = [(self.roster.places[site], self.received[site]) for site in holders]
         masks = []
         for n, site in enumerate(self.survivors.sites):
@@ -226,7 +226,7 @@ class CollectingReveals(Collecting[RevealedShares]):
         return self.masked_total
 
     def _own_mask(self, site: str, seed: bytes) -> Mask:
-        if self.roster.terms.seed_commitment(site, seed) != self.roster.keys[site].seed_commitment:
+        if self.roster.parameters.seed_commitment(site, seed) != self.roster.keys[site].seed_commitment:
             raise SumFailed(Reason.BAD_SECRET, f"{site} dealt shares of a seed it did not commit to", site)
         return own_mask(self.roster, site, seed)
 

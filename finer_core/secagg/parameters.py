@@ -108,7 +108,7 @@ class SumParameters:
 class Roster:
     """A sum's parameters with its key list, which all that follows step 1 is bound to."""
 
-    terms: SumParameters
+    parameters: SumParameters
     key_list: KeyList
 
     @cached_property
@@ -124,7 +124,8 @@ class Roster:
     @cached_property
     def context(self) -> bytes:
         """A hash of the parameters and the key list."""
-        return digest("key list", self.terms.context, *map(self.terms.advertised, self.keys.values()))
+        advertised = map(self.parameters.advertised, self.keys.values())
+        return digest("key list", self.parameters.context, *advertised)
 
     def share_digest(self, owner: str, holder: str, share: bytes) -> bytes:
         """Return the hash that commits `owner` to the share that it dealt to `holder`."""
@@ -137,7 +138,7 @@ class Roster:
     def check_confirmation(self, message: Confirmation, confirmed: bytes) -> None:
         """Raise ProtocolViolation unless the message's site signed the hash `confirmed`."""
         site = message.site
-        if not verify(self.terms.cohort[site], SURVIVORS, confirmed, message.signature):
+        if not verify(self.parameters.cohort[site], SURVIVORS, confirmed, message.signature):
             raise ProtocolViolation(
                 Reason.BAD_SIGNATURE, f"{site} did not sign this survivor set and key list", site
             )

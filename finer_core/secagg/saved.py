@@ -35,7 +35,7 @@ class SavedSum(Record):
 def save(path: Path, state: CollectingReveals, dropped: dict[str, Reason]) -> None:
     """Write the header and the masked total to `path`, atomically."""
     header = SavedSum(
-        terms=state.roster.terms,
+        terms=state.roster.parameters,
         key_list=state.roster.key_list,
         deliveries=state.deliveries,
         survivors=state.survivors,

@@ -33,10 +33,10 @@ class SiteSum:
     most one `SiteSum` for an attempt id, across restarts as well.
     """
 
-    def __init__(self, terms: SumParameters, name: str, signer: Signer) -> None:
-        self.terms = terms
+    def __init__(self, parameters: SumParameters, name: str, signer: Signer) -> None:
+        self.terms = parameters
         self._signer = signer
-        self._states: list[object] = [Advertised(terms, name, signer)]
+        self._states: list[object] = [Advertised(parameters, name, signer)]
         self._requests: dict[type, object] = {}
         self._refused: tuple[Reason, str, str | None] | None = None
 

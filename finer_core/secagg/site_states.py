@@ -54,7 +54,7 @@ class Confirmed:
     def unmask(self, request: UnmaskRequest) -> Revealed:
         """Check that enough survivors signed the same set, and reveal the shares that it calls for."""
         signers = [confirmation.site for confirmation in request.confirmations]
-        self.roster.terms.check_group(signers, within=self.survivors, what="the list of confirmations")
+        self.roster.parameters.check_group(signers, within=self.survivors, what="the list of confirmations")
         confirmed = self.roster.confirmed(self.survivors)
         for confirmation in request.confirmations:
             self.roster.check_confirmation(confirmation, confirmed)
@@ -79,7 +79,7 @@ class Masked:
 
     def confirm(self, survivors: SurvivorSet, signer: Signer) -> Confirmed:
         """Sign a survivor set of enough dealers, this site among them."""
-        self.roster.terms.check_group(survivors.sites, within=self.held, what="the survivor set")
+        self.roster.parameters.check_group(survivors.sites, within=self.held, what="the survivor set")
         if self.name not in survivors.sites:
             raise ProtocolViolation(Reason.LEFT_OUT, "the survivor set leaves this site out")
         signature = signer.sign(SURVIVORS, self.roster.confirmed(survivors.sites))
@@ -99,22 +99,22 @@ class Dealt:
 
     def mask(self, delivery: ShareDelivery, vector: Vector) -> Masked:
         """Open and check the delivered shares, and add this site's own mask and pair masks to `vector`."""
-        terms = self.roster.terms
+        parameters = self.roster.parameters
         dealers = [share.sender for share in delivery.shares]
-        terms.check_group(dealers, within=self.roster.keys, what="the delivery of shares")
+        parameters.check_group(dealers, within=self.roster.keys, what="the delivery of shares")
         if self.name not in dealers:
             raise ProtocolViolation(Reason.LEFT_OUT, "the delivery of shares leaves this site out")
         held = {share.sender: self._open(share) for share in delivery.shares}
-        if vector.dtype != np.uint32 or vector.shape != (terms.length,):
+        if vector.dtype != np.uint32 or vector.shape != (parameters.length,):
             raise ProtocolViolation(
-                Reason.BAD_INPUT, f"the input is not a vector of {terms.length} uint32 values"
+                Reason.BAD_INPUT, f"the input is not a vector of {parameters.length} uint32 values"
             )
         masks = [own_mask(self.roster, self.name, self.seed)] + [
             pair_mask(self.roster, self.mask_secrets[peer], site=self.name, peer=peer)
             for peer in dealers
             if peer != self.name
         ]
-        masked = np.empty(terms.length, WORD)
+        masked = np.empty(parameters.length, WORD)
         add_masks(vector, masks, out=masked)
         return Masked(self.roster, self.name, held, MaskedInput(masked))
 
@@ -142,10 +142,10 @@ class Dealt:
 class Advertised:
     """The first state, with secrets that serve this attempt only and are never stored."""
 
-    def __init__(self, terms: SumParameters, name: str, signer: Signer) -> None:
-        if name not in terms.cohort:
+    def __init__(self, parameters: SumParameters, name: str, signer: Signer) -> None:
+        if name not in parameters.cohort:
             raise ProtocolViolation(Reason.LEFT_OUT, "the cohort leaves this site out")
-        self._terms = terms
+        self._parameters = parameters
         self._channel_key = X25519PrivateKey.generate()
         self._mask_key = X25519PrivateKey.generate()
         self._seed = secrets.token_bytes(shamir.SECRET_BYTES)
@@ -153,20 +153,20 @@ class Advertised:
             site=name,
             channel_key=self._channel_key.public_key().public_bytes_raw(),
             mask_key=self._mask_key.public_key().public_bytes_raw(),
-            seed_commitment=terms.seed_commitment(name, self._seed),
+            seed_commitment=parameters.seed_commitment(name, self._seed),
             signature=b"",
         )
-        self.reply = replace(unsigned, signature=signer.sign(ADVERTISEMENT, terms.advertised(unsigned)))
+        self.reply = replace(unsigned, signature=signer.sign(ADVERTISEMENT, parameters.advertised(unsigned)))
 
     def deal(self, key_list: KeyList) -> Dealt:
         """Check the key list, split the seed and the mask key, and encrypt a share of each for every site."""
         self._check(key_list)
-        roster, name = Roster(self._terms, key_list), self.reply.site
+        roster, name = Roster(self._parameters, key_list), self.reply.site
         peers = roster.keys.items()
         channel_secrets = {site: agree(self._channel_key, ad.channel_key, owner=site) for site, ad in peers}
         mask_secrets = {site: agree(self._mask_key, ad.mask_key, owner=site) for site, ad in peers}
         seeds, keys = (
-            shamir.split(secret, holders=len(peers), threshold=self._terms.threshold)
+            shamir.split(secret, holders=len(peers), threshold=self._parameters.threshold)
             for secret in (self._seed, self._mask_key.private_bytes_raw())
         )
         shares = []
@@ -184,10 +184,10 @@ class Advertised:
         return Dealt(roster, name, self._seed, channel_secrets, mask_secrets, DealtShares(tuple(shares)))
 
     def _check(self, key_list: KeyList) -> None:
-        listed = key_list.advertisements
-        self._terms.check_group([ad.site for ad in listed], within=self._terms.cohort, what="the key list")
+        parameters, listed = self._parameters, key_list.advertisements
+        parameters.check_group([ad.site for ad in listed], within=parameters.cohort, what="the key list")
         for advertisement in listed:
-            self._terms.check_advertisement(advertisement)
+            parameters.check_advertisement(advertisement)
         if self.reply not in listed:
             raise ProtocolViolation(
                 Reason.LEFT_OUT, "the key list does not hold the keys that this site advertised"

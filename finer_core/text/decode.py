@@ -39,13 +39,8 @@ def decode(
     rows = probabilities.argmax(axis=1)
     stray = _stray(rows, np.concatenate([[OUTSIDE], rows[:-1]]))
     if stray.any():
-        _repair(
-            rows,
-            probabilities,
-            [len(logits) for logits in kept],
-            stray,
-            _LENIENT if inside_begins else _STRICT,
-        )
+        costs = _LENIENT if inside_begins else _STRICT
+        _repair(rows, probabilities, [len(logits) for logits in kept], stray, costs)
         rows[_stray(rows, np.concatenate([[OUTSIDE], rows[:-1]]))] -= 1
     words = np.concatenate([window.words[window.keep] for window in windows])
     return _entities(rows, probabilities, words, labels)

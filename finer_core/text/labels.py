@@ -30,6 +30,3 @@ class Labels:
         return [
             1 + 2 * n + inside for n, name in enumerate(self.types) if name in wanted for inside in (0, 1)
         ]
-
-    def type_of(self, row: int) -> str | None:
-        return None if row == OUTSIDE else self.types[(row - 1) // 2]

@@ -54,10 +54,8 @@ class Windower:
         self._room = max_tokens - len(self._opening) - len(self._closing)
         if self._room < 8:
             raise FinerError(f"a window of {max_tokens} tokens is too short. Allow at least 16.")
-        self.max_tokens = max_tokens
-        self.pad_id = _token_id(tokenizer, "[PAD]", "<pad>")
-        encode = partial(_encode, tokenizer, self._room // 4, _token_id(tokenizer, "[UNK]", "<unk>"))
-        self._pieces = lru_cache(_CACHED_WORDS)(encode)
+        unknown = next((n for n in map(tokenizer.token_to_id, ("[UNK]", "<unk>")) if n is not None), 0)
+        self._pieces = lru_cache(_CACHED_WORDS)(partial(_encode, tokenizer, self._room // 4, unknown))
 
     def split(self, text: str) -> list[Window]:
         """Return the windows of `text`, in order. Text without a word has none."""
@@ -113,8 +111,3 @@ def word_labels(window: Window, spans: Sequence[Span], labels: Labels) -> NDArra
 def _encode(tokenizer: Tokenizer, limit: int, unknown: int, word: str) -> tuple[int, ...]:
     # The space marks a word's start for RoBERTa and XLM-R. A word that the normaliser erases is unknown.
     return tuple(tokenizer.encode(f" {word}", add_special_tokens=False).ids[:limit]) or (unknown,)
-
-
-def _token_id(tokenizer: Tokenizer, *names: str) -> int:
-    found = (tokenizer.token_to_id(name) for name in names)
-    return next((int(token) for token in found if token is not None), 0)

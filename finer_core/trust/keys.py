@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -39,12 +40,10 @@ class Keys:
     def load(cls, path: Path) -> Self:
         """Read a file that `save` wrote. Raises FinerError if it does not hold the two keys."""
         blocks = _PEM.findall(read_text_file(path))
-        try:
+        with suppress(ValueError, UnsupportedAlgorithm):
             signing, tls = (serialization.load_pem_private_key(block, None) for block in blocks)
             if isinstance(signing, Ed25519PrivateKey) and isinstance(tls, ec.EllipticCurvePrivateKey):
                 return cls(SigningKey(signing), tls)
-        except (ValueError, UnsupportedAlgorithm):
-            pass
         raise FinerError(f"{path}: not a FINER key file, or damaged. Restore it from its backup.")
 
 

@@ -24,7 +24,6 @@ from finer_core.trust.charter import (
 from finer_core.trust.keys import Keys
 from finer_core.trust.members import Profile, Request
 
-CHARTER_FILE = "charter.txt"
 DEFAULT_DAYS = 365
 MAX_DAYS = 3 * 365
 
@@ -34,7 +33,7 @@ class Steward:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.charter_file = folder / CHARTER_FILE
+        self.charter_file = folder / "charter.txt"
 
     @classmethod
     def create(
@@ -123,9 +122,8 @@ class Steward:
         """Remove members by name. Raises FinerError, and removes none, if one is not a member."""
         with self._amending() as (held, keys):
             leaving = [_member(held.charter, name) for name in names]
-            return self._publish(
-                held, keys, members=tuple(m for m in held.charter.members if m not in leaving)
-            )
+            staying = tuple(member for member in held.charter.members if member not in leaving)
+            return self._publish(held, keys, members=staying)
 
     def add_types(self, types: Sequence[str]) -> Charter:
         """Append types to the catalogue, skipping those that it already has."""

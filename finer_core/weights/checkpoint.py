@@ -104,10 +104,8 @@ class BaseCheckpoint:
 
     def digest(self) -> str:
         """Return the hash that a charter pins, over every file that FINER reads from the folder."""
-        hashes = {
-            name: file_hash(self.folder / name) for name in MODEL_FILES if (self.folder / name).exists()
-        }
-        return sha256_hex(canonical(hashes))
+        paths = (self.folder / name for name in MODEL_FILES)
+        return sha256_hex(canonical({path.name: file_hash(path) for path in paths if path.exists()}))
 
 
 def open_checkpoint(name: str | Path) -> BaseCheckpoint:
