@@ -15,12 +15,14 @@ from finer_core.weights.model import Model
 
 
 def update_length(model: Model) -> int:
+    """Return the number of uint32 values in an update to `model`, counts included."""
     return 1 + len(model.labels.types) + sum(tensor.size for tensor in model.tensors.values())
 
 
 def encode_update(
     start: Model, trained: Weights, *, weight: int, covers: Collection[str], quantiser: Quantiser
 ) -> Vector:
+    """Encode a site's weight, its coverage and its quantised change from `start` as one vector."""
     vector = np.empty(update_length(start), np.uint32)
     header = [weight, *(name in covers for name in start.labels.types)]
     vector[: len(header)] = header
@@ -32,6 +34,10 @@ def encode_update(
 
 
 def apply_update(start: Model, total: Vector, *, contributors: int, quantiser: Quantiser) -> Model:
+    """Return `start` plus the weighted mean change in `total`, with the covered types unfolded.
+
+    Raises FinerError if `contributors` honest sites could not have produced the total's counts.
+    """
     at = 1 + len(start.labels.types)
     weight, *covering = total[:at].tolist()
     if not contributors <= weight <= contributors * quantiser.max_weight or max(covering) > contributors:
@@ -41,9 +47,8 @@ def apply_update(start: Model, total: Vector, *, contributors: int, quantiser: Q
         )
     tensors = {}
     for name, before in sorted(start.tensors.items()):
-        tensors[name] = before + quantiser.mean(total[at : at + before.size], weight=weight).reshape(
-            before.shape
-        )
+        change = quantiser.mean(total[at : at + before.size], weight=weight)
+        tensors[name] = before + change.reshape(before.shape)
         at += before.size
     trained = {name for name, sites in zip(start.labels.types, covering, strict=True) if sites}
     return Model(start.labels, tensors, start.folded - trained)

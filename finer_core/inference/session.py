@@ -25,7 +25,10 @@ _FATAL_ONLY = 4  # ONNX Runtime's own log bypasses ours, and an error in it can 
 
 @cache
 def cuda_problem() -> str | None:
-    """Why CUDA cannot be used here, or None. ONNX Runtime lists the provider even when it cannot load."""
+    """Return why CUDA cannot be used here, or None if it can.
+
+    It tries a small model, since ONNX Runtime lists the provider even when it cannot load.
+    """
     if problem := missing_gpu():
         return problem
     if _PROVIDERS["cuda"] not in ort.get_available_providers():
@@ -48,11 +51,12 @@ def cuda_problem() -> str | None:
 
 
 def lanes(device: Device, options: EngineOptions) -> int:
+    """Return how many batches may run at once: one for each CPU thread, or one on a GPU."""
     return 1 if device == "cuda" else options.threads or usable_cores()
 
 
 class Session:
-    """Runs one batch on all threads, which is soonest done, or one on each of `lanes` threads at once.
+    """Runs one graph: a batch on all threads, which is soonest done, or one on each of `lanes` threads.
 
     Lanes get through a backlog faster, as no thread waits for another. Both ways give the same logits.
     """
@@ -67,15 +71,22 @@ class Session:
         self._all_threads = self._one_thread = self._load(self.lanes)
 
     def open_lanes(self) -> None:
-        """ONNX Runtime fixes threads at load, so lanes take a second copy of the layers' weights."""
+        """Load the one-thread session that lanes run on.
+
+        ONNX Runtime fixes threads at load, so lanes take a second copy of the layers' weights.
+        """
         if self.lanes > 1:
             self._one_thread = self._load(1)
 
     def fills_lanes(self, tokens: int) -> bool:
+        """Return whether there are several lanes, and `tokens` would give each a full batch."""
         return self.lanes > 1 and tokens >= self.lanes * self.batch_tokens
 
     def run(self, windows: Sequence[Window], *, lane: bool = False) -> list[Logits]:
-        """Each window's (words, labels) logits. The windows hold at most `batch_tokens` tokens together."""
+        """Run one batch, and return each window's (words, labels) logits.
+
+        The windows hold at most `batch_tokens` tokens together. With `lane`, the batch takes one thread.
+        """
         if self.device == "cuda":
             # cuBLAS picks its order of additions by shape, so only one shape gives a note one answer.
             feed = fill(pack(windows, width=self._release.manifest.max_tokens), self.batch_tokens)
@@ -93,24 +104,26 @@ class Session:
 
     def _load(self, threads: int) -> ort.InferenceSession:
         path, layers = self._release.folder / graph_file(self.precision), self._release.manifest.layers
-        provider = _provider(self.device, self._options)
+        provider = _PROVIDERS[self.device]
+        on_gpu = {"gpu_mem_limit": self._options.gpu_memory_mb << 20, "use_tf32": 0}
+        providers = [(provider, on_gpu if self.device == "cuda" else {})]
         ort.set_default_logger_severity(_FATAL_ONLY)
         # Given the bytes, ONNX Runtime copies them. Left to itself it would keep the file mapped, and damage
         # to the file would then change a running model's answers or kill the process.
         settings, tensors = _settings(threads), np.memmap(self._release.folder / TENSORS, np.uint8, "r")
         settings.add_external_initializers_from_files_in_memory([TENSORS], [tensors], [tensors.size])
         try:
-            session = ort.InferenceSession(path, settings, [provider], enable_fallback=False)
+            session = ort.InferenceSession(path, settings, providers, enable_fallback=False)
         except Exception as error:  # ONNX Runtime's errors share no base class; no note is in play yet
             raise FinerError(f"{path}: ONNX Runtime cannot load it on {self.device}: {error}") from None
-        if _PROVIDERS[self.device] not in session.get_providers():
+        if provider not in session.get_providers():
             raise FinerError(
                 f"{path}: ONNX Runtime fell back from {self.device}. Check nvidia-smi, and restart."
             )
         fused = sum(
             node.op_type == "Attention"
             for part in session.get_provider_graph_assignment_info()
-            if part.ep_name == _PROVIDERS[self.device]
+            if part.ep_name == provider
             for node in part.get_nodes()
         )
         if fused != layers:
@@ -131,9 +144,3 @@ def _settings(threads: int) -> ort.SessionOptions:
     settings.add_session_config_entry("session.intra_op.spin_duration_us", "200")
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     return settings
-
-
-def _provider(device: Device, options: EngineOptions) -> tuple[str, dict[str, int]]:
-    if device == "cpu":
-        return _PROVIDERS[device], {}
-    return _PROVIDERS[device], {"gpu_mem_limit": options.gpu_memory_mb << 20, "use_tf32": 0}
