@@ -1,0 +1,81 @@
+"""Released members and today's in one federation."""
+
+import signal
+
+import pytest
+
+from tests.compat.federation import AGGREGATOR, NEW, PINNED, PLAIN, PRIVATE, SITES
+from tests.compat.trees import PROGRAMS
+
+pytestmark = pytest.mark.xdist_group("compat")
+
+JOINER = "joiner"
+OTHER_PROTOCOL = PROGRAMS / "other_protocol.py"
+
+
+@pytest.mark.parametrize("coordinator", ["released", "today"])
+def test_released_nodes_and_new_ones_finish_a_round_together(
+    request, released, today, federation, coordinator
+):
+    """The steward and the aggregator are of one tree. One site has upgraded, and a new one joins."""
+    coordinator, sites = request.getfixturevalue(coordinator), (*SITES, JOINER)
+    federation.make_node(today, JOINER)
+    federation.admit(coordinator, JOINER)
+    federation.install_charter(coordinator)
+    federation.join(today, JOINER)
+    federation.annotate(today, JOINER, NEW)
+    federation.start(coordinator, AGGREGATOR)
+    federation.start(released, PLAIN, PINNED)
+    federation.start(today, PRIVATE, JOINER)
+
+    round = federation.round(coordinator)
+
+    assert (round["state"], round["model"], round["dropped"]) == ("published", 3, {}), round
+    assert federation.contributors(round["number"], sites) == sites
+    federation.wait_for_gates(3, sites)
+    # A release is named after its model's digest, which a site checks against the weights that it was sent.
+    assert len({federation.status(today, site)["gate"]["release"] for site in sites}) == 1
+
+
+def test_an_update_that_the_released_aggregator_left_unfinished_is_published_by_todays(
+    released, today, federation
+):
+    federation.start(
+        released, AGGREGATOR, program=released.root / "tests/services/dying.py", leading=["unmask"]
+    )
+    federation.start(released, *SITES)
+    released.finer(*federation.command(AGGREGATOR, "round", "--no-wait"))
+    assert federation.processes[AGGREGATOR].wait() == -signal.SIGKILL
+
+    federation.start(today, AGGREGATOR)
+    federation.processes[AGGREGATOR].wait_until(lambda: len(federation.audit(AGGREGATOR, "round_ended")) > 2)
+
+    ended = federation.audit(AGGREGATOR, "round_ended")[2]
+    assert ended == ended | {"round": 3, "state": "published", "model": 3, "dropped": {}}
+
+
+def test_a_node_declines_a_check_in_that_offers_no_protocol_of_its_own(released, today, federation):
+    federation.start(released, AGGREGATOR, program=OTHER_PROTOCOL)
+    federation.start(today, *SITES)
+
+    round = federation.round(released)
+
+    assert (round["state"], round["dropped"]) == ("failed", dict.fromkeys(SITES, "check_in: protocol"))
+    for site in SITES:
+        declined = federation.audit(site, "step_declined")
+        assert [(entry["step"], entry["reason"]) for entry in declined] == [("check_in", "protocol")]
+        assert federation.metrics(site)["finer_learner_declined_total", ("reason", "protocol")] == 1
+        assert "Upgrade FINER" in federation.processes[site].log
+
+
+def test_the_aggregator_drops_a_site_that_answers_with_a_protocol_that_it_did_not_offer(
+    released, today, federation
+):
+    federation.start(today, AGGREGATOR)
+    federation.start(released, PLAIN, program=OTHER_PROTOCOL)
+    federation.start(released, PRIVATE, PINNED)
+
+    round = federation.round(today)
+
+    assert (round["state"], round["dropped"]) == ("failed", {PLAIN: "check_in: protocol"})
+    assert federation.audit(PLAIN, "step_declined") == []
