@@ -20,6 +20,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/stubs.py --check
+	@released=c0cfe14; \
+	if ! command -v buf >/dev/null; then echo "Skipped buf breaking: buf is not installed."; \
+	elif ! git cat-file -e $$released 2>/dev/null; then echo "Skipped buf breaking: no commit $$released here."; \
+	else echo "buf breaking, against $$released"; \
+	  git archive $$released buf.yaml proto | buf breaking --against '-#format=tar'; fi
 
 install: $(INSTALLED)
 
