@@ -74,7 +74,7 @@ class _Development(Watcher):
     def _federation(self) -> Federation:
         return self._bench.federation(self._run)
 
-    def checkpoint(self, folder: Path) -> None:
+    def task_saved(self, folder: Path) -> None:
         latest, steps = load_task(folder)
         step = self._federation.score(len(steps) - 1, latest.model, self._bench.splits(self._run.corpus)[1])
         self._folder.mkdir(parents=True, exist_ok=True)

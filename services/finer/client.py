@@ -8,14 +8,14 @@ with Client("127.0.0.1:50051", insecure=True) as client:
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack
 
 import grpc
 
-from finer.runtime.channels import CLIENT_KEEPALIVE
+from finer.runtime.channels import TO_TAGGER
 from finer.v1 import tagging_pb2 as pb
 from finer.v1.tagging_pb2_grpc import TaggingServiceStub
 from finer_core.errors import FinerError
@@ -29,13 +29,6 @@ _UNITS = {
 }
 _STYLES = {None: pb.REDACTION_UNSPECIFIED, "placeholder": pb.REDACTION_PLACEHOLDER, "mask": pb.REDACTION_MASK}
 _PRIORITIES = {"live": pb.PRIORITY_UNSPECIFIED, "low": pb.PRIORITY_LOW}
-_CHANNEL = (
-    *CLIENT_KEEPALIVE,
-    ("grpc.enable_http_proxy", 0),  # gRPC obeys https_proxy, which would send notes off the site
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.initial_reconnect_backoff_ms", 200),
-    ("grpc.max_reconnect_backoff_ms", 2000),
-)
 _T = TypeVar("_T")
 _Channel = TypeVar("_Channel", grpc.Channel, grpc.aio.Channel)
 
@@ -61,6 +54,8 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Entity:
+    """A mention that the tagger found. `start` and `end` count in the call's `offset_unit`."""
+
     type: str
     start: int
     end: int
@@ -78,18 +73,19 @@ class Result:
 
     @property
     def entities(self) -> list[Entity]:
+        """The entities found in the note. Raises TaggingError if the note failed."""
         return [Entity(e.type, e.start, e.end, e.text, e.score) for e in self._checked()._message.entities]
 
     @property
     def redacted_text(self) -> str:
+        """The note with its entities redacted, or "" without `redaction`. Raises if the note failed."""
         return self._checked()._message.redacted_text
 
     def _checked(self) -> Self:
         if self.error:
             too_long = self._message.error_code == pb.ERROR_CODE_TOO_LONG
-            raise TaggingError(
-                self.error, grpc.StatusCode.OUT_OF_RANGE if too_long else grpc.StatusCode.INTERNAL
-            )
+            code = grpc.StatusCode.OUT_OF_RANGE if too_long else grpc.StatusCode.INTERNAL
+            raise TaggingError(self.error, code)
         return self
 
     def __repr__(self) -> str:
@@ -98,6 +94,8 @@ class Result:
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """The release that a tagger serves, where it runs, and the limits on a request."""
+
     version: str
     types: tuple[str, ...]
     task: int
@@ -110,8 +108,7 @@ class ModelInfo:
 
 
 class _Connection(Generic[_Channel]):
-    _insecure_channel: Callable[..., _Channel]
-    _secure_channel: Callable[..., _Channel]
+    _grpc: Any  # the module that makes the channel
 
     def __init__(
         self,
@@ -133,17 +130,19 @@ class _Connection(Generic[_Channel]):
             raise TaggingError("give a certificate together with its key, and no TLS file with `insecure`.")
         self._address, self._timeout, self._retries = address, timeout, retries
         if insecure:
-            self._channel: _Channel = self._insecure_channel(address, _CHANNEL)
+            self._channel: _Channel = self._grpc.insecure_channel(address, TO_TAGGER)
         else:
             files = (Path(path).read_bytes() if path else None for path in (ca, key, cert))
-            self._channel = self._secure_channel(address, grpc.ssl_channel_credentials(*files), _CHANNEL)
+            self._channel = self._grpc.secure_channel(
+                address, grpc.ssl_channel_credentials(*files), TO_TAGGER
+            )
         self._stub: Any = TaggingServiceStub(self._channel)
 
     def _deadline(self, timeout: float | None) -> float:
         return time.monotonic() + (self._timeout if timeout is None else timeout)
 
     def _pause(self, error: Any, attempt: int, deadline: float) -> float:
-        """The seconds to wait before trying again, or the failure if it is final."""
+        """Return the seconds to wait before trying again, or raise the failure if it is final."""
         failure = self._failure(error)
         pause = min(0.2 * 2 ** min(attempt, 5), 5) * random.uniform(1, 1.5)
         passing = failure.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED)
@@ -154,19 +153,17 @@ class _Connection(Generic[_Channel]):
     def _failure(self, error: Any) -> TaggingError:
         code, details = error.code(), error.details()
         if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
-            return TaggingError(
-                f"{self._address}: the request is too large ({details}). Send less at a time."
-            )
+            message = f"{self._address}: the request is too large ({details}). Send less at a time."
+            return TaggingError(message)
         if code == grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
             details += ". Check the address, and that both ends agree on TLS and its certificates."
         return TaggingError(f"{self._address}: {code.name}: {details}", code)
 
 
 class Client(_Connection[grpc.Channel]):
-    """One connection, safe to share between threads."""
+    """A connection to a tagger, safe to share between threads."""
 
-    _insecure_channel = staticmethod(grpc.insecure_channel)
-    _secure_channel = staticmethod(grpc.secure_channel)
+    _grpc = grpc
 
     def tag(self, text: str, *, timeout: float | None = None, **options: Unpack[Options]) -> Result:
         """Tag one note, or raise TaggingError."""
@@ -202,9 +199,11 @@ class Client(_Connection[grpc.Channel]):
             raise failures[0]
 
     def get_model(self, *, timeout: float | None = None) -> ModelInfo:
+        """Describe the release that is being served, or raise TaggingError if there is none yet."""
         return _model(self._call(self._stub.GetModel, pb.GetModelRequest(), timeout))
 
     def close(self) -> None:
+        """Close the connection, which cancels any call in progress."""
         self._channel.close()
 
     def __enter__(self) -> Self:
@@ -224,17 +223,18 @@ class Client(_Connection[grpc.Channel]):
 
 
 class AsyncClient(_Connection[grpc.aio.Channel]):
-    """Client's methods for asyncio. Make it inside the event loop that uses it."""
+    """A connection to a tagger for asyncio. Make it inside the event loop that uses it."""
 
-    _insecure_channel = staticmethod(grpc.aio.insecure_channel)
-    _secure_channel = staticmethod(grpc.aio.secure_channel)
+    _grpc = grpc.aio
 
     async def tag(self, text: str, *, timeout: float | None = None, **options: Unpack[Options]) -> Result:
+        """Tag one note, or raise TaggingError."""
         return (await self.tag_batch([text], timeout=timeout, **options))[0]._checked()
 
     async def tag_batch(
         self, texts: Iterable[str], *, timeout: float | None = None, **options: Unpack[Options]
     ) -> list[Result]:
+        """Tag notes in one request, with one model version. A note that failed has an `error`."""
         return _results(await self._call(self._stub.Tag, _request(_template(options), texts), timeout))
 
     async def tag_stream(
@@ -244,6 +244,7 @@ class AsyncClient(_Connection[grpc.aio.Channel]):
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> AsyncIterator[Result]:
+        """Tag any number of notes in order, at the server's pace. No retries, and no default deadline."""
         template, failures = _template(options), list[Exception]()
 
         async def requests() -> AsyncIterator[pb.TagRequest]:
@@ -269,9 +270,11 @@ class AsyncClient(_Connection[grpc.aio.Channel]):
             raise failures[0]
 
     async def get_model(self, *, timeout: float | None = None) -> ModelInfo:
+        """Describe the release that is being served, or raise TaggingError if there is none yet."""
         return _model(await self._call(self._stub.GetModel, pb.GetModelRequest(), timeout))
 
     async def close(self) -> None:
+        """Close the connection, which cancels any call in progress."""
         await self._channel.close(None)
 
     async def __aenter__(self) -> Self:

@@ -15,14 +15,17 @@ from finer_core.files import locked
 
 
 def back_up(home: AggregatorDirectory, target: Path) -> BackupManifest:
-    """Safe while the aggregator runs. A round in progress is left out."""
+    """Write the aggregator's database, models and identity to the tar file `target`.
+
+    Safe while the aggregator runs. A round in progress is left out. Raises FinerError if a model is damaged.
+    """
     registry = home.registry
     with _staging(home) as staging:
         files = {home.database.name: staging / home.database.name}
         # Hard links hold the weights that go with this copy of the cards, whatever is pruned afterwards.
         with registry.frozen():
             copy_database(home.database, files[home.database.name])
-            cards = {_name(card): card for card in registry.kept()}
+            cards = {f"models/{card.ref.version}.safetensors": card for card in registry.kept()}
             for entry, card in cards.items():
                 files[entry] = staging / str(card.ref.version)
                 try:
@@ -43,6 +46,7 @@ def back_up(home: AggregatorDirectory, target: Path) -> BackupManifest:
 
 
 def restore(source: Path, folder: Path) -> BackupManifest:
+    """Unpack a backup into the empty `folder`, and queue a round that recovers what came after it."""
     with restoring(source, folder, role="aggregator") as (partial, manifest):
         home = AggregatorDirectory(partial)
         while round := home.rounds.unfinished():
@@ -55,7 +59,7 @@ def restore(source: Path, folder: Path) -> BackupManifest:
 
 @contextmanager
 def _staging(home: AggregatorDirectory) -> Iterator[Path]:
-    """Always the same folder, so that the next backup clears what a killed one left."""
+    """Yield an empty, locked folder: always the same, so the next backup clears what a killed one left."""
     folder = home.folder / ".backup"
     with locked(home.folder / ".backup.lock", busy=f"{home.folder}: another backup of it is being made."):
         shutil.rmtree(folder, ignore_errors=True)
@@ -64,7 +68,3 @@ def _staging(home: AggregatorDirectory) -> Iterator[Path]:
             yield folder
         finally:
             shutil.rmtree(folder)
-
-
-def _name(card: ModelCard) -> str:
-    return f"models/{card.ref.version}.safetensors"

@@ -1,4 +1,4 @@
-"""The sites as a round sees them: checked in, and summed securely."""
+"""Checks the sites in and runs secure sums among them, for the coordinator's round."""
 
 import secrets
 import shutil
@@ -43,7 +43,7 @@ _MESSAGES: dict[str, type[messages.SiteMessage]] = {
 
 
 class TooFewToTrain(FinerError):
-    """Nothing is wrong, but too many sites sit out: they have no notes or no budget left, or are paused."""
+    """Too many sites sit out for a secure sum. It is no fault: they lack notes or budget, or are paused."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class _Cohort:
 
 
 class RemoteConsortium:
-    """The sites of one round."""
+    """The coordinator's Consortium for one round, whose sites answer through the mailbox."""
 
-    def __init__(self, home: AggregatorDirectory, calls: StepRunner) -> None:
+    def __init__(self, home: AggregatorDirectory, steps: StepRunner) -> None:
         self._home = home
-        self._calls = calls
+        self._steps = steps
         self._deadlines = home.settings.deadlines
         self._purpose = "round"
         self._present: dict[str, frozenset[str]] = {}  # with their features
@@ -71,10 +71,10 @@ class RemoteConsortium:
             site: pb.Instruction(check_in=request(checkpoint=echoes.get(site)))
             for site in signed.charter.sites
         }
-        keepsakes = {}
-        for site, answer in self._calls.ask("check_in", instructions, seconds=self._deadlines.check_in):
+        caches = {}
+        for site, answer in self._steps.ask("check_in", instructions, seconds=self._deadlines.check_in):
             if isinstance(answer, pb.ReplyRequest) and answer.HasField("keepsakes"):
-                keepsakes[site] = answer.keepsakes
+                caches[site] = answer.keepsakes
             if (presence := self._fitting("check_in", site, answer)) is None:
                 continue
             if presence.protocol == PROTOCOL:
@@ -82,13 +82,18 @@ class RemoteConsortium:
             else:
                 self._drop(site, "check_in", "protocol")
         self._home.rounds.record_features(self._present)
-        recovery.recover(keepsakes, self._hand_back)
+        recovery.recover(caches, self._hand_back)
 
     def check_in(self, round: int) -> Mapping[str, frozenset[str]]:
+        """Return the features of each site that `open` checked in. Raises FinerError if they are too few."""
         return {site: self._present[site] for site in self._enough(self._present, "checked in")}
 
     def sum(self, plan: Plan, sites: tuple[str, ...], *, length: int) -> Total:
-        self._purpose, self._calls.model = plan.purpose, plan.model.version
+        """Have `sites` carry out `plan`, and return the secure sum of their vectors of `length` integers.
+
+        An update is saved before it is unmasked, for `resume`. Raises FinerError if too few sites remain.
+        """
+        self._purpose, self._steps.model = plan.purpose, plan.model.version
         sites = self._enough(sites, f"are left for the {plan.purpose}")
         if training := isinstance(plan, TrainPlan):
             self._check_room(len(sites), length)
@@ -110,16 +115,19 @@ class RemoteConsortium:
 
     def resume(self, plan: TrainPlan, running: AggregatorSum) -> Total:
         """Finish an update that was saved before a crash. The sites repeat their shares."""
-        self._purpose, self._calls.model = plan.purpose, plan.model.version
+        self._purpose, self._steps.model = plan.purpose, plan.model.version
         return self._unmask(running)
 
     def _hand_back(self, site: str, version: int, size: int) -> bytes | None:
         instruction = pb.Instruction(hand_back=pb.HandBack(version=version), upload_bytes=size)
-        answers = self._calls.ask("hand_back", {site: instruction}, seconds=self._deadlines.upload)
+        answers = self._steps.ask("hand_back", {site: instruction}, seconds=self._deadlines.upload)
         return b"".join(answer.read_bytes() for _, answer in answers if isinstance(answer, Path)) or None
 
     def _check_room(self, sites: int, length: int) -> None:
-        """Before the sites train, since each may send only so many updates for one model."""
+        """Raise FinerError unless the disk has room for the uploads and the new model.
+
+        This comes before the sites train, since each may send only so many updates for one model.
+        """
         needed, free = (sites + 2) * 4 * length, shutil.disk_usage(self._home.folder).free
         if free < needed:
             raise FinerError(
@@ -134,7 +142,10 @@ class RemoteConsortium:
     def _exchange_keys(
         self, plan: Plan, sites: Iterable[str], length: int
     ) -> tuple[AggregatorSum, dict[str, messages.ShareDelivery]]:
-        """Steps 1 and 2. No vector has left a site yet, so those that remain can start again."""
+        """Run the secure sum's first two steps, which exchange keys and shares.
+
+        No vector has left a site yet, so after a failure those that remain can start again.
+        """
         exchanges = 0
         while True:
             cohort = self._enough(sites, f"are left for the {plan.purpose}")
@@ -148,14 +159,14 @@ class RemoteConsortium:
                     binding=binding(plan.encode(), charter=signed.digest),
                 )
             )
-            before = dict(self._calls.dropped)
+            before = dict(self._steps.dropped)
             try:
                 self._step(running, dict.fromkeys(cohort, _Cohort(cohort)))
                 if self._home.identity.charter().digest != signed.digest:
                     # Sites that had the new charter already signed other terms, through no fault of theirs.
-                    late = (s for s, why in self._calls.dropped.items() if why.endswith(Reason.BAD_SIGNATURE))
+                    late = (s for s, why in self._steps.dropped.items() if why.endswith(Reason.BAD_SIGNATURE))
                     for site in set(late) - set(before):
-                        del self._calls.dropped[site]
+                        del self._steps.dropped[site]
                     continue
                 key_list = running.close_keys()
                 self._step(running, dict.fromkeys(running.waiting_for, key_list))
@@ -178,8 +189,8 @@ class RemoteConsortium:
                     running.receive(site, from_wire(_MESSAGES[step], answer))
             except SumFailed:
                 raise
-            except ProtocolViolation as refusal:
-                self._drop(site, step, refusal.reason)
+            except ProtocolViolation as violation:
+                self._drop(site, step, violation.reason)
 
     def _ask(
         self, step: str, requests: Mapping[str, Any], *, terms: SumParameters | None = None, seconds: float
@@ -189,12 +200,12 @@ class RemoteConsortium:
             site: pb.Instruction(attempt=attempt, upload_bytes=size, **{step: request})
             for site, request in requests.items()
         }
-        for site, answer in self._calls.ask(self._name(step), instructions, seconds=seconds):
+        for site, answer in self._steps.ask(self._name(step), instructions, seconds=seconds):
             if (content := self._fitting(step, site, answer)) is not None:
                 yield site, content
 
     def _fitting(self, step: str, site: str, answer: Answer) -> Any:
-        """What the answer holds for this step. A site that declines, or answers something else, drops out."""
+        """Return what the answer holds for this step, or drop a site that declined or sent another thing."""
         if (problem := _problem(step, answer)) is None:
             problem = self._keep_attestation(site, answer)
         if problem is not None:
@@ -206,14 +217,14 @@ class RemoteConsortium:
         """Store the privacy attestation that an answer carries, if any, or else say what is wrong with it."""
         if isinstance(answer, Path) or not answer.HasField("checkpoint"):
             return None
-        key, checkpoint = self._home.identity.charter().charter.sites.get(site, b""), answer.checkpoint
-        if not verify(key, ATTESTATION_DOMAIN, checkpoint.content, checkpoint.signature):
+        key, attestation = self._home.identity.charter().charter.sites.get(site, b""), answer.checkpoint
+        if not verify(key, ATTESTATION_DOMAIN, attestation.content, attestation.signature):
             return "bad_signature"
-        self._home.attestations.keep(site, checkpoint)
+        self._home.attestations.keep(site, attestation)
         return None
 
     def _enough(self, sites: Iterable[str], what: str) -> tuple[str, ...]:
-        charter, dropped = self._home.identity.charter().charter, self._calls.dropped
+        charter, dropped = self._home.identity.charter().charter, self._steps.dropped
         cohort = tuple(sorted(set(sites) & set(charter.sites) - set(dropped)))
         if len(cohort) < (needed := charter.privacy.max_colluders + 2):
             gone = "; ".join(f"{site} at {why}" for site, why in sorted(dropped.items()))
@@ -230,7 +241,7 @@ class RemoteConsortium:
         return cohort
 
     def _drop(self, site: str, step: str, reason: str) -> None:
-        self._calls.drop(site, self._name(step), reason)
+        self._steps.drop(site, self._name(step), reason)
 
     def _name(self, step: str) -> str:
         return step if step == "check_in" else f"{self._purpose}.{step}"

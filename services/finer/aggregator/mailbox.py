@@ -1,4 +1,4 @@
-"""Where the thread that runs a round meets the calls of the sites, which only ever dial out."""
+"""Passes instructions and answers between the round's thread and the sites, which only ever dial out."""
 
 import asyncio
 import secrets
@@ -72,27 +72,30 @@ class InstructionMailbox:
             self._loop.call_soon_threadsafe(self._wake)
 
     def close(self) -> None:
+        """Release every waiting site, and make `ask` raise MailboxClosed."""
         self.announce()
         self.closed.set()
         self._answers.put(None)
 
     def instruction_for(self, site: str) -> pb.Instruction | None:
+        """Return the site's open instruction, if any, without marking it delivered."""
         with self._lock:
             return self._open.get(site)
 
     def deliver(self, site: str) -> pb.Instruction | None:
-        """The site's instruction, which from now on it is known to have."""
+        """Return the site's open instruction, if any, and mark it delivered."""
         with self._lock:
             if site in self._open:
                 self._delivered.add(site)
             return self._open.get(site)
 
     def delivered(self) -> set[str]:
+        """Return the sites that have fetched their instruction for the current step."""
         with self._lock:
             return set(self._delivered)
 
     def answer(self, site: str, instruction_id: str, answer: Answer) -> bool:
-        """Pass on an answer, unless its instruction was already answered or withdrawn."""
+        """Pass an answer to `ask`, or return False if its instruction was already answered or withdrawn."""
         with self._lock:
             if site not in self._open or self._open[site].id != instruction_id:
                 return False
@@ -101,6 +104,7 @@ class InstructionMailbox:
             return True
 
     async def wait_until(self, ready: Callable[[], bool], *, seconds: float) -> None:
+        """Wait until `ready` is true at an announcement, the mailbox closes or `seconds` have passed."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not ready() and not self.closed.is_set():

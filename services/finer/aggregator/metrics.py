@@ -48,12 +48,14 @@ for _counter, _values in (
 
 
 def show_model(card: ModelCard, *, published_at: float) -> None:
+    """Set the newest model's gauges. `published_at` is in seconds since 1970."""
     _MODEL.set(card.ref.version)
     _PUBLISHED.set(published_at)
     _TASK.set(card.task.number)
 
 
 def show_tally(tally: Tally) -> None:
+    """Set the last poll's gauges, and drop those of types that it does not name."""
     _POLLED.set(tally.sites)
     _ENTROPY_VOTES.set(tally.entropy_votes)
     _VERDICTS.labels("accepted").set(tally.accepted)

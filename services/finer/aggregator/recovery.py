@@ -1,4 +1,4 @@
-"""Takes back from the sites what the aggregator has lost, to an old backup or to a damaged disk.
+"""Recovers from the sites what the aggregator has lost, to an old backup or to a damaged disk.
 
 Sites are not believed. Tickets and cards bear the aggregator's own signature, charters the steward's, and
 weights must match their card.
@@ -44,7 +44,11 @@ class _Offer:
 
 
 class Recovery:
-    """One check-in's worth. `found` says in words what was taken back, and what is lost."""
+    """Rebuilds the aggregator's lost state from what the sites report at one check-in.
+
+    `ticket` is this round's, for the sites to keep. `found` says in words what was taken back, and what is
+    lost.
+    """
 
     def __init__(self, home: AggregatorDirectory, round: int) -> None:
         self._home = home
@@ -56,16 +60,21 @@ class Recovery:
         # Set if this round must give way to another, with a number above this one.
         self.last_round: int | None = None
 
-    def recover(self, keepsakes: Mapping[str, pb.Keepsakes], fetch: Fetch) -> None:
-        self._take_charter({kept.signed_charter for kept in keepsakes.values()} - {b""})
-        offers = self._offers(keepsakes)
+    def recover(self, caches: Mapping[str, pb.Keepsakes], fetch: Fetch) -> None:
+        """Take any newer charter, round number and cards, and missing weights, from the sites' caches.
+
+        A newest model whose weights no site holds is rolled back, if enough sites answered. Raises FinerError
+        if the aggregator cannot go on with what it has.
+        """
+        self._take_charter({cache.signed_charter for cache in caches.values()} - {b""})
+        offers = self._offers(caches)
         rounds = [offer.card.round for offer in offers.values()]
-        rounds += self._rounds({kept.ticket for kept in keepsakes.values()} - {self.ticket})
+        rounds += self._ticket_rounds({cache.ticket for cache in caches.values()} - {self.ticket})
         if (last := max(rounds, default=0)) >= self._round:
             self.last_round = last
             self._note("round", f"the sites have seen round {last}")
         taken = self._take_cards(offers.values())
-        quorum = len(keepsakes) >= self._home.identity.charter().charter.privacy.max_colluders + 2
+        quorum = len(caches) >= self._home.identity.charter().charter.privacy.max_colluders + 2
         self._take_weights(offers, fetch, also=taken, may_withdraw=quorum)
         if quorum and "restored" in self._home.flags:
             self._home.flags.discard("restored")
@@ -95,7 +104,7 @@ class Recovery:
             self.last_round = self._round
             self._note("charter", f"took version {version} of the charter from the sites")
 
-    def _rounds(self, tickets: Iterable[bytes]) -> list[int]:
+    def _ticket_rounds(self, tickets: Iterable[bytes]) -> list[int]:
         parts = ((ticket[:SIGNATURE_BYTES], ticket[SIGNATURE_BYTES:]) for ticket in tickets)
         return [
             _Ticket.decode(content, place="a site's ticket").round
@@ -103,11 +112,11 @@ class Recovery:
             if verify(self._home.identity.public_key, _TICKET_DOMAIN, content, signature)
         ]
 
-    def _offers(self, keepsakes: Mapping[str, pb.Keepsakes]) -> dict[ModelRef, _Offer]:
+    def _offers(self, caches: Mapping[str, pb.Keepsakes]) -> dict[ModelRef, _Offer]:
         federation = self._home.identity.held_charter().charter.federation
         offers: dict[ModelRef, _Offer] = {}
-        for site, kept in keepsakes.items():
-            for held in kept.models:
+        for site, cache in caches.items():
+            for held in cache.models:
                 if verify(self._home.identity.public_key, CARD_DOMAIN, held.card, held.signature):
                     card = ModelCard.decode(held.card, place=f"a card that {site} holds")
                     if card.federation == federation:
@@ -116,7 +125,10 @@ class Recovery:
         return offers
 
     def _take_cards(self, offers: Iterable[_Offer]) -> list[ModelRef]:
-        """Before any weights, so that whatever happens next, no version is used twice."""
+        """Record the cards that are newer than the registry's, and return their models.
+
+        This comes before any weights, so that whatever happens next, no version is used twice.
+        """
         taken = []
         for offer in sorted(offers, key=lambda offer: (offer.card.ref.version, -len(offer.holders))):
             card, latest = offer.card, self._registry.latest()
@@ -159,7 +171,7 @@ class Recovery:
     def _withdraw(
         self, latest: ModelCard, offers: Mapping[ModelRef, _Offer], fetch: Fetch, *, why: str
     ) -> None:
-        """Go on from the newest model that can still be had."""
+        """Roll back to the newest model whose weights can still be had."""
         for version in range(latest.ref.version - 1, -1, -1):
             if latest.withdraws(version) or not (card := self._registry.card(version)):
                 continue
@@ -187,9 +199,8 @@ class Recovery:
         return model is not None
 
     def _from_sites(self, card: ModelCard, holders: Mapping[str, int], fetch: Fetch) -> Model | None:
-        sizes = [
-            self._registry.weights_path(kept.ref.version).stat().st_size for kept in self._registry.kept()
-        ]
+        paths = (self._registry.weights_path(kept.ref.version) for kept in self._registry.kept())
+        sizes = [path.stat().st_size for path in paths]
         with suppress(FinerError):  # a base model stored in 16 bits doubles in size when it is trained in 32
             sizes.append(2 * (self._home.base_model().folder / "model.safetensors").stat().st_size)
         largest = max(sizes, default=0) + _HEAD_ROOM_BYTES

@@ -1,4 +1,4 @@
-"""Going back to an earlier model, by publishing it again under the next version."""
+"""Rolls back to an earlier model, by publishing it again under the next version."""
 
 from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.aggregator.storage.model_registry import ModelRegistry
@@ -8,7 +8,10 @@ from finer_core.federation.published import ModelCard
 
 
 def roll_back(home: AggregatorDirectory, version: int | None) -> ModelCard:
-    """To `version`, or else to the newest earlier model that the sites accepted. The aggregator may run."""
+    """Publish an earlier model again, pause the opening of tasks, and return the new card.
+
+    `version` None means the newest earlier model that the sites accepted. Safe while the aggregator runs.
+    """
     if "restored" in home.flags:
         raise FinerError(
             "this folder was restored, and the sites have not yet said what was published after its backup. "
@@ -35,7 +38,7 @@ def roll_back(home: AggregatorDirectory, version: int | None) -> ModelCard:
 
 
 def resume_tasks(home: AggregatorDirectory) -> bool:
-    """False if they were not paused."""
+    """Let tasks open again after a rollback. Return False if they were not paused."""
     if paused := "tasks_paused" in home.flags:
         home.audit().append("tasks_resumed")
         home.flags.discard("tasks_paused")
@@ -43,6 +46,7 @@ def resume_tasks(home: AggregatorDirectory) -> bool:
 
 
 def is_usable(registry: ModelRegistry, card: ModelCard) -> bool:
+    """Return whether the weights of a model and of its teacher are on disk and undamaged."""
     return all(registry.is_whole(ref) for ref in (card.ref, card.task.teacher) if ref)
 
 

@@ -18,7 +18,7 @@ from finer_core.errors import StorageError
 from finer_core.federation.coordinator import Rules, publish_sum, run_round
 from finer_core.federation.published import ModelCard
 
-_LOOK_SECONDS = 0.2
+_REFRESH_SECONDS = 0.2
 _RETRY_SECONDS = 2
 _RECORD_CALLS_SECONDS = 60
 _CAUSES = {
@@ -37,21 +37,23 @@ class _Result:
 
 
 class RoundRunner:
+    """Runs scheduled and requested rounds in turn. `model_version` is the newest published model's."""
+
     def __init__(self, home: AggregatorDirectory, mailbox: InstructionMailbox) -> None:
         self._home = home
         self._mailbox = mailbox
         self._scheduler = Scheduler(home.settings.schedule, home.rounds, now=datetime.now(UTC))
         self._calls_recorded = time.monotonic()
         self.model_version = -1
-        self._look()
+        self._refresh()
 
     def run(self) -> None:
         """Run rounds until the mailbox closes. A round that is cut off then is taken up at the next start."""
         pause = 0.0
         while not self._mailbox.closed.wait(pause):
-            pause = _LOOK_SECONDS
+            pause = _REFRESH_SECONDS
             try:
-                self._look()
+                self._refresh()
                 self._scheduler.tick(datetime.now(UTC))
                 metrics.NEXT_ROUND.set(self._scheduler.due.timestamp() if self._scheduler.due else 0)
                 if round := self._home.rounds.unfinished():
@@ -65,13 +67,13 @@ class RoundRunner:
 
     def _work_on(self, round: Round) -> None:
         logs.info("round opened" if round.state == "requested" else "round resumed", round=round.number)
-        calls = StepRunner(self._home, self._mailbox, round.number, look=self._look)
-        consortium, recovery = RemoteConsortium(self._home, calls), Recovery(self._home, round.number)
+        steps = StepRunner(self._home, self._mailbox, round.number, latest_version=self._refresh)
+        consortium, recovery = RemoteConsortium(self._home, steps), Recovery(self._home, round.number)
         try:
             if round.state == "requested":
                 result = self._run(round, consortium, recovery)
             else:
-                calls.dropped.update(round.dropped)
+                steps.dropped.update(round.dropped)
                 result = self._resume(round, consortium)
         except MailboxClosed:
             raise
@@ -84,12 +86,12 @@ class RoundRunner:
         if recovery.last_round:
             self._home.rounds.skip_past(recovery.last_round, running=round.number)
         detail = "; ".join(filter(None, [*recovery.found, result.detail]))
-        self._end(round.number, replace(result, detail=detail), calls)
+        self._end(round.number, replace(result, detail=detail), steps)
 
-    def _end(self, number: int, result: _Result, calls: StepRunner) -> None:
-        self._look()
+    def _end(self, number: int, result: _Result, steps: StepRunner) -> None:
+        self._refresh()
         self._home.audit().append(
-            "round_ended", round=number, state=result.state, model=result.model, dropped=calls.dropped
+            "round_ended", round=number, state=result.state, model=result.model, dropped=steps.dropped
         )
         self._home.rounds.end(number, result.state, result.detail, model=result.model, again=result.again)
         metrics.ROUNDS.labels(result.state).inc()
@@ -140,13 +142,14 @@ class RoundRunner:
             return _published(publish_sum(plan, total, self._home.registry), plan.new_types)
         # An aggregator that dies at one step each time would otherwise use up the sites' updates and budgets.
         again = not self._home.rounds.replaces_a_failure(round.number)
-        detail = f"the aggregator stopped, or could not write, at step {round.step}" + (
-            "" if again else ", as in the round before"
-        )
-        return _Result("failed", detail, again=again)
+        detail = f"the aggregator stopped, or could not write, at step {round.step}"
+        return _Result("failed", detail if again else f"{detail}, as in the round before", again=again)
 
-    def _look(self) -> int:
-        """Notice what other processes have published, and return the newest version."""
+    def _refresh(self) -> int:
+        """Return the newest model's version, and wake the sites if it has changed.
+
+        Other processes may publish too. Once a minute this also stores when each site last called.
+        """
         latest = self._home.registry.latest()
         if latest.ref.version != self.model_version:
             metrics.show_model(latest, published_at=self._home.registry.published_at(latest.ref.version))

@@ -51,6 +51,10 @@ async def _serve_until_signalled(home: AggregatorDirectory) -> None:
 async def serve(
     home: AggregatorDirectory, stop: asyncio.Event, last_seen: dict[str, float] | None = None
 ) -> None:
+    """Answer the sites and run rounds until `stop` is set.
+
+    `last_seen` is kept up to date with the time of each site's last call.
+    """
     mailbox = InstructionMailbox(asyncio.get_running_loop(), {} if last_seen is None else last_seen)
     runner = RoundRunner(home, mailbox)
     async with grpc_server(
@@ -61,14 +65,14 @@ async def serve(
         max_message_bytes=MAX_MESSAGE_BYTES,
         grace_seconds=2,
     ) as server:
-        rounds = asyncio.create_task(asyncio.to_thread(runner.run))
-        rounds.add_done_callback(lambda _: stop.set())
+        running = asyncio.create_task(asyncio.to_thread(runner.run))
+        running.add_done_callback(lambda _: stop.set())
         await server.set_serving(True)
         watcher = asyncio.create_task(_announce_charters(home.identity, mailbox))
         await stop.wait()
         watcher.cancel()
         mailbox.close()
-        await rounds
+        await running
 
 
 async def _announce_charters(identity: Identity, mailbox: InstructionMailbox) -> None:
@@ -83,7 +87,10 @@ async def _announce_charters(identity: Identity, mailbox: InstructionMailbox) ->
 
 
 def _credentials(identity: Identity) -> grpc.ServerCredentials:
-    """Read again at each handshake, so that a renewed certificate or steward's key needs no restart."""
+    """Return mutual TLS credentials that are read again at each handshake.
+
+    So a renewed certificate or steward's key needs no restart.
+    """
     in_use = identity.tls()
 
     def configuration() -> grpc.ServerCertificateConfiguration:

@@ -1,4 +1,4 @@
-"""FederationService: says who is calling, and passes messages to and from the mailbox."""
+"""The aggregator's gRPC API, which identifies callers and passes messages to and from the mailbox."""
 
 import asyncio
 import secrets
@@ -24,12 +24,15 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class FederationServicer(FederationServiceServicer):
+    """Implements FederationService. Only the sites in the current charter may call it."""
+
     def __init__(self, home: AggregatorDirectory, mailbox: InstructionMailbox, runner: RoundRunner) -> None:
         self._home = home
         self._mailbox = mailbox
         self._runner = runner
 
     async def Listen(self, request: pb.ListenRequest, context: _Context) -> pb.ListenResponse:
+        """Wait up to LISTEN_SECONDS for an instruction, a new model or a new charter for the caller."""
         site = await self._caller(context)
 
         def has_news() -> bool:
@@ -50,12 +53,14 @@ class FederationServicer(FederationServiceServicer):
         )
 
     async def Reply(self, request: pb.ReplyRequest, context: _Context) -> pb.ReplyResponse:
+        """Pass a site's answer to the round. `taken` is false if its instruction is no longer open."""
         site = await self._caller(context)
         return pb.ReplyResponse(taken=self._mailbox.answer(site, request.instruction_id, request))
 
     async def Upload(
         self, request_iterator: AsyncIterator[pb.UploadRequest], context: _Context
     ) -> pb.UploadResponse:
+        """Receive a masked vector or a model's weights, of exactly the size that the instruction states."""
         site = await self._caller(context)
         instruction = self._mailbox.instruction_for(site)
         if instruction is None or instruction.WhichOneof("step") not in ("mask", "hand_back"):
@@ -83,6 +88,7 @@ class FederationServicer(FederationServiceServicer):
         return pb.UploadResponse(taken=taken)
 
     async def GetCharter(self, request: pb.GetCharterRequest, context: _Context) -> pb.GetCharterResponse:
+        """Return the signed charter, and the aggregator's time for a site to compare clocks."""
         await self._caller(context)
         signed = self._home.identity.charter().signed
         return pb.GetCharterResponse(signed_charter=signed, time_unix_ms=time.time_ns() // 1_000_000)
@@ -90,6 +96,7 @@ class FederationServicer(FederationServiceServicer):
     async def GetModelCard(
         self, request: pb.GetModelCardRequest, context: _Context
     ) -> pb.GetModelCardResponse:
+        """Return a version's model card with the aggregator's signature, or abort with NOT_FOUND."""
         await self._caller(context)
         card = await asyncio.to_thread(self._home.registry.card_bytes, request.version)
         if card is None:
@@ -99,6 +106,7 @@ class FederationServicer(FederationServiceServicer):
     async def DownloadModel(
         self, request: pb.DownloadModelRequest, context: _Context
     ) -> AsyncIterator[pb.DownloadModelResponse]:
+        """Stream a version's weights, or abort with NOT_FOUND if they are not kept."""
         await self._caller(context)
         path = self._home.registry.weights_path(request.version)
         if not path.exists():
@@ -109,6 +117,7 @@ class FederationServicer(FederationServiceServicer):
     async def DownloadBaseModel(
         self, request: pb.DownloadBaseModelRequest, context: _Context
     ) -> AsyncIterator[pb.DownloadBaseModelResponse]:
+        """Stream the base model's files, after checking them against the charter."""
         await self._caller(context)
         base = await asyncio.to_thread(self._home.base_model)
         for name in MODEL_FILES:
@@ -117,7 +126,10 @@ class FederationServicer(FederationServiceServicer):
                     yield pb.DownloadBaseModelResponse(name=name, chunk=chunk)
 
     async def _caller(self, context: _Context) -> str:
-        """Checked on every call, since a connection can outlive its site's place in the charter."""
+        """Return the calling site's name, or abort with PERMISSION_DENIED.
+
+        Checked on every call, since a connection can outlive its site's place in the charter.
+        """
         charter = self._home.identity.charter().charter
         certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), b"")
         try:
@@ -131,7 +143,7 @@ class FederationServicer(FederationServiceServicer):
 
 
 async def _chunks(path: Path) -> AsyncIterator[bytes]:
-    """At least one, even of an empty file."""
+    """Yield a file in chunks: at least one, even of an empty file."""
     with path.open("rb") as file:
         yield await asyncio.to_thread(file.read, CHUNK_BYTES)
         while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):

@@ -1,4 +1,4 @@
-"""aggregator.toml."""
+"""The aggregator's settings, as aggregator.toml gives them."""
 
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -17,6 +17,8 @@ from finer_core.weights.recipe import Recipe
 
 
 class Schedule(Record):
+    """When rounds open without an operator's request."""
+
     cron: str = Field("", description='When rounds open, such as "0 2 * * *". Empty means only on demand.')
     timezone: str = Field("UTC", description='The zone of `cron`, such as "Europe/Madrid".')
     catch_up: bool = Field(True, description="After downtime, run one round if any were missed.")
@@ -41,6 +43,7 @@ class Schedule(Record):
         return name
 
     def next_after(self, moment: datetime) -> datetime | None:
+        """Return the first scheduled time after `moment`, or None if there is none."""
         if not self.cron:
             return None
         # Within the hour that autumn repeats, cronsim offers a fixed time's first occurrence, which is past.
@@ -49,7 +52,10 @@ class Schedule(Record):
 
 
 class Deadlines(Record):
-    """Each step ends as soon as every site has answered, so only an absent site makes a round wait."""
+    """How long each step of a round waits for the sites.
+
+    A step ends as soon as every site has answered, so only an absent site makes a round wait.
+    """
 
     check_in: float = Field(600, gt=0, description="Seconds for sites to gate the last model and check in.")
     poll: float = Field(900, gt=0, description="Seconds for a site to work out its poll answers.")
@@ -59,6 +65,8 @@ class Deadlines(Record):
 
 
 class AggregatorSettings(Settings):
+    """The contents of aggregator.toml, which FINER_AGGREGATOR_* environment variables override."""
+
     model_config = SettingsConfigDict(env_prefix="FINER_AGGREGATOR_")
 
     listen: Address = Field("0.0.0.0:50050", description="Where sites connect, over mutual TLS.")

@@ -22,6 +22,7 @@ _WORK = {
 
 
 def status(home: AggregatorDirectory) -> dict[str, Any]:
+    """Return the report that `status --json` prints: the charter, sites, model and last ten rounds."""
     charter = home.identity.held_charter().charter
     due = home.settings.schedule.next_after(datetime.now(UTC))
     model = None
@@ -62,6 +63,7 @@ def status(home: AggregatorDirectory) -> dict[str, Any]:
 
 
 def status_lines(report: dict[str, Any]) -> list[str]:
+    """Format a report from `status` for a terminal."""
     expired = datetime.fromisoformat(report["charter_expires"]) <= datetime.now(UTC)
     lines = [
         f"{report['federation']}: the aggregator is {'running' if report['running'] else 'NOT running'}",
@@ -95,6 +97,7 @@ def status_lines(report: dict[str, Any]) -> list[str]:
 
 
 def describe_round(round: Round) -> str:
+    """Return one line on a round's step or outcome, with the sites that dropped out."""
     if round.state == "requested":
         return f"Round {round.number}: queued"
     if round.state == "running":

@@ -1,4 +1,4 @@
-"""Puts one step of a round to the sites, and keeps the record of who has answered and who is out."""
+"""Runs one step of a round at the sites, and records who has answered and who has dropped out."""
 
 import re
 import time
@@ -20,15 +20,23 @@ class RoundSuperseded(FinerError):
 
 
 class StepRunner:
-    """`dropped` says who left the round, at which step and why. `look` returns the newest model's version."""
+    """Sends each step of one round to the sites, and records its progress in the round store.
+
+    `dropped` says who left the round, at which step and why. `latest_version` returns the newest model's.
+    """
 
     def __init__(
-        self, home: AggregatorDirectory, mailbox: InstructionMailbox, round: int, *, look: Callable[[], int]
+        self,
+        home: AggregatorDirectory,
+        mailbox: InstructionMailbox,
+        round: int,
+        *,
+        latest_version: Callable[[], int],
     ) -> None:
         self._home = home
         self._mailbox = mailbox
-        self._look = look
-        self._shown: object = None
+        self._latest_version = latest_version
+        self._recorded: object = None
         self.round = round
         self.model: int | None = None  # the version that the round builds on, once it has a plan
         self.dropped: dict[str, str] = {}
@@ -36,14 +44,18 @@ class StepRunner:
     def ask(
         self, name: str, instructions: Mapping[str, pb.Instruction], *, seconds: float
     ) -> Iterator[tuple[str, Answer]]:
-        """Yield every answer, declines included. Sites that stay silent drop out."""
+        """Send each site its instruction, and yield the answers as they come, declines included.
+
+        A site that stays silent for `seconds` drops out. An uploaded file is deleted when the next answer is
+        asked for. Raises RoundSuperseded if another model is published meanwhile.
+        """
         started, waiting = time.monotonic(), set(instructions)
         step = Step(name, now := time.time(), now + seconds)
         for instruction in instructions.values():
             instruction.round = self.round
 
         def watch() -> None:
-            if (newest := self._look()) != self.model and self.model is not None:
+            if (newest := self._latest_version()) != self.model and self.model is not None:
                 raise RoundSuperseded(f"given up, since model {newest} was published meanwhile")
             for site in waiting - set(self._home.identity.held_charter().charter.sites):
                 revoked = pb.ReplyRequest(declined=pb.Declined(reason="revoked"))
@@ -64,6 +76,7 @@ class StepRunner:
         metrics.STEP_SECONDS.labels(name).observe(time.monotonic() - started)
 
     def drop(self, site: str, step: str, reason: str) -> None:
+        """Record that `site` left the round at `step`. A reason that is no decline code is "malformed"."""
         reason = reason if re.fullmatch(r"[a-z_]{1,40}", reason) else "malformed"
         self.dropped[site] = f"{step}: {reason}"
         if reason not in SITTING_OUT:
@@ -72,7 +85,7 @@ class StepRunner:
 
     def _show(self, step: Step, waiting: set[str]) -> None:
         working = waiting & self._mailbox.delivered()
-        if (state := (step, set(waiting), working, dict(self.dropped))) != self._shown:
+        if (state := (step, set(waiting), working, dict(self.dropped))) != self._recorded:
             self._home.rounds.progress(
                 self.round,
                 step,
@@ -81,4 +94,4 @@ class StepRunner:
                 dropped=self.dropped,
                 last_seen=self._mailbox.last_seen,
             )
-            self._shown = state
+            self._recorded = state

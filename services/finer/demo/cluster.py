@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 
 class Cluster:
-    """Each member has a folder and a log under `folder`. `addresses` maps a name to where it listens."""
+    """A steward, an aggregator and nodes on this host, each run as a `finer` command.
+
+    Each member has a folder and a log under `folder`. `addresses` maps a name to where it listens.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -40,6 +43,7 @@ class Cluster:
         self.command(AGGREGATOR, "init", "--host", "127.0.0.1", "--listen", listen, *_assignments(settings))
 
     def make_node(self, name: str, *, settings: Mapping[str, object], tagger_port: int = 0) -> None:
+        """Make a node's folder, with free ports. Its plaintext tagger gets `tagger_port` if that is free."""
         addresses = self.addresses[name] = {
             "tagger": self._free_address(tagger_port),
             "learner_metrics": self._free_address(),
@@ -56,34 +60,45 @@ class Cluster:
         self.command(name, "init", "--name", name, "--aggregator", aggregator, *_assignments(settings))
 
     def admit(self, names: Sequence[str]) -> None:
+        """Have the steward admit these members, and each of them join with its welcome file."""
         requests = [self.folder / name / "identity" / "request.txt" for name in names]
         finer("steward", "admit", "--dir", self.steward, *requests)
         each(lambda name: self.command(name, "join", self.steward / "welcome" / f"{name}.txt"), names)
 
     def install_charter(self) -> None:
+        """Give the aggregator the steward's newest charter, which the nodes then fetch from it."""
         self.command(AGGREGATOR, "charter", self.steward / "charter.txt")
 
     def start(self, name: str, *flags: str) -> None:
+        """Start a member's `run` command as a child process that appends to its log."""
         self._reserved.close()
         with self.log(name).open("ab") as log:
             self.processes[name] = start_child([*self._prefix(name, "run"), *flags], output=log)
 
     def stop(self) -> None:
+        """Stop every member, and kill any that takes over 20 seconds."""
         self._reserved.close()
         stop_children(self.processes.values(), seconds=20)
 
     def command(self, name: str, command: str, *arguments: object) -> str:
+        """Run a `finer node` or `finer aggregator` command on a member's folder, and return its output."""
         return finer(*self._prefix(name, command), *arguments)
 
     def status(self, name: str) -> Any:
+        """Return a member's `status --json`, parsed."""
         return json.loads(self.command(name, "status", "--json"))
 
     def log(self, name: str) -> Path:
+        """Return the path of the file that takes a member's output."""
         return self.folder / f"{name}.log"
 
     def wait_until(
         self, name: str, what: str, condition: Callable[[], object], *, seconds: float = 300
     ) -> None:
+        """Wait until `condition` is true. Raises FinerError if the member ends or `seconds` pass first.
+
+        `what` says in the error what the member failed to do, such as "start".
+        """
         deadline = time.monotonic() + seconds
         while not condition():
             ended = self.processes[name].poll() is not None
@@ -93,11 +108,12 @@ class Cluster:
             time.sleep(0.3)
 
     def wait_for_aggregator(self) -> None:
+        """Wait until the aggregator serves its metrics."""
         address = self.addresses[AGGREGATOR]["metrics"]
         self.wait_until(AGGREGATOR, "start", lambda: scrape(address))
 
     def wait_for_gauge(self, site: str, gauge: str, value: int) -> None:
-        """Watch a learner's metrics, which costs far less than running its status command again and again."""
+        """Wait until a learner's gauge has `value`. Scraping costs far less than its status command."""
         address, name = self.addresses[site]["learner_metrics"], f"finer_learner_{gauge}"
         self.wait_until(site, f"reach {gauge} {value}", lambda: scrape(address).get(name) == value)
 
@@ -105,7 +121,7 @@ class Cluster:
         return ["aggregator" if name == AGGREGATOR else "node", command, "--dir", self.folder / name]
 
     def _free_address(self, preferred: int = 0) -> str:
-        """The port is held until something starts, so that no two members are given the same one."""
+        """Reserve a loopback port until something starts, so that no two members are given the same one."""
         try:
             held = socket.create_server(("127.0.0.1", preferred))
         except OSError:
@@ -123,6 +139,7 @@ def finer(*arguments: object) -> str:
 
 
 def each(action: Callable[[str], T], names: Iterable[str]) -> list[T]:
+    """Call `action` on every name in parallel, a thread to a core, and return the results in order."""
     with ThreadPoolExecutor(usable_cores()) as pool:
         return list(pool.map(action, names))
 
@@ -132,7 +149,7 @@ def _assignments(settings: Mapping[str, object]) -> list[str]:
 
 
 def scrape(address: str) -> dict[str, float]:
-    """The samples at a metrics address, as they are written there; none if nothing answers yet."""
+    """Return the samples at a metrics address, as they are written there; none if nothing answers yet."""
     try:
         with closing(HTTPConnection(address, timeout=60)) as connection:
             connection.request("GET", "/metrics")

@@ -1,10 +1,10 @@
-"""What the demo shows."""
+"""The demo's output on a terminal."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from rich.console import Console
+from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
@@ -13,28 +13,33 @@ from finer.simulate.results import Step
 
 
 class Display:
+    """Prints the demo's progress and scores to standard output."""
+
     def __init__(self) -> None:
         self._console = Console(highlight=False, markup=False, emoji=False)
         self._started = time.monotonic()
 
     def heading(self, text: str) -> None:
+        """Print `text` in bold, after an empty line."""
         self._console.print(Text(f"\n{printable(text)}", "bold"), soft_wrap=True)
 
     def line(self, text: str) -> None:
+        """Print `text` after the minutes and seconds since the demo began."""
         minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
         self._console.print(
             Text.assemble((f"{minutes:2}:{seconds:02}  ", "dim"), printable(text)), soft_wrap=True
         )
 
     def plain(self, text: Text) -> None:
+        """Print styled text as it is. The caller must have made it safe for a terminal."""
         self._console.print(text, soft_wrap=True)
 
-    @contextmanager
-    def busy(self, text: str) -> Iterator[None]:
-        with self._console.status(Text(printable(text))):
-            yield
+    def busy(self, text: str) -> Status:
+        """Return a spinner that shows `text` for the length of a `with` block."""
+        return self._console.status(Text(printable(text)))
 
     def scores(self, steps: Sequence[Step]) -> None:
+        """Print a table of F1 after each task, by type and overall."""
         table = Table("Type", box=None, pad_edge=False)
         for number in range(len(steps)):
             table.add_column(f"after task {number + 1}", justify="right")

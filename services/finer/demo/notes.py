@@ -20,10 +20,11 @@ _NUMBERS = {"age": (19, 94), "high": (100, 180), "low": (50, 99), "small": (2, 9
 
 
 def generate(count: int, *, seed: int, split: Split) -> list[Document]:
-    """`count` notes of three to six sentences that cover every type of `TASKS`, one to three per patient.
+    """Write `count` notes of three to six sentences that cover every type of `TASKS`.
 
-    Whatever the seeds, no word of a person's name, and no drug or hospital, occurs in both splits. Test
-    notes also draw on sentence patterns, diseases and distractors that training notes lack.
+    A patient has one to three notes. Whatever the seeds, no word of a person's name, and no drug or hospital,
+    occurs in both splits. Test notes also draw on sentence patterns, diseases and distractors that training
+    notes lack.
     """
     writer = _Writer(random.Random(f"{split} {seed}"), split)
     documents: list[Document] = []
@@ -38,7 +39,7 @@ def generate(count: int, *, seed: int, split: Split) -> list[Document]:
 
 
 def _invent(split: Split, *syllables: str) -> list[str]:
-    """The split's share of all the words that the syllables make: a fixed fifth is for testing."""
+    """Return the split's share of all the words that the syllables make: a fixed fifth is for testing."""
     made = sorted({"".join(parts) for parts in product(*(each.split() for each in syllables))})
     random.Random(0).shuffle(made)
     return made[: len(made) // 5] if split == "test" else made[len(made) // 5 :]
@@ -80,7 +81,7 @@ class _Writer:
         return text, tuple(spans)
 
     def _open(self, choices: Sequence[str]) -> Sequence[str]:
-        """The choices open to this split: every fourth is kept from training."""
+        """Return the choices open to this split: every fourth is kept from training."""
         return choices if self._split == "test" else [each for n, each in enumerate(choices) if n % 4 != 3]
 
     def _distinct(self, groups: Sequence[Sequence[str]]) -> list[str]:

@@ -39,6 +39,8 @@ _WRITTEN = ("result.json", "addresses.json")
 
 
 class DemoResult(Record):
+    """The contents of the demo's result.json: the scores after each task, and their means."""
+
     format: Literal[1] = 1
     source: str
     steps: tuple[Step, ...]
@@ -47,16 +49,19 @@ class DemoResult(Record):
 
 
 def run_demo(scenario: DemoScenario, folder: Path, *, encoder: str, keep: bool) -> None:
-    """Whatever happens, every process that this starts is stopped before it returns."""
+    """Run a federation in `folder` through the scenario, in place of any earlier demo there.
+
+    With `keep` it stays up until Ctrl-C. Whatever happens, every process that this starts is stopped before
+    it returns.
+    """
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     if folder.exists() and not (folder / _MARK).exists() and (taken := _leftovers(folder)):
         raise FinerError(
             f"{taken[0]}: is in the demo's way, and is not from an earlier demo. Choose another --dir."
         )
-    with locked(
-        folder / _MARK, busy=f"{folder}: another demo is running here. Stop it, or choose another --dir."
-    ):
+    busy = f"{folder}: another demo is running here. Stop it, or choose another --dir."
+    with locked(folder / _MARK, busy=busy):
         for path in _leftovers(folder):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         demo = _Demo(scenario, Cluster(folder), encoder)
@@ -182,10 +187,8 @@ class _Demo:
 
     def _await_gates(self) -> None:
         version = self.cluster.status(AGGREGATOR)["model"]["version"]
-        for site, line in zip(
-            self.sites, each(lambda site: self._await_gate(site, version), self.sites), strict=True
-        ):
-            self.display.line(f"{site} {line}")
+        for line in each(lambda site: self._await_gate(site, version), self.sites):
+            self.display.line(line)
 
     def _await_gate(self, site: str, version: int) -> str:
         self.cluster.wait_for_gauge(site, "model_version", version)
@@ -197,7 +200,7 @@ class _Demo:
         verdict = f"refused model {version} on {', '.join(failed)}, and still serves" if failed else "serves"
         kept = status["examples"]["training"]
         release = f"release {model.version} ({model.device}, {model.precision})"
-        return f"{verdict} {release}, and keeps {kept:,} training examples"
+        return f"{site} {verdict} {release}, and keeps {kept:,} training examples"
 
     def _tag(self, documents: Sequence[Document]) -> list[Result]:
         with self._client(self.sites[0]) as client:

@@ -1,4 +1,4 @@
-"""What the demo teaches: a corpus dealt into two tasks, first among four hospitals and then among five."""
+"""The demo's data: a corpus partitioned into two tasks, first among four hospitals and then among five."""
 
 import random
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ _FEWEST_SENTENCES = 60  # so that no hospital's few sentences all fall into its 
 
 @dataclass(frozen=True)
 class DemoScenario:
+    """What the demo trains and scores on, and for how long. `source` names the corpus in words."""
+
     source: str
     stages: Sequence[Stage]
     test: Sequence[Document]
@@ -28,16 +30,21 @@ class DemoScenario:
 
 
 def synthetic_scenario() -> DemoScenario:
+    """Build the default scenario, from 600 synthetic training notes and 200 test notes."""
     first, second = notes.TASKS
-    # Dealing by type would leave the second task's templated sentences with almost no name or date, unlike a
+    # Slicing by type would leave the second task's templated sentences with almost no name or date, unlike a
     # hospital's later notes, and distillation keeps only the old types that the new text holds.
-    stages = _deal(notes.generate(600, seed=1, split="train"), first + second, slicing="random")
+    stages = _two_tasks(notes.generate(600, seed=1, split="train"), first + second, slicing="random")
     test = notes.generate(200, seed=2, split="test")
     source = "synthetic notes, whose test names and drugs never occur in training"
     return DemoScenario(source, stages, test, rounds=3, epochs=1)
 
 
 def corpus_scenario(train: Path, test: Path) -> DemoScenario:
+    """Build a scenario from a corpus, of which a random sample of up to MOST_WORDS words trains.
+
+    Raises FinerError if `train` has too few types or sentences, or `test` annotates none of its types.
+    """
     corpus, scored = read_corpus(train), read_corpus(test)
     types = sorted({span.type for document in corpus.documents for span in document.spans})
     if len(types) < 2:
@@ -53,15 +60,17 @@ def corpus_scenario(train: Path, test: Path) -> DemoScenario:
     words = accumulate(len(sentence.text.split()) for sentence in pool)
     taken = [sentence for sentence, total in zip(pool, words, strict=True) if total <= MOST_WORDS]
     sampled = f" (a random {len(taken):,} of its {len(pool):,} sentences)" if len(taken) < len(pool) else ""
-    return DemoScenario(
-        f"{train}{sampled}", _deal(taken, types, slicing="rarest"), scored.documents, rounds=4, epochs=2
-    )
+    stages = _two_tasks(taken, types, slicing="rarest")
+    return DemoScenario(f"{train}{sampled}", stages, scored.documents, rounds=4, epochs=2)
 
 
-def _deal(
+def _two_tasks(
     documents: Sequence[Document], types: Sequence[str], *, slicing: Literal["rarest", "random"]
 ) -> list[Stage]:
-    """No sentence is in two tasks or at two hospitals. Each hospital annotates about three types in four."""
+    """Partition a corpus into two tasks, so that no sentence is in both or at two hospitals.
+
+    Each hospital annotates about three types in four, or half where the first task has three or fewer.
+    """
     first = (len(types) + 1) // 2
     scenario = Scenario(
         first=first,

@@ -19,6 +19,7 @@ Subject = Literal["node", "aggregator", "host"]
 
 
 def subject_of(folder: Path | None) -> Subject:
+    """Return whose folder this is, or "host" for None. Raises FinerError if it is no member's."""
     if folder is None:
         return "host"
     if settings_file(folder, "site").exists():
@@ -31,6 +32,10 @@ def subject_of(folder: Path | None) -> Subject:
 
 
 def run_checks(folder: Path | None, *, aggregator: str | None = None) -> Iterator[Finding]:
+    """Yield the findings on a member's folder, or with None on the host alone.
+
+    `aggregator` is an address to try from a host without a folder; a node's own is in its settings.
+    """
     subject = subject_of(folder)
     yield from attempt("install", lambda: libraries.install(node=subject == "node"))
     yield from attempt("clock", host.clock)
@@ -77,7 +82,7 @@ def _node(folder: Path) -> Iterator[Finding]:
 
 
 def _node_disks(home: NodeDirectory) -> Iterator[Finding]:
-    """A round brings a model and a release, each about as large as the largest so far."""
+    """Check that there is room for a round's model and release, each as large as the largest so far."""
     store = home.releases
     model = _largest(home.models.glob("*"))
     release = max((sum(map(_size, each.folder.iterdir())) for each in store.releases()), default=0)
@@ -115,7 +120,7 @@ def _aggregator(folder: Path) -> Iterator[Finding]:
 
 
 def _base_model(home: MemberDirectory, folder: Path | None) -> Iterator[Finding]:
-    """As the aggregator opens it, so one that is only on the hub is downloaded into the cache."""
+    """Open the base model as the aggregator does, so one that is only on the hub is downloaded and cached."""
     charter = home.identity.held_charter().charter
     if folder is None and charter.encoder.name.startswith("/") and not Path(charter.encoder.name).is_dir():
         remedy = f"Copy it to this host, and name the copy as base_model in {home.settings_file}."
@@ -127,7 +132,7 @@ def _base_model(home: MemberDirectory, folder: Path | None) -> Iterator[Finding]
 
 
 def _member(home: MemberDirectory) -> Generator[Finding, None, bool]:
-    """Returns whether the member has a charter to go by."""
+    """Check a member's keys, charter and certificate, and return whether it has a charter to go by."""
     yield from attempt("keys", lambda: credentials.keys(home.identity))
     try:
         identity = home.identity

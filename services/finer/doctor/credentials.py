@@ -1,4 +1,4 @@
-"""A member's keys, charter and certificates."""
+"""Checks of a member's keys, charter and certificates."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -20,6 +20,7 @@ _TRIAL = "doctor's trial"
 
 
 def keys(identity: Identity) -> Iterator[Finding]:
+    """Check that the member's private key matches its public one, and is not open to other users."""
     if not verify(identity.public_key, _TRIAL, b"", identity.sign(_TRIAL, b"")):
         remedy = f"Restore {identity.folder} from this member's backup."
         yield fail("keys", f"the private key in {identity.folder} is not {identity.name}'s", remedy)
@@ -30,6 +31,7 @@ def keys(identity: Identity) -> Iterator[Finding]:
 
 
 def sealing(home: NodeDirectory) -> Iterator[Finding]:
+    """Check that the sealing key loads, opens any examples, and is not open to other users."""
     path = home.sealer.key_file
     if (home.folder / "examples.sqlite").exists():  # opening would make it
         home.examples.revision()
@@ -40,6 +42,7 @@ def sealing(home: NodeDirectory) -> Iterator[Finding]:
 
 
 def charter(identity: Identity) -> Iterator[Finding]:
+    """Check the held charter's expiry, and that it lists enough sites for a round."""
     held = identity.held_charter().charter
     remedy = "The steward runs `finer steward renew`, and the aggregator's operator installs the result."
     yield expiring("charter", f"version {held.version} of {held.name}'s charter", held.expires, remedy)
@@ -49,19 +52,18 @@ def charter(identity: Identity) -> Iterator[Finding]:
 
 
 def certificate(identity: Identity) -> Iterator[Finding]:
+    """Check that the member's certificate has begun, and is not about to expire."""
     own = x509.load_pem_x509_certificate(identity.tls().certificate)
     if own.not_valid_before_utc > datetime.now(UTC):
-        yield fail(
-            "clock",
-            f"it is before {own.not_valid_before_utc:%Y-%m-%d}, when the certificate begins",
-            SET_CLOCK,
-        )
+        found = f"it is before {own.not_valid_before_utc:%Y-%m-%d}, when the certificate begins"
+        yield fail("clock", found, SET_CLOCK)
     command = "node" if identity.role == "site" else "aggregator"
     remedy = f"Run `finer {command} renew`, and send the request to the steward."
     yield expiring("certificate", f"{identity.name}'s certificate", own.not_valid_after_utc, remedy)
 
 
 def tagger(settings: TaggerSettings) -> Iterator[Finding]:
+    """Check the tagger's TLS files and their expiry, or that its plaintext stays on loopback."""
     if not (settings.insecure or settings.tls_cert or settings.tls_key):
         remedy = "Set tls_cert and tls_key under [tagger] in node.toml, unless the tagger is run on its own."
         yield warn("tagger", "it has no TLS files, so only the learner can start", remedy)
@@ -83,6 +85,6 @@ def tagger(settings: TaggerSettings) -> Iterator[Finding]:
 
 
 def _private(path: Path) -> Iterator[Finding]:
-    """A group may read it, as that is how a container is given a secret."""
+    """Warn of a key that is open to every user. A group may read it, as a container's secrets need."""
     if path.stat().st_mode & 0o006:
         yield warn("keys", f"{path} is open to every user of this host", f"Run `chmod o= {path}`.")

@@ -1,4 +1,4 @@
-"""The clock, the disk and the ports."""
+"""Checks of the clock, the disk and the ports."""
 
 import ctypes
 import errno
@@ -21,6 +21,7 @@ _LEAST_FILES = 1000
 
 
 def clock() -> Iterator[Finding]:
+    """Report the time, and warn if the kernel says that the clock is not synchronised."""
     now = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
     state = _clock_state()
     if state == _TIME_ERROR:
@@ -30,7 +31,7 @@ def clock() -> Iterator[Finding]:
 
 
 def disk(folder: Path, *, round_bytes: int = 0) -> Iterator[Finding]:
-    """`round_bytes` is the room that one more round takes."""
+    """Check the free space and inodes at `folder`. `round_bytes` is the room that one more round takes."""
     status = os.statvfs(folder)
     free, least = status.f_bavail * status.f_frsize, _LEAST_BYTES + round_bytes
     found = f"{folder} has {_size(free)} free"
@@ -46,6 +47,7 @@ def disk(folder: Path, *, round_bytes: int = 0) -> Iterator[Finding]:
 
 
 def writable(folder: Path) -> Iterator[Finding]:
+    """Yield a failure if no file can be made in `folder`, and otherwise nothing."""
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
@@ -54,7 +56,7 @@ def writable(folder: Path) -> Iterator[Finding]:
 
 
 def ports(addresses: Mapping[str, str | None]) -> Iterator[Finding]:
-    """For a service that is not running: whether it could listen where each setting says."""
+    """Check that a service that is not running could listen at each setting's address."""
     for setting, address in addresses.items():
         if not address:
             continue
@@ -75,7 +77,7 @@ def ports(addresses: Mapping[str, str | None]) -> Iterator[Finding]:
 
 
 def _clock_state() -> int | None:
-    """The kernel's answer, where it gives one. A `struct timex` of zeros asks, and sets nothing."""
+    """Return adjtimex's state, or None if there is none. A `struct timex` of zeros asks, and sets nothing."""
     if sys.platform != "linux":
         return None
     state = int(ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512)))

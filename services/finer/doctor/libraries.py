@@ -1,4 +1,4 @@
-"""The install, and whether ONNX Runtime and PyTorch can use the GPU."""
+"""Checks of the install, and of whether ONNX Runtime and PyTorch can use the GPU."""
 
 import importlib.metadata
 import platform
@@ -28,6 +28,7 @@ _GPU_BUILD = {
 
 
 def install(*, node: bool) -> Iterator[Finding]:
+    """Report the versions of FINER and Python. With `node`, fail if a package that it needs is missing."""
     versions = f"FINER {importlib.metadata.version('finer-fl')} on Python {platform.python_version()}"
     missing = [name for name in NODE_PACKAGES if find_spec(name) is None]
     if not missing:
@@ -40,7 +41,7 @@ def install(*, node: bool) -> Iterator[Finding]:
 
 
 def runtimes(devices: Mapping[str, DeviceChoice]) -> Iterator[Finding]:
-    """`devices` has the device that the settings ask of each library."""
+    """Try ONNX Runtime and PyTorch in child processes. `devices` has what the settings ask of each."""
     installed = [name for name in _RUNTIMES if any(importlib.metadata.distributions(name=name))]
     if len(installed) > 1:
         yield fail("runtime", "onnxruntime and onnxruntime-gpu are both installed, and share files", _AFRESH)
@@ -53,6 +54,7 @@ def runtimes(devices: Mapping[str, DeviceChoice]) -> Iterator[Finding]:
 def judge(
     trials: Mapping[str, ProbeResult], devices: Mapping[str, DeviceChoice], *, no_gpu: str | None
 ) -> Iterator[Finding]:
+    """Turn the libraries' trials into findings. `no_gpu` says why the host has no GPU, or is None."""
     for library, trial in trials.items():
         if trial.broken:
             remedy = (
@@ -77,10 +79,8 @@ def _device(library: str, trial: ProbeResult, wanted: DeviceChoice, no_gpu: str 
     if no_gpu and wanted == "auto" and not (library == "onnxruntime" and trial.cuda_version):
         return ok("gpu", f"{job} runs on the CPU: {no_gpu}")
     if no_gpu:
-        cause, remedy = (
-            no_gpu,
-            "Check nvidia-smi, and start a container with the GPU; or set the device to cpu.",
-        )
+        cause = no_gpu
+        remedy = "Check nvidia-smi, and start a container with the GPU; or set the device to cpu."
     elif not trial.cuda_version:
         cause, remedy = "it is a CPU build, although this host has a GPU", _GPU_BUILD[library]
     else:

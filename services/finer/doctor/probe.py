@@ -6,6 +6,8 @@ from finer_core.records import Record
 
 
 class ProbeResult(Record):
+    """What trying one library showed. An empty `cuda_problem` means that it can use the GPU, if it loads."""
+
     version: str = ""
     broken: str = ""  # why it cannot run at all
     cuda_version: str = ""  # empty for a CPU build
@@ -39,6 +41,7 @@ def _torch() -> ProbeResult:
 
 
 def main(library: str) -> None:
+    """Try "onnxruntime" or "torch", and print the result as JSON on the last line."""
     try:
         trial = {"onnxruntime": _onnxruntime, "torch": _torch}[library]()
     except Exception as error:  # no note is in play, so the library's own words are safe

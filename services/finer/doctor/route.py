@@ -1,4 +1,4 @@
-"""The way from a site to the aggregator, a stage at a time, so that a failure names its stage."""
+"""Checks of the way from a site to the aggregator, a stage at a time, so that a failure names its stage."""
 
 import socket
 import time
@@ -22,7 +22,7 @@ _SKEW_NOTICED, _SKEW_FATAL = 60, 86_400  # a new certificate is dated a day back
 
 
 def connect(address: str, *, proxy: str = "") -> Finding:
-    """Whether the first hop, the proxy if there is one, takes a connection."""
+    """Check that the first hop, the proxy if there is one, takes a TCP connection."""
     url = urlsplit(proxy)
     host, port = (url.hostname or "", url.port or 0) if proxy else split_address(address)
     who = f"the {'proxy' if proxy else 'aggregator'} at {join_address(host, port)}"
@@ -54,10 +54,7 @@ def call(identity: Identity, address: str, *, proxy: str) -> Iterator[Finding]:
     except grpc.RpcError as error:
         yield _refusal(error, held, address, proxy=proxy)
         return
-    yield ok(
-        "route",
-        f"the aggregator accepts this site; a call takes {1000 * (received - sent):.0f} ms",
-    )
+    yield ok("route", f"the aggregator accepts this site; a call takes {1000 * (received - sent):.0f} ms")
     if answer.time_unix_ms:
         yield skew((sent + received) / 2 - answer.time_unix_ms / 1000)
     try:
@@ -68,6 +65,7 @@ def call(identity: Identity, address: str, *, proxy: str) -> Iterator[Finding]:
 
 
 def skew(seconds: float) -> Finding:
+    """Judge a clock that is `seconds` ahead of the aggregator's: warn from a minute, and fail from a day."""
     if abs(seconds) < _SKEW_NOTICED:
         return ok("clock", f"it is within {_SKEW_NOTICED} seconds of the aggregator's")
     found = f"it is {abs(seconds):,.0f} seconds {'ahead of' if seconds > 0 else 'behind'} the aggregator's"

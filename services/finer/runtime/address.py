@@ -1,4 +1,4 @@
-"""HOST:PORT, as flags and settings give it."""
+"""Parses and formats HOST:PORT addresses, as flags and settings give them."""
 
 import ipaddress
 from typing import Annotated
@@ -17,10 +17,12 @@ def split_address(address: str, *, default_host: str = "127.0.0.1") -> tuple[str
 
 
 def join_address(host: str, port: int) -> str:
+    """Return HOST:PORT, with an IPv6 host in brackets."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether `host` is "localhost" or a loopback address. No name is looked up."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

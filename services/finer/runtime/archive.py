@@ -28,11 +28,15 @@ _KINDS: dict[Role, str] = {"site": "a node", "aggregator": "an aggregator"}
 
 
 class BackupEntry(Record):
+    """The size in bytes and the hash of one file in a backup."""
+
     size: int
     sha256: str
 
 
 class BackupManifest(Record):
+    """The contents of backup.json: whose backup it is, when it was made, and every file in it."""
+
     format: Literal[1] = 1
     role: Role
     name: str
@@ -79,6 +83,7 @@ def write_backup(target: Path, home: MemberDirectory, files: Mapping[str, Path])
 
 
 def verify_backup(source: Path) -> BackupManifest:
+    """Check every file of a backup, and return its manifest. Raises FinerError if it is damaged."""
     return _unpack(source, None)
 
 
@@ -107,7 +112,7 @@ def restoring(source: Path, folder: Path, *, role: Role) -> Iterator[tuple[Path,
 
 
 def last_backup(folder: Path) -> float:
-    """When the newest backup of `folder` was made, in seconds since 1970, or 0 for never."""
+    """Return when the newest backup of `folder` was made, in seconds since 1970, or 0 for never."""
     with suppress(OSError, FinerError):
         return _Stamp.decode((folder / _STAMP).read_bytes(), place=_STAMP).created.timestamp()
     return 0

@@ -1,4 +1,4 @@
-"""The error boundary: gRPC would send an uncaught exception's text, which may quote a note, to the caller."""
+"""Keeps an uncaught exception's text, which may quote a note, from reaching a gRPC caller."""
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,12 +11,7 @@ from finer.runtime.failures import describe
 from finer_core.errors import FinerError
 
 _Context = grpc.aio.ServicerContext[Any, Any]
-_KINDS: dict[str, Callable[..., Any]] = {
-    "unary_unary": grpc.unary_unary_rpc_method_handler,
-    "unary_stream": grpc.unary_stream_rpc_method_handler,
-    "stream_unary": grpc.stream_unary_rpc_method_handler,
-    "stream_stream": grpc.stream_stream_rpc_method_handler,
-}
+_KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 
 
 class ErrorBoundary(grpc.aio.ServerInterceptor):
@@ -30,12 +25,14 @@ class ErrorBoundary(grpc.aio.ServerInterceptor):
         continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
         handler_call_details: grpc.HandlerCallDetails,
     ) -> Any:
+        """Return the method's handler with its exceptions caught, or None for an unknown method."""
         handler = await continuation(handler_call_details)
         if handler is None:
             return None
         kind = next(kind for kind in _KINDS if getattr(handler, kind))
         guarded = _guard(getattr(handler, kind), handler_call_details.method)
-        return _KINDS[kind](guarded, handler.request_deserializer, handler.response_serializer)
+        make_handler = getattr(grpc, f"{kind}_rpc_method_handler")
+        return make_handler(guarded, handler.request_deserializer, handler.response_serializer)
 
 
 def _guard(behaviour: Callable[[Any, _Context], Any], method: str) -> Callable[[Any, _Context], Any]:

@@ -1,4 +1,4 @@
-"""Options that the two ends of a gRPC connection must agree on."""
+"""The gRPC channel options of clients and servers."""
 
 _PING_MS = 30_000
 
@@ -12,4 +12,13 @@ CLIENT_KEEPALIVE: tuple[tuple[str, int], ...] = (
 SERVER_KEEPALIVE: tuple[tuple[str, int], ...] = (
     *CLIENT_KEEPALIVE,
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 3),
+)
+
+# The tagging client's channel.
+TO_TAGGER = (
+    *CLIENT_KEEPALIVE,
+    ("grpc.enable_http_proxy", 0),  # gRPC obeys https_proxy, which would send notes off the site
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 2000),
 )

@@ -15,12 +15,16 @@ Child = subprocess.Popen[bytes]
 
 
 def finer_command(arguments: Sequence[object]) -> list[str]:
+    """Return the command line that runs `finer` with `arguments` under this interpreter."""
     # -P keeps the working directory off the module path.
     return [sys.executable, "-P", "-m", "finer", *map(str, arguments)]
 
 
 def start_child(arguments: Sequence[object], *, output: IO[bytes] | None = None) -> Child:
-    """The child's standard input is a pipe that closes when this process ends, however it ends."""
+    """Start a `finer` command that stops when this process ends, however it ends.
+
+    The child's standard input is a pipe that closes then. With no `output`, it shares this process's streams.
+    """
     return subprocess.Popen(
         finer_command(arguments),
         stdin=subprocess.PIPE,
@@ -31,7 +35,7 @@ def start_child(arguments: Sequence[object], *, output: IO[bytes] | None = None)
 
 
 def follow_parent() -> None:
-    """In a process made by `start_child`, stop as if by SIGTERM once the parent is gone."""
+    """Stop this process as if by SIGTERM once its parent is gone, if `start_child` made it."""
 
     def watch() -> None:
         os.read(0, 1)

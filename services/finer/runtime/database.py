@@ -1,6 +1,5 @@
 """SQLite, opened the same way everywhere: durable, shared between processes, and migrated on open."""
 
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -12,7 +11,7 @@ _WAIT_SECONDS = 120
 
 
 class Database:
-    """Each transaction has a connection of its own, so any thread may use this object.
+    """A SQLite file that any thread may use, since each transaction has a connection of its own.
 
     `migrations[n]` holds the statements that take `user_version` from n to n + 1. Released ones never change.
     """
@@ -21,7 +20,7 @@ class Database:
         self.path = path
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
-            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+            path.touch(0o600)
         with self.connect() as connection:
             connection.execute("PRAGMA journal_mode = WAL")
             if self._version(connection, len(migrations)) == len(migrations):
@@ -33,19 +32,19 @@ class Database:
             connection.execute(f"PRAGMA user_version = {len(migrations)}")
 
     def connect(self) -> AbstractContextManager[sqlite3.Connection]:
-        """A connection outside any transaction, for pragmas and VACUUM."""
+        """Open a connection outside any transaction, for pragmas and VACUUM."""
         return _connect(self.path)
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
-        """One consistent view, which no writer blocks."""
+        """Open a read transaction: one consistent view, which no writer blocks."""
         with self.connect() as connection:
             connection.execute("BEGIN")
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:
-        """A transaction that commits at the end of the block, or leaves no trace if the block raises."""
+        """Open a write transaction that commits at the end of the block, or leaves no trace if it raises."""
         with self.connect() as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield connection

@@ -1,4 +1,4 @@
-"""What the base install leaves out."""
+"""Checks for the packages that the base install leaves out."""
 
 from importlib.util import find_spec
 
@@ -8,6 +8,7 @@ NODE_PACKAGES = ("torch", "transformers", "opacus", "onnx", "onnxruntime")
 
 
 def missing_extra(package: str) -> FinerError:
+    """Return the error that says which extra to install to get `package`."""
     return FinerError(
         f"this command needs {package}, which the base install leaves out. Install FINER with its `cpu` "
         "extra (pip install '.[cpu]' in a clone), or with `gpu` on a host that has an NVIDIA GPU."
@@ -15,6 +16,7 @@ def missing_extra(package: str) -> FinerError:
 
 
 def require_node_packages() -> None:
+    """Raise FinerError unless every package that a node needs is installed. None is imported."""
     for package in NODE_PACKAGES:
         if find_spec(package) is None:
             raise missing_extra(package)

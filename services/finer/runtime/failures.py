@@ -12,7 +12,7 @@ def printable(text: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """A message for `error` that holds no note text."""
+    """Return a message for `error` that holds no note text: an unexpected one gives only type and place."""
     if isinstance(error, FinerError):
         return printable(str(error))
     if isinstance(error, OSError) and error.strerror:

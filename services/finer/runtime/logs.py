@@ -17,10 +17,12 @@ def info(event: str, **fields: object) -> None:
 
 
 def warning(event: str, **fields: object) -> None:
+    """Log `event` as a warning, with its fields. Neither may hold note text."""
     _logger.warning(event, extra={"fields": fields})
 
 
 def failure(event: str, error: BaseException, **fields: object) -> None:
+    """Log `event` as an error, with a description of `error` that holds no note text."""
     _logger.error(event, extra={"fields": {**fields, "error": describe(error)}})
 
 

@@ -17,10 +17,12 @@ _COMMANDS: dict[Role, str] = {"site": "node", "aggregator": "aggregator"}
 
 
 def settings_file(folder: Path, role: Role) -> Path:
+    """Return the path of node.toml or aggregator.toml in `folder`, as `role` says."""
     return folder / f"{_COMMANDS[role]}.toml"
 
 
 def create_member(folder: Path, *, name: str, role: Role, hosts: Sequence[str] = (), settings: bytes) -> None:
+    """Make a member's private folder, with new keys and its settings file. Refuses one that is in use."""
     if folder.exists() and not all(map(is_vacant, folder.iterdir())):
         raise FinerError(f"{folder}: is not empty, and nothing in it was changed. Choose a new folder.")
     Identity.create(folder / "identity", name, role, hosts)
@@ -29,11 +31,16 @@ def create_member(folder: Path, *, name: str, role: Role, hosts: Sequence[str] =
 
 
 def is_vacant(path: Path) -> bool:
-    """A new volume has a lost+found, and empty folders where other volumes are mounted."""
+    """Return whether `path` is a lost+found or a folder without files.
+
+    A new volume has a lost+found, and empty folders where other volumes are mounted.
+    """
     return path.name == "lost+found" or (path.is_dir() and all(map(is_vacant, path.iterdir())))
 
 
 class MemberDirectory:
+    """A node's or the aggregator's folder, with its identity, settings file and audit log."""
+
     def __init__(self, folder: Path, role: Role) -> None:
         self.folder = folder
         self.settings_file = settings_file(folder, role)
@@ -45,21 +52,28 @@ class MemberDirectory:
 
     @cached_property
     def identity(self) -> Identity:
+        """The member's keys, certificate and charter."""
         return Identity(self.folder / "identity")
 
     def audit(self) -> AuditLog:
+        """Return the member's audit log, whose entries its identity signs."""
         return AuditLog(self.folder / "audit.log", self.identity)
 
     def join(self, charter_file: Path, *, fingerprint: str | None) -> SignedCharter:
+        """Install the charter in a file from the steward, and audit its acceptance or refusal."""
         with self._auditing_charter():
             return self.identity.join(charter_file, fingerprint=fingerprint)
 
     def accept_charter(self, signed: bytes) -> None:
+        """Install a signed charter that follows the held one, and audit its acceptance or refusal."""
         with self._auditing_charter():
             self.identity.accept_charter(signed)
 
     def open_base_model(self, charter: Charter, folder: Path | None) -> BaseCheckpoint:
-        """The charter's base model, from `folder` (relative to this one) if given, else by its name."""
+        """Open the charter's base model, from `folder` (relative to this one) if given, else by its name.
+
+        Raises FinerError if its files are not those that the charter pins.
+        """
         source = self.folder / folder if folder else charter.encoder.name
         base = open_checkpoint(source)
         if base.digest() != charter.encoder.digest:

@@ -19,6 +19,8 @@ from finer_core.errors import FinerError
 
 @dataclass(frozen=True)
 class Probes:
+    """The checks behind /healthz and /readyz. One that returns False is answered with status 503."""
+
     alive: Callable[[], bool] = lambda: True
     ready: Callable[[], bool] = lambda: True
 
@@ -32,7 +34,7 @@ class _Handler(WSGIRequestHandler):
 
 class _Server(ThreadingWSGIServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A caller that hangs up is no event, and a traceback would break the log's format."""
+        """Log nothing: a caller that hangs up is no event, and a traceback would break the log's format."""
 
 
 class _Server6(_Server):

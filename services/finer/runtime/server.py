@@ -19,6 +19,8 @@ from finer_core.errors import FinerError
 
 @dataclass(frozen=True)
 class Listening:
+    """A running gRPC server. `address` has the port that it really took, even if 0 was asked for."""
+
     address: str
     _service: str
     _health: "health.aio.HealthServicer"
@@ -79,7 +81,7 @@ async def grpc_server(
 
 
 def stop_signal() -> asyncio.Event:
-    """An event that SIGTERM or SIGINT sets. Call it inside the main thread's running loop."""
+    """Return an event that SIGTERM or SIGINT sets. Call it inside the main thread's running loop."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -19,7 +19,10 @@ OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: value or Non
 
 
 class Settings(BaseSettings):
-    """A subclass sets `env_prefix`; then PREFIX_TABLE__KEY in the environment overrides the file."""
+    """The base class of a settings file's contents.
+
+    A subclass sets `env_prefix`; then PREFIX_TABLE__KEY in the environment overrides the file.
+    """
 
     model_config = SettingsConfigDict(
         frozen=True, extra="forbid", env_nested_delimiter="__", hide_input_in_errors=True
@@ -36,6 +39,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Take values from the environment first and then the file, and never from .env or secret files."""
         return env_settings, init_settings
 
 
@@ -48,6 +52,7 @@ def read_toml_text(path: Path) -> str:
 
 
 def load_settings(kind: type[S], path: Path) -> S:
+    """Read a TOML file and the environment as `kind`. Raises FinerError if it is empty or invalid."""
     text = read_toml_text(path)
     if not text.strip():
         raise FinerError(f"{path}: is empty, as a failed copy leaves a file. Restore it.")
@@ -59,7 +64,7 @@ def load_settings(kind: type[S], path: Path) -> S:
 
 
 def render_settings(kind: type[S], values: dict[str, Any], assignments: Sequence[str] = ()) -> bytes:
-    """A new file that sets `values` and each TABLE.KEY=VALUE, and shows the other defaults as comments."""
+    """Return a new TOML file that sets `values` and each TABLE.KEY=VALUE, with the defaults as comments."""
     values = {"format": 1, **values}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")

@@ -13,7 +13,7 @@ from finer.runtime.failures import printable
 _COLOURS = ("cyan", "green", "yellow", "magenta", "bright_red", "bright_blue", "orange3", "spring_green2")
 
 
-class Marked(Protocol):
+class _Marked(Protocol):
     @property
     def start(self) -> int: ...
     @property
@@ -35,8 +35,8 @@ def table(rows: Iterable[Sequence[object]], align: str) -> list[str]:
     return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
-def highlight(text: str, entities: Sequence[Marked]) -> Text:
-    """The note with each entity coloured by type and followed by its type's name."""
+def highlight(text: str, entities: Sequence[_Marked]) -> Text:
+    """Return the note with each entity coloured and followed by its type. Entities must be in order."""
     shown = Text()
     read = 0
     for entity in entities:
@@ -49,6 +49,6 @@ def highlight(text: str, entities: Sequence[Marked]) -> Text:
 
 
 def inert(text: str) -> str:
-    """Any kind of space or line end stays one; other control characters are spelt out."""
+    """Make a note safe to print: any kind of space or line end stays one, and other controls are spelt out."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return printable("\n".join("".join(" " if c.isspace() else c for c in line) for line in lines))

@@ -17,11 +17,12 @@ T = TypeVar("T")
 
 
 def to_wire(message: Any) -> Any:
-    """The fields of a secure-sum message, in the form that a protobuf constructor takes for a sub-message."""
+    """Return a secure-sum message's fields, as a protobuf constructor takes them for a sub-message."""
     return dataclasses.asdict(message)
 
 
 def from_wire(kind: type[T], message: Message) -> T:
+    """Build the secure-sum dataclass `kind` from the protobuf message that mirrors it."""
     fields = {}
     for name, annotation in typing.get_type_hints(kind).items():
         value = getattr(message, name)

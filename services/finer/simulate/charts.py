@@ -11,13 +11,14 @@ _LEFT, _TOP, _WIDTH, _HEIGHT = 36, 10, 440, 250
 
 
 def swatch(number: int) -> str:
+    """Return a sample of the line with which run `number` is drawn, for a legend."""
     return (
         f'<svg class="swatch" viewBox="0 0 28 8" aria-hidden="true"><path d="M0 4H28" {_pen(number)}/></svg>'
     )
 
 
 def line_chart(title: str, lines: Mapping[str, Sequence[float]], types: Sequence[int]) -> str:
-    """F1 by step, one line a run. `types` counts the types seen at each step."""
+    """Draw F1 by step, one line a run. `types` counts the types seen at each step."""
     floor = min(90, int(min(min(values) for values in lines.values()) // 10) * 10)
     ceiling = max(floor + 10, -int(-max(max(values) for values in lines.values()) // 10) * 10)
 
@@ -54,7 +55,7 @@ def line_chart(title: str, lines: Mapping[str, Sequence[float]], types: Sequence
 
 
 def heat_map(result: Result) -> str:
-    """Each type's F1 after each task, and its forgetting: its best earlier F1 less its last."""
+    """Tabulate each type's F1 after each task, and its forgetting: its best earlier F1 less its last."""
     head = "".join(f"<th>Task {number}</th>" for number in range(1, len(result.steps) + 1))
     rows = []
     for name in result.steps[-1].types:
@@ -63,11 +64,11 @@ def heat_map(result: Result) -> str:
         lost = result.forgetting(name)
         last = "<td></td>" if lost is None else _shaded(f"{lost:z.1f}", max(lost, 0) / 50, warm=True)
         rows.append(f'<tr><th scope="row">{escape(name)}</th>{cells}{last}</tr>')
-    return _table(f"<th>Type</th>{head}<th>Forgetting</th>", rows, "heat")
+    return wide_table(f"<th>Type</th>{head}<th>Forgetting</th>", rows, "heat")
 
 
 def confusion_matrix(step: Step) -> str:
-    """Annotated types down, predicted types across, each cell shaded by its share of the row."""
+    """Tabulate annotated types down and predicted types across, each cell shaded by its share of the row."""
     names = [*step.types, NOTHING]
     head = "".join(f'<th class="turned"><span>{escape(name) or "missed"}</span></th>' for name in names)
     rows = []
@@ -80,15 +81,16 @@ def confusion_matrix(step: Step) -> str:
             for name in names
         )
         rows.append(f'<tr><th scope="row">{escape(annotated) or "not annotated"}</th>{cells}</tr>')
-    return _table(f"<th>Annotated ↓ predicted →</th>{head}", rows, "heat confusion")
+    return wide_table(f"<th>Annotated ↓ predicted →</th>{head}", rows, "heat confusion")
 
 
-def _table(head: str, rows: Sequence[str], kind: str) -> str:
+def wide_table(head: str, rows: Sequence[str], kind: str) -> str:
+    """Return a table of CSS class `kind` that scrolls sideways. `head` and `rows` are HTML already."""
     return f'<div class="wide"><table class="{kind}"><tr>{head}</tr>{"".join(rows)}</table></div>'
 
 
 def _shaded(text: str, share: float, *, warm: bool = False) -> str:
-    """Light enough at any share for dark text to stay readable."""
+    """Return a cell shaded by `share`, light enough at any share for dark text to stay readable."""
     return f'<td style="background:hsl({20 if warm else 208} 80% {98 - 36 * min(share, 1):.0f}%)">{text}</td>'
 
 

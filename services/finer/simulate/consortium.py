@@ -17,7 +17,10 @@ from finer_core.weights.model import Model
 
 @dataclass(frozen=True)
 class Site:
-    """`earlier` and `unseen` are what its entropy vote compares; without them it votes no."""
+    """A simulated site's trainer and notes.
+
+    `earlier` and `unseen` are what its entropy vote compares; without them it votes no.
+    """
 
     trainer: Trainer
     documents: Sequence[Document]
@@ -27,26 +30,31 @@ class Site:
 
 
 class MemoryRegistry:
-    """Keeps only the models that a later round can ask for."""
+    """The coordinator's Registry in memory. It keeps only the models that a later round can ask for."""
 
     def __init__(self, card: ModelCard, model: Model) -> None:
         self._latest = self._accepted = card
         self._models = {card.ref: model}
 
     def latest(self) -> ModelCard:
+        """Return the newest model's card."""
         return self._latest
 
     def accepted(self) -> ModelCard:
+        """Return the newest accepted model's card, or else the one that the registry started with."""
         return self._accepted
 
     def accept(self, ref: ModelRef) -> None:
+        """Mark the newest model as accepted. Any other `ref` is ignored."""
         if ref == self._latest.ref:
             self._accepted = self._latest
 
     def load(self, ref: ModelRef) -> Model:
+        """Return a model's weights. Raises KeyError if they are no longer kept."""
         return self._models[ref]
 
     def publish(self, card: ModelCard, model: Model) -> None:
+        """Add a model, and drop all others but its parent, its teacher and the accepted one."""
         needed = (self._accepted.ref, card.parent, card.task.teacher)
         self._models = {ref: kept for ref, kept in self._models.items() if ref in needed} | {card.ref: model}
         self._latest = card
@@ -64,9 +72,11 @@ class InProcessConsortium:
     choose: Callable[[int, tuple[str, ...]], Sequence[str]] | None = None
 
     def check_in(self, round: int) -> Mapping[str, frozenset[str]]:
+        """Return the sites that have notes, each with every feature of this release."""
         return {name: FEATURES for name, site in self.sites.items() if site.documents}
 
     def sum(self, plan: Plan, sites: tuple[str, ...], *, length: int) -> Total:
+        """Carry out `plan` at each site in turn, and add their vectors modulo 2**32."""
         if self.choose and not isinstance(plan, PollPlan):
             sites = tuple(self.choose(plan.round, sites))
         total = np.zeros(length, np.uint32)

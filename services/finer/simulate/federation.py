@@ -24,12 +24,17 @@ from finer_core.weights.model import Model, initial_model
 
 @dataclass(frozen=True)
 class Published:
+    """A model's card together with its weights."""
+
     card: ModelCard
     model: Model
 
 
 class Federation:
-    """All sites share one trainer, and so one copy of the networks."""
+    """A simulated federation that learns a partitioned corpus with one method.
+
+    All sites share one trainer, and so one copy of the networks.
+    """
 
     def __init__(
         self,
@@ -89,6 +94,7 @@ class Federation:
         return Published(registry.latest(), registry.load(registry.latest().ref))
 
     def score(self, number: int, model: Model, test: Sequence[Document]) -> Step:
+        """Score `model` on `test`, over the types up to task `number`, counted from 0."""
         found = tag(self.trainer.network(model), self.trainer.windower, test)
         return score_step(test, found, [(*self._inherited, *self.tasks[0]), *self.tasks[1 : number + 1]])
 
@@ -106,14 +112,16 @@ class Federation:
     def _choose(self, round: int, sites: tuple[str, ...]) -> Sequence[str]:
         if self._method.alone:
             return sites[:1]
-        return random.Random(f"{self._scenario.seed} {round}").sample(
-            sites, min(self._scenario.sampled, len(sites))
-        )
+        rng = random.Random(f"{self._scenario.seed} {round}")
+        return rng.sample(sites, min(self._scenario.sampled, len(sites)))
 
     def _generators(self, site: str, number: int) -> list[bytes]:
         attended = [n for n in range(number) if site in self.stages[n].holdings]
         return [self._generator(site, n) for n in attended] if self._method.reviews else []
 
     def _make_generator(self, site: str, number: int) -> bytes:
-        """What the site would have made when the task closed; made only if the site is sampled later."""
+        """Train the generator that the site would have made when the task closed.
+
+        It is made only if the site is sampled later.
+        """
         return self.trainer.make_generator(self.stages[number].holdings[site], seed=self._scenario.seed)

@@ -21,6 +21,8 @@ from finer_core.learning.objective import Objective, TrainingContext
 
 @dataclass(frozen=True)
 class Method:
+    """What a simulated method trains with: its objective, its head and the sites that take part."""
+
     later: type[TeacherObjective] | None = None  # the objective once there is a teacher, if it is another
     coverage: bool = False  # whether it is FSL with coverage, or else starts from plain cross-entropy
     reviews: bool = False
@@ -29,6 +31,7 @@ class Method:
     alone: bool = False  # only the first site ever trains
 
     def objective(self, context: TrainingContext, strength: float) -> Objective:
+        """Build the objective for one site's round. `strength` scales a baseline's distillation terms."""
         if self.later and context.teacher:
             return self.later(context, strength)
         return Fsl(context) if self.coverage else Finetune(context)
@@ -56,6 +59,7 @@ METHODS = {
 
 
 def method_named(name: str) -> Method:
+    """Return the method of this name, or raise a FinerError that lists them all."""
     if name not in METHODS:
         raise FinerError(f"--method: there is no method {name!r}. Choose from {', '.join(METHODS)}.")
     return METHODS[name]

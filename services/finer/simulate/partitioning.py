@@ -1,4 +1,4 @@
-"""Deal a corpus's types into tasks, its sentences into slices, and each slice among sites."""
+"""Partitions a corpus: its types into tasks, its sentences into slices, and each slice among sites."""
 
 import math
 import random
@@ -26,6 +26,7 @@ class Stage:
 
 
 def task_types(scenario: Scenario, types: Collection[str]) -> list[tuple[str, ...]]:
+    """Return each task's new types, in order. Raises FinerError if the scenario does not fit `types`."""
     order = scenario.order or tuple(sorted(types))
     if unknown := [name for name in order if name not in types]:
         raise FinerError(
@@ -42,6 +43,10 @@ def task_types(scenario: Scenario, types: Collection[str]) -> list[tuple[str, ..
 def partition(
     documents: Sequence[Document], tasks: Sequence[tuple[str, ...]], scenario: Scenario
 ) -> list[Stage]:
+    """Divide the documents' sentences among tasks and sites, the same way for the same seed.
+
+    Raises FinerError if a task gets no sentence that covers one of its types.
+    """
     rng = random.Random(scenario.seed)
     pool = [sentence for document in documents for sentence in sentences(document)]
     rng.shuffle(pool)
@@ -58,7 +63,7 @@ def partition(
 
 
 def sentences(document: Document) -> Iterator[Document]:
-    """Cut at the segmenter's sentence ends, except where that would cut a span."""
+    """Yield a document's sentences as documents, leaving two joined where a span crosses between them."""
     _, words = find_words(document.text)
     starts = [int(words[n, 0]) for n in find_sentences(document.text, words)[1:-1]]
     spans, begins = document.spans, [span.start for span in document.spans]
@@ -113,19 +118,20 @@ def _share_out(
 
 
 def _coverages(types: tuple[str, ...], count: int, share: float, rng: random.Random) -> list[frozenset[str]]:
-    """A random `share` of `types` for each site, dealt from shuffled decks so that every type has a site."""
+    """Draw a random `share` of `types` for each site, from shuffled queues so that every type has a site."""
     size = max(math.ceil(share * len(types)), math.ceil(len(types) / count))
     coverages: list[frozenset[str]] = []
-    deck: list[str] = []
+    queue: list[str] = []
     for _ in range(count):
-        hand, deck = deck[:size], deck[size:]
-        if len(hand) < size:
-            deck = rng.sample(types, len(types))
-            hand += [name for name in deck if name not in hand][: size - len(hand)]
-            deck = [name for name in deck if name not in hand]
-        coverages.append(frozenset(hand))
+        chosen, queue = queue[:size], queue[size:]
+        if len(chosen) < size:
+            queue = rng.sample(types, len(types))
+            chosen += [name for name in queue if name not in chosen][: size - len(chosen)]
+            queue = [name for name in queue if name not in chosen]
+        coverages.append(frozenset(chosen))
     return coverages
 
 
 def site_name(number: int) -> str:
+    """Return the name of a site counted from 0: the first is "site-1"."""
     return f"site-{number + 1}"

@@ -12,6 +12,8 @@ from finer.simulate.runs import Watcher
 
 
 class Progress(Watcher):
+    """A Watcher that prints to standard error. Its bar shows within a `with` block."""
+
     def __init__(self) -> None:
         self._console = Console(stderr=True)
         self._bar = rich.progress.Progress(
@@ -34,13 +36,16 @@ class Progress(Watcher):
         self._bar.stop()
 
     def started(self, name: str, *, rounds: int, done: int) -> None:
+        """Name the bar, and set it to `done` of `rounds`."""
         self._name = name
         self._bar.update(self._task, description=name, total=rounds, completed=done)
 
     def round_done(self) -> None:
+        """Advance the bar by one round."""
         self._bar.advance(self._task)
 
     def task_done(self, number: int, step: Step) -> None:
+        """Print the task's F1 scores and the types that it added."""
         line = (
             f"{self._name} task {number + 1}: micro-F1 {step.micro_f1:.1f}, macro-F1 {step.macro_f1:.1f} "
             f"after adding {', '.join(step.new_types)}"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 
-from finer.simulate.charts import confusion_matrix, heat_map, line_chart, swatch
+from finer.simulate.charts import confusion_matrix, heat_map, line_chart, swatch, wide_table
 from finer.simulate.results import Result
 from finer_core.files import write_atomic
 
@@ -86,27 +86,24 @@ def _settings(result: Result) -> dict[str, object]:
 
 
 def _named(results: Sequence[Result]) -> dict[str, Result]:
-    """Each run under its method and the settings in which it differs from the first."""
+    """Name each run by its method and the settings in which it differs from the first."""
     first = _settings(results[0])
     named: dict[str, Result] = {}
     for result in results:
-        changed = ", ".join(
-            f"{key} {value}" for key, value in _settings(result).items() if value != first[key]
-        )
-        named.setdefault(
-            f"{result.experiment.method} ({changed})" if changed else result.experiment.method, result
-        )
+        method = result.experiment.method
+        changed = [f"{key} {value}" for key, value in _settings(result).items() if value != first[key]]
+        named.setdefault(f"{method} ({', '.join(changed)})" if changed else method, result)
     return named
 
 
 def _comparison(runs: Mapping[str, Result]) -> str:
-    rows = ["".join(f"<th>{column}</th>" for column in _COLUMNS)]
+    rows = []
     for number, (name, run) in enumerate(runs.items()):
         last = run.steps[-1]
         figures = (run.mean_micro_f1, run.mean_macro_f1, last.micro_f1, last.macro_f1, run.first_task_loss)
         cells = "".join(f"<td>{figure:z.1f}</td>" for figure in figures)
-        rows.append(f'<th scope="row">{swatch(number)}{escape(name)}</th>{cells}')
-    return f'<div class="wide"><table class="runs">{"".join(f"<tr>{row}</tr>" for row in rows)}</table></div>'
+        rows.append(f'<tr><th scope="row">{swatch(number)}{escape(name)}</th>{cells}</tr>')
+    return wide_table("".join(f"<th>{column}</th>" for column in _COLUMNS), rows, "runs")
 
 
 def _details(name: str, run: Result, *, opened: bool) -> str:

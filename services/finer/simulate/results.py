@@ -15,6 +15,8 @@ NOTHING = ""  # in a confusion matrix: no span with these exact offsets
 
 
 class Experiment(Record):
+    """The settings of one run: its method, scenario and recipe."""
+
     method: str
     strength: float = 1.0  # scales a baseline's published distillation weights
     scenario: Scenario
@@ -43,6 +45,8 @@ class Step(Record):
 
 
 class Result(Record):
+    """The contents of result.json: a finished run's scores, and what it was made from."""
+
     format: Literal[1] = 1
     steps: tuple[Step, ...]
     mean_micro_f1: float
@@ -52,6 +56,7 @@ class Result(Record):
 
     @classmethod
     def of(cls, steps: Sequence[Step], experiment: Experiment, sources: Sources) -> "Result":
+        """Build a result from its steps, with their mean F1 scores to two decimals."""
         return cls(
             steps=tuple(steps),
             mean_micro_f1=round(fmean(step.micro_f1 for step in steps), 2),
@@ -66,7 +71,7 @@ class Result(Record):
         return self.steps[0].first_task_micro_f1 - self.steps[-1].first_task_micro_f1
 
     def forgetting(self, name: str) -> float | None:
-        """A type's best F1 before the last step, less its last. None for a type with no earlier score."""
+        """Return a type's best F1 before the last step, less its last; None if it has no earlier score."""
         earlier = [step.per_type[name] for step in self.steps[:-1] if name in step.per_type]
         return max(earlier) - self.steps[-1].per_type.get(name, 0) if earlier else None
 

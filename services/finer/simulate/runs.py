@@ -7,7 +7,7 @@ setting or corpus starts another run, and never continues a different one.
 import hashlib
 import importlib.metadata
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -36,26 +36,33 @@ _NEED_A_TEACHER = {
 
 
 class Saved(Record):
+    """The contents of state.json in a saved task: its last model's card, and the scores so far."""
+
     format: Literal[1] = 1
     card: ModelCard
     steps: tuple[Step, ...]
 
 
 class Watcher:
-    """Told how a run is going."""
+    """Receives a run's progress. A subclass overrides the events that it wants."""
 
-    def started(self, name: str, *, rounds: int, done: int) -> None: ...
+    def started(self, name: str, *, rounds: int, done: int) -> None:
+        """Report that method `name` has `done` of its `rounds` behind it. A run may report this twice."""
 
-    def round_done(self) -> None: ...
+    def round_done(self) -> None:
+        """Report that one more round has been trained."""
 
-    def task_done(self, number: int, step: Step) -> None: ...
+    def task_done(self, number: int, step: Step) -> None:
+        """Report the scores after task `number`, counted from 0, even if an earlier run trained it."""
 
-    def checkpoint(self, folder: Path) -> None:
-        """The newest task is in `folder`, for `load_task`, until the next one is saved."""
+    def task_saved(self, folder: Path) -> None:
+        """Report that the newest task is in `folder`, for `load_task`, until the next one is saved."""
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """An output folder, with the base model and the corpora that its runs share."""
+
     folder: Path
     base: BaseCheckpoint
     train: Sequence[Document]
@@ -64,18 +71,22 @@ class Workspace:
 
     @cached_property
     def sources(self) -> Sources:
+        """The digests of the base model and the corpora, with FINER's version."""
         release = importlib.metadata.version("finer-fl")
         return Sources(
             encoder=self.base.digest(), train=_digest(self.train), test=_digest(self.test), release=release
         )
 
     def run(self, experiment: Experiment, watcher: Watcher | None = None) -> Result:
+        """Run an experiment from its last saved task, or return its result if it has finished.
+
+        Raises FinerError if another process is running the same one.
+        """
         method_named(experiment.method)
         folder = self.folder / "runs" / f"{experiment.method}-{self._key(experiment.model_dump(mode='json'))}"
         federation = None if (folder / RESULT).exists() else self._federation(experiment)
-        with locked(
-            folder / "lock", busy=f"{folder}: another process is running this simulation. Wait for it."
-        ):
+        busy = f"{folder}: another process is running this simulation. Wait for it."
+        with locked(folder / "lock", busy=busy):
             if federation and not (folder / RESULT).exists():
                 steps = self._continue(federation, experiment, folder, watcher or Watcher())
                 write_result(folder, Result.of(steps, experiment, self.sources))
@@ -83,7 +94,7 @@ class Workspace:
         return _read_result(folder / RESULT)
 
     def results(self) -> list[Result]:
-        """The finished runs on this test corpus, oldest first."""
+        """Return the finished runs on this test corpus, oldest first."""
         paths = sorted(self.folder.glob(f"runs/*/{RESULT}"), key=lambda path: path.stat().st_mtime_ns)
         return [result for result in map(_read_result, paths) if result.sources.test == self.sources.test]
 
@@ -93,10 +104,8 @@ class Workspace:
     def _continue(
         self, federation: Federation, experiment: Experiment, folder: Path, watcher: Watcher
     ) -> tuple[Step, ...]:
-        def advance(
-            latest: Published, steps: tuple[Step, ...], target: Path, tick: Callable[[], None]
-        ) -> None:
-            latest = federation.learn(len(steps), latest, tick)
+        def advance(latest: Published, steps: tuple[Step, ...], target: Path) -> None:
+            latest = federation.learn(len(steps), latest, watcher.round_done)
             _save(target, latest, (*steps, federation.score(len(steps), latest.model, self.test)))
 
         tasks, rounds = len(federation.tasks), experiment.scenario.rounds
@@ -106,19 +115,19 @@ class Workspace:
             remove_partials(first.parent)
             if not done and not first.exists():
                 watcher.started(experiment.method, rounds=tasks * rounds, done=0)
-                advance(federation.start, (), first, watcher.round_done)
+                advance(federation.start, (), first)
         target = done[-1] if done else first
         latest, steps = load_task(target)
-        watcher.checkpoint(target)
+        watcher.task_saved(target)
         watcher.started(experiment.method, rounds=tasks * rounds, done=len(steps) * rounds)
         for number, step in enumerate(steps):
             watcher.task_done(number, step)
         while len(steps) < tasks:
             target = folder / f"task-{len(steps) + 1}"
-            advance(latest, steps, target, watcher.round_done)
+            advance(latest, steps, target)
             _prune(folder, keep=target)
             latest, steps = load_task(target)
-            watcher.checkpoint(target)
+            watcher.task_saved(target)
             watcher.task_done(len(steps) - 1, steps[-1])
         return steps
 
@@ -139,6 +148,7 @@ class Workspace:
 
 
 def write_result(folder: Path, result: Result) -> None:
+    """Write or replace result.json in `folder`, atomically."""
     write_atomic(folder / RESULT, result.model_dump_json(indent=1).encode() + b"\n")
 
 
@@ -154,6 +164,7 @@ def _save(target: Path, latest: Published, steps: tuple[Step, ...]) -> None:
 
 
 def load_task(folder: Path) -> tuple[Published, tuple[Step, ...]]:
+    """Read a saved task's model and the scores so far. Raises FinerError if it is damaged."""
     try:
         saved = Saved.decode((folder / "state.json").read_bytes(), place=folder)
         model = decode_weights(saved.card, (folder / "weights.safetensors").read_bytes(), place=folder)

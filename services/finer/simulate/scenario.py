@@ -1,4 +1,4 @@
-"""How a corpus is dealt into tasks and sites. The defaults are the FG-a-PG-b benchmark's."""
+"""How a corpus is partitioned into tasks and sites."""
 
 from typing import Literal
 
@@ -8,6 +8,8 @@ from finer_core.records import Record
 
 
 class Scenario(Record):
+    """The tasks, sites and rounds of a simulation. The defaults are the FG-a-PG-b benchmark's."""
+
     first: int = Field(ge=1, description="Types in the first task.")
     step: int = Field(ge=1, description="Types in each later task.")
     order: tuple[str, ...] = Field(

@@ -19,6 +19,8 @@ _PRIVATE_LORA_RANK = 8
 
 
 class AggregatorDirectory(MemberDirectory):
+    """The aggregator's folder and the stores in it. Opening it creates or migrates the database."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, "aggregator")
         self.database = folder / "state.sqlite"
@@ -33,15 +35,19 @@ class AggregatorDirectory(MemberDirectory):
 
     @cached_property
     def settings(self) -> AggregatorSettings:
+        """The contents of aggregator.toml, read once."""
         return load_settings(AggregatorSettings, self.settings_file)
 
     def first_model(self, *, private: bool) -> Model:
-        """Model 0. Noise falls on every trainable number, so a private federation defaults to adapters."""
+        """Build model 0 from the base model and the recipe.
+
+        Noise falls on every trainable number, so a private federation defaults to LoRA adapters.
+        """
         recipe = self.settings.recipe
         if private and "lora_rank" not in recipe.model_fields_set:
             recipe = recipe.model_copy(update={"lora_rank": _PRIVATE_LORA_RANK})
         return initial_model(self.base_model(), recipe)
 
     def base_model(self) -> BaseCheckpoint:
-        """Checked against the charter at each call, so a file that was damaged is never passed on."""
+        """Open the base model, checked against the charter each time so that no damaged file is served."""
         return self.open_base_model(self.identity.held_charter().charter, self.settings.base_model)

@@ -16,9 +16,10 @@ _LARGEST_VERSION = 2**63 - 1
 
 
 class ModelRegistry:
-    """A model exists once its card is committed, which happens only after its weights are on disk.
+    """Stores every published model's card, and the weights of those that are still needed.
 
-    Files are written and deleted only within a write transaction, so other processes may publish too.
+    A model exists once its card is committed, which happens only after its weights are on disk. Files are
+    written and deleted only within a write transaction, so other processes may publish too.
     """
 
     def __init__(self, database: Database, folder: Path) -> None:
@@ -26,27 +27,31 @@ class ModelRegistry:
         self._folder = folder
 
     def is_empty(self) -> bool:
+        """Return whether even model 0 has yet to be published."""
         with self._database.read() as rows:
             return rows.execute("SELECT 1 FROM models").fetchone() is None
 
     def latest(self) -> ModelCard:
+        """Return the newest model's card, or raise FinerError if there is none."""
         if not (cards := self._cards("ORDER BY version DESC LIMIT 1")):
             raise FinerError("there is no model yet. Start the aggregator with `finer aggregator run`.")
         return cards[0]
 
     def accepted(self) -> ModelCard:
+        """Return the card of the newest model that the sites accepted, or else of model 0."""
         return self._cards("WHERE accepted OR version = 0 ORDER BY version DESC LIMIT 1")[0]
 
     def kept(self) -> list[ModelCard]:
-        """The models whose weights are on disk, newest first."""
+        """Return the cards of the models whose weights are on disk, newest first."""
         versions = [int(path.stem) for path in self._folder.glob("*.safetensors") if path.stem.isdecimal()]
         return [card for version in sorted(versions, reverse=True) if (card := self.card(version))]
 
     def is_accepted(self, version: int) -> bool:
+        """Return whether a version is marked as accepted. An unknown one is not."""
         return bool(self._cards("WHERE version = ? AND accepted", version))
 
     def of_round(self, round: int) -> ModelCard | None:
-        """The model that a round published, if it got that far."""
+        """Return the card that a round published, or None if it did not get that far."""
         with self._database.read() as rows:
             for (data,) in rows.execute("SELECT card FROM models ORDER BY version DESC"):
                 card = ModelCard.decode(data, place=self._database.path)
@@ -55,39 +60,46 @@ class ModelRegistry:
         return None
 
     def published_at(self, version: int) -> float:
+        """Return when an existing version was recorded here, in seconds since 1970."""
         with self._database.read() as rows:
-            return float(
-                rows.execute("SELECT published_at FROM models WHERE version = ?", (version,)).fetchone()[0]
-            )
+            query = "SELECT published_at FROM models WHERE version = ?"
+            return float(rows.execute(query, (version,)).fetchone()[0])
 
     def card(self, version: int) -> ModelCard | None:
+        """Return a version's card, or None if there is no such version."""
         data = self.card_bytes(version)
         return ModelCard.decode(data, place=self._database.path) if data else None
 
     def card_bytes(self, version: int) -> bytes | None:
+        """Return a version's card as it is stored and signed, or None if there is no such version."""
         with self._database.read() as rows:
             query = "SELECT card FROM models WHERE version = ?"
             row = rows.execute(query, (min(version, _LARGEST_VERSION),)).fetchone()
         return row["card"] if row else None
 
     def weights_path(self, version: int) -> Path:
+        """Return where a version's weights belong. The file may have been pruned."""
         return self._folder / f"{version}.safetensors"
 
     def accept(self, ref: ModelRef) -> None:
+        """Mark a model as accepted by the sites, so that it can become a teacher."""
         with self._database.write() as rows:
             rows.execute("UPDATE models SET accepted = 1 WHERE version = ?", (ref.version,))
 
     def unaccept(self, ref: ModelRef) -> None:
+        """Remove a model's accepted mark, so that no new task takes it as its teacher."""
         with self._database.write() as rows:
             rows.execute("UPDATE models SET accepted = 0 WHERE version = ?", (ref.version,))
 
     def load(self, ref: ModelRef) -> Model:
+        """Read a model's weights. Raises FinerError if they are missing or do not match its card."""
         path, card = self.weights_path(ref.version), self.card(ref.version)
         if card is None or card.ref != ref or not path.exists():
             raise FinerError(f"{path}: missing. The next round takes it back from a site that holds it.")
         return decode_weights(card, path.read_bytes(), place=path)
 
     def is_whole(self, ref: ModelRef) -> bool:
+        """Return whether a model's weights are on disk and match its card. This reads the whole file."""
         try:
             self.load(ref)
         except FinerError:
@@ -95,24 +107,29 @@ class ModelRegistry:
         return True
 
     def publish(self, card: ModelCard, model: Model, *, pausing_tasks: bool = False) -> None:
-        """A rollback counts as accepted, so that no model that it withdraws can become a teacher."""
+        """Store a model's weights and card. Raises FinerError if its version exists already.
+
+        A rollback counts as accepted, so that no model that it withdraws can become a teacher.
+        `pausing_tasks` raises the `tasks_paused` flag in the same transaction.
+        """
         with self._database.write() as rows:
             # The insert comes first, so that a version that exists is refused before its file is touched.
             self._insert(rows, card, pausing_tasks=pausing_tasks)
             write_weights(self.weights_path(card.ref.version), model)
 
     def recover_card(self, card: ModelCard, *, pausing_tasks: bool) -> None:
-        """Record a card that was published after the backup. Its weights follow through `mend`."""
+        """Record a card that was published after the backup. Its weights follow by `restore_weights`."""
         with self._database.write() as rows:
             self._insert(rows, card, pausing_tasks=pausing_tasks)
 
     def restore_weights(self, card: ModelCard, model: Model) -> None:
-        with self._database.write():
+        """Write the weights of a card that is recorded already, in place of any damaged file."""
+        with self.frozen():
             write_weights(self.weights_path(card.ref.version), model)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Nothing is published or pruned within the block."""
+        """Hold the write lock, so that nobody else publishes or prunes within the block."""
         with self._database.write():
             yield
 

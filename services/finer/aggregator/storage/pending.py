@@ -1,4 +1,4 @@
-"""The update that waits only for its shares. Sites will not send it again, so a crash must not lose it."""
+"""Saves the update that waits only for its shares: sites will not resend it, so it must survive a crash."""
 
 import shutil
 from pathlib import Path
@@ -16,24 +16,29 @@ class _SavedPlan(Record):
 
 
 class PendingUpdate:
+    """A round's plan and masked total on disk, from the sites' confirmations until the round ends."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def save(self, plan: TrainPlan, running: AggregatorSum) -> None:
+        """Write the plan and the secure sum's state, both or neither."""
         with atomic_path(self._folder / str(plan.round)) as partial:
             running.save(partial / "sum")
             (partial / "plan.json").write_bytes(_SavedPlan(plan=plan).encode())
 
     def holds(self, round: int) -> bool:
+        """Return whether an update is saved for `round`."""
         return (self._folder / str(round)).exists()
 
     def load(self, round: int) -> tuple[TrainPlan, AggregatorSum] | None:
+        """Return the plan and the secure sum that were saved for `round`, or None if there are none."""
         path = self._folder / str(round) / "plan.json"
         if not path.exists():
             return None
-        return _SavedPlan.decode(path.read_bytes(), place=path).plan, AggregatorSum.restore(
-            path.with_name("sum")
-        )
+        saved = _SavedPlan.decode(path.read_bytes(), place=path)
+        return saved.plan, AggregatorSum.restore(path.with_name("sum"))
 
     def clear(self) -> None:
+        """Delete the saved update, of whichever round."""
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -16,6 +16,8 @@ Ending = Literal["published", "idle", "failed"]
 
 @dataclass(frozen=True)
 class Round:
+    """One round's progress or outcome. Times are in seconds since 1970, and None until they come."""
+
     number: int
     trigger: Trigger
     state: Literal["requested", "running"] | Ending
@@ -35,12 +37,16 @@ class Round:
 
 @dataclass(frozen=True)
 class Step:
+    """The step that a round is at, with its start and deadline in seconds since 1970."""
+
     name: str
     started_at: float
     deadline: float
 
 
 class RoundStore:
+    """Stores the rounds, how far the schedule has got, and each site's last call and features."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -50,7 +56,7 @@ class RoundStore:
             return _queue(rows, trigger)
 
     def unfinished(self) -> Round | None:
-        """The round to work on: one that a crash interrupted, or else the queued one."""
+        """Return the round to work on: one that has begun, or else the queued one, or else None."""
         with self._database.read() as rows:
             row = rows.execute("SELECT * FROM rounds WHERE ended_at IS NULL ORDER BY number").fetchone()
         return _round(row) if row else None
@@ -65,6 +71,7 @@ class RoundStore:
         dropped: Mapping[str, str],
         last_seen: Mapping[str, float],
     ) -> None:
+        """Mark a round as running at `step`, and record where each site stands."""
         sites = [json.dumps(value) for value in (sorted(waiting_for), sorted(working), dict(dropped))]
         with self._database.write() as rows:
             rows.execute(
@@ -78,7 +85,7 @@ class RoundStore:
     def end(
         self, number: int, state: Ending, detail: str, *, model: int | None = None, again: bool = False
     ) -> None:
-        """With `again`, a round is queued in its place."""
+        """Record a round's outcome. With `again`, queue a round in its place."""
         with self._database.write() as rows:
             trigger = rows.execute("SELECT trigger FROM rounds WHERE number = ?", (number,)).fetchone()[0]
             rows.execute(
@@ -101,31 +108,36 @@ class RoundStore:
                 _hand_on(rows, number, trigger)
 
     def get(self, number: int) -> Round:
+        """Return the round with this number, which must exist."""
         with self._database.read() as rows:
             return _round(rows.execute("SELECT * FROM rounds WHERE number = ?", (number,)).fetchone())
 
     def recent(self, count: int) -> list[Round]:
+        """Return the last `count` rounds, newest first, any queued one included."""
         with self._database.read() as rows:
-            return list(
-                map(_round, rows.execute("SELECT * FROM rounds ORDER BY number DESC LIMIT ?", (count,)))
-            )
+            query = "SELECT * FROM rounds ORDER BY number DESC LIMIT ?"
+            return [_round(row) for row in rows.execute(query, (count,))]
 
     def failures_in_a_row(self) -> int:
+        """Count the rounds that have failed since the last one that published or was idle."""
         with self._database.read() as rows:
             last = "SELECT number FROM rounds WHERE state IN ('published', 'idle') ORDER BY 1 DESC LIMIT 1"
             query = f"SELECT count(*) FROM rounds WHERE state = 'failed' AND number > coalesce(({last}), 0)"
             return int(rows.execute(query).fetchone()[0])
 
     def replaces_a_failure(self, number: int) -> bool:
+        """Return whether this round was queued in place of one that failed."""
         with self._database.read() as rows:
             query = "SELECT 1 FROM rounds WHERE successor = ? AND state = 'failed'"
             return rows.execute(query, (number,)).fetchone() is not None
 
     def last_seen(self) -> dict[str, float]:
+        """Return when each site last called, in seconds since 1970, as far as it has been recorded."""
         with self._database.read() as rows:
             return dict(rows.execute("SELECT site, last_seen FROM calls").fetchall())
 
     def record_calls(self, last_seen: Mapping[str, float]) -> None:
+        """Store when these sites last called, and leave the other sites' times as they are."""
         with self._database.write() as rows:
             _record_calls(rows, last_seen)
 
@@ -141,11 +153,13 @@ class RoundStore:
             rows.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", listed)
 
     def schedule_handled_until(self) -> float | None:
+        """Return the Unix time up to which scheduled rounds were queued, or None before the first start."""
         with self._database.read() as rows:
             row = rows.execute("SELECT handled_until FROM schedule").fetchone()
         return row[0] if row else None
 
     def set_schedule_handled_until(self, moment: float) -> None:
+        """Record that no scheduled round is owed up to the Unix time `moment`."""
         with self._database.write() as rows:
             rows.execute("INSERT OR REPLACE INTO schedule VALUES (1, ?)", (moment,))
 

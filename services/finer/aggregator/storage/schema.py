@@ -42,4 +42,5 @@ _MIGRATIONS = [
 
 
 def open_database(path: Path) -> Database:
+    """Open the aggregator's database, and create or migrate its tables."""
     return Database(path, _MIGRATIONS)

@@ -22,6 +22,7 @@ class CfNer(TeacherObjective):
     """Averages a token's prediction with those of its nearest neighbours under the teacher."""
 
     def prepare(self, context: TrainingContext) -> None:
+        """Find each marked or old-entity token's nearest neighbours of its kind, in the teacher's features."""
         self._examples = context.examples
         sizes = [len(example.positions) for example in context.examples]
         self._starts = np.array([0, *accumulate(sizes)])
@@ -35,6 +36,7 @@ class CfNer(TeacherObjective):
             self._neighbours[pool] = np.where(found == _NONE, _NONE, pool[found])
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return cross-entropy plus distillation, on the joint prediction where a token has neighbours."""
         around, joined = self._neighbour_logits(batch)
         log_probs, teacher = self.student.forward(batch).logits.log_softmax(1), self.teach(batch).logits
 
@@ -53,7 +55,7 @@ class CfNer(TeacherObjective):
 
     @torch.no_grad()
     def _neighbour_logits(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The student's logits at each token's neighbours, and which tokens have any."""
+        """Return the student's logits at each token's neighbours, and which tokens have any."""
         numbers = [self._number[example] for example in batch.examples]
         neighbours = np.concatenate(
             [self._neighbours[self._starts[n] : self._starts[n + 1]] for n in numbers]
@@ -70,7 +72,10 @@ class CfNer(TeacherObjective):
 
 
 def nearest(points: Tensor) -> NDArray[np.int64]:
-    """For each point, the nearest others by angle that do not coincide with it; none if there are too few."""
+    """Return the indices of each point's nearest others by angle, or -1s if there are too few.
+
+    Only the first `_CANDIDATES` points are searched, and those that coincide with the point do not count.
+    """
     if len(points) <= _NEIGHBOURS:
         return np.full((len(points), _NEIGHBOURS), _NONE)
     points, found = functional.normalize(points.double()), []

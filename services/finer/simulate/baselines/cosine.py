@@ -31,12 +31,15 @@ def with_cosine_head(model: Model, *, types: int, seed: int) -> Model:
 
 
 class CosineNetwork(Network):
+    """A network whose head scores a label by the cosine between a token's features and the label's row."""
+
     def classify(self, features: Tensor) -> Tensor:
+        """Return each token's scaled cosine logits, with every row trainable."""
         return cosine_logits(self, features, frozen=0)
 
 
 def cosine_logits(network: Network, features: Tensor, *, frozen: int) -> Tensor:
-    """A learned scale times the cosine with each row. The first `frozen` rows get no gradient."""
+    """Return a learned scale times the cosine with each row. The first `frozen` rows get no gradient."""
     rows = network.head[ROWS][: len(network.labels)]
     rows = torch.cat([rows[:frozen].detach(), rows[frozen:]])
     return network.head[LOG_SCALE].exp() * functional.normalize(features) @ functional.normalize(rows).T
@@ -44,6 +47,7 @@ def cosine_logits(network: Network, features: Tensor, *, frozen: int) -> Tensor:
 
 class _KeepsFeatures(TeacherObjective):
     def feature_loss(self, student: Output, teacher: Output, batch: Batch) -> Tensor:
+        """Return the cosine distance from the teacher's features on unmarked tokens, adaptively weighted."""
         turned = 1 - functional.cosine_similarity(student.features, teacher.features)
         return math.sqrt(self.old / self.new) * mean_over(turned, ~batch.annotated)
 
@@ -52,6 +56,7 @@ class Lucir(_KeepsFeatures):
     """Hou et al. 2019, "Learning a Unified Classifier Incrementally via Rebalancing"."""
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return the new types' cross-entropy, feature distillation and a margin of O over new labels."""
         student = self.student.forward(batch)
         logits = cosine_logits(self.student, student.features, frozen=self.old)
         rank = (0.5 - logits[:, OUTSIDE] + logits[:, self.old :].amax(1)).relu()
@@ -63,6 +68,7 @@ class PodNet(_KeepsFeatures):
     """Douillard et al. 2020, "PODNet: Pooled Outputs Distillation for Small-Tasks Incremental Learning"."""
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return the NCA loss on marked tokens, plus distillation of features and of pooled layer outputs."""
         student = self.student.forward(batch, levels=True)
         with torch.no_grad():
             teacher = self.teacher.network.forward(batch, levels=True)

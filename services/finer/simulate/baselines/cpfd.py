@@ -19,6 +19,7 @@ class Cpfd(TeacherObjective):
     """Confident pseudo labels, weighted by sentence, and pooled attention distillation."""
 
     def prepare(self, context: TrainingContext) -> None:
+        """Set each old label's threshold to the median entropy of the teacher's guesses of it."""
         logits = self.teacher.logits(self.teacher.features(context.examples)).cpu()
         unmarked = np.concatenate([example.labels for example in context.examples]) == OUTSIDE
         guesses, doubts = logits.argmax(1).numpy()[unmarked], self._doubt(logits).numpy()[unmarked]
@@ -26,6 +27,7 @@ class Cpfd(TeacherObjective):
         self._thresholds = self.student.hardware.put(np.maximum(medians, _LEAST_THRESHOLD).astype(np.float32))
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return weighted cross-entropy on marks and pseudo labels, plus logit and attention distillation."""
         student, teacher = self.student.forward(batch, attentions=True), self.teach(batch).logits
         with torch.no_grad():
             attentions = self.teacher.network.forward(batch, attentions=True).attentions
@@ -52,6 +54,6 @@ class Cpfd(TeacherObjective):
 
 
 def pooled_attention_loss(student: Sequence[Tensor], teacher: Sequence[Tensor], present: Tensor) -> Tensor:
-    """The squared error of attention maps averaged over heads, over queries and over keys, by layer."""
+    """Return the squared error of attention maps averaged over heads, over queries and over keys."""
     gaps = (torch.stack(list(student)) - torch.stack(list(teacher))) * present[None, :, None, :, None]
     return torch.stack([gaps.mean(axis).square().mean() for axis in (2, 3, 4)]).sum()

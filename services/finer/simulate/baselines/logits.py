@@ -17,6 +17,7 @@ class Finetune(Objective):
         self.student = context.student
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return the mean cross-entropy over all tokens."""
         return cross_entropy(self.student.forward(batch).logits.log_softmax(1), batch.labels).mean()
 
 
@@ -40,16 +41,18 @@ class TeacherObjective(Objective):
         return math.sqrt((self.old - 1) / self.new)
 
     def teach(self, batch: Batch) -> Output:
+        """Return the teacher's features and logits for the batch's tokens."""
         features = self.teacher.features(batch.examples)
         return Output(features, self.teacher.logits(features))
 
 
 def new_type_loss(logits: Tensor, batch: Batch) -> Tensor:
+    """Return the mean cross-entropy on marked tokens."""
     return mean_over(cross_entropy(logits.log_softmax(1), batch.labels), batch.annotated)
 
 
 def distillation(logits: Tensor, teacher: Tensor, batch: Batch, temperature: float = 1.0) -> Tensor:
-    """KL(teacher || student) on unmarked tokens."""
+    """Return the mean KL divergence of the student from the teacher, on unmarked tokens."""
     by_token = divergence((teacher / temperature).softmax(1), (logits / temperature).log_softmax(1))
     return mean_over(by_token, ~batch.annotated)
 
@@ -58,6 +61,7 @@ class SelfTraining(TeacherObjective):
     """Rosenberg et al. 2005: the teacher's best label replaces O."""
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return cross-entropy on marked tokens, and against the teacher's best label on the others."""
         logits = self.student.forward(batch).logits
         guessed = cross_entropy(logits.log_softmax(1), self.teach(batch).logits.argmax(1))
         return new_type_loss(logits, batch) + self.strength * mean_over(guessed, ~batch.annotated)
@@ -69,6 +73,7 @@ class ExtendNer(TeacherObjective):
     weight, temperature = 2.0, 1.0
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return cross-entropy on marked tokens, plus distillation on the others."""
         logits = self.student.forward(batch).logits
         kept = distillation(logits, self.teach(batch).logits, batch, self.temperature)
         return new_type_loss(logits, batch) + self.strength * self.weight * kept
@@ -84,6 +89,7 @@ class Dld(TeacherObjective):
     """Zhang et al. 2023, "Decomposing Logits Distillation", reconstructed from the paper's stated idea."""
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return ExtendNER's loss, plus distillation of the logits' positive and negative parts."""
         student, teacher = self.student.forward(batch), self.teach(batch)
         kept = distillation(student.logits, teacher.logits, batch)
         for ours, theirs in zip(
@@ -93,7 +99,7 @@ class Dld(TeacherObjective):
         return new_type_loss(student.logits, batch) + self.strength * 2 * kept
 
     def _evidence(self, network: Network, output: Output) -> tuple[Tensor, Tensor]:
-        """The sums of the positive and of the negative products that make up each old label's logit."""
+        """Return the sums of the positive and of the negative products in each old label's logit."""
         rows = network.head[HEAD_WEIGHT][: self.old]
         total, size = output.features @ rows.T, output.features.abs() @ rows.abs().T
         return (total + size) / 2, (total - size) / 2

@@ -12,15 +12,20 @@ from finer_core.learning.prototypes import Prototypes, prototype_distillation
 
 
 class FslPaper(TeacherObjective):
+    """FSL as published: prototype-guided pseudo labels, relation distillation and knowledge distillation."""
+
     prd_weight, kd_weight = 0.5, 2.0
 
     def prepare(self, context: TrainingContext) -> None:
+        """Compute the teacher's prototypes from the site's examples."""
         self._prototypes = Prototypes.from_teacher(self.teacher, context.examples)
 
     def pseudo_labels(self, teacher: Output) -> Tensor:
+        """Return the teacher's label for each token, corrected by its distance to each prototype."""
         return self._prototypes.pseudo_labels(teacher.features, teacher.logits)
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return cross-entropy on marks and pseudo labels, plus the weighted PRD and KD terms."""
         logits, teacher = self.student.forward(batch).logits, self.teach(batch)
         log_probs = logits.log_softmax(1)
         labels = torch.where(batch.annotated, batch.labels, self.pseudo_labels(teacher))
@@ -32,14 +37,22 @@ class FslPaper(TeacherObjective):
 
 
 class FslNoPrd(FslPaper):
+    """The ablation without prototypical relation distillation."""
+
     prd_weight = 0.0
 
 
 class FslNoPap(FslPaper):
+    """The ablation whose pseudo labels are not corrected by prototypes."""
+
     def pseudo_labels(self, teacher: Output) -> Tensor:
+        """Return the teacher's best label for each token."""
         return teacher.logits.argmax(1)
 
 
 class FslNoPl(FslPaper):
+    """The ablation without pseudo labels."""
+
     def pseudo_labels(self, teacher: Output) -> Tensor:
+        """Return O for every token."""
         return torch.zeros_like(teacher.logits[:, 0], dtype=torch.long)
