@@ -79,7 +79,7 @@ def _figures(counts: Counts) -> tuple[float | None, ...]:
 
 
 def score_record(evaluation: Evaluation, *, show_missed: bool) -> dict[str, object]:
-    """Give a model's scores as `finer evaluate --json` prints them."""
+    """Return a model's scores as `finer evaluate --json` prints them."""
 
     def described(counts: Counts) -> dict[str, float]:
         ratios = {"precision": counts.precision, "recall": counts.recall, "f1": counts.f1}

@@ -1,4 +1,4 @@
-"""How a site says no to a step."""
+"""The error with which a site declines a step of a round, and its codes."""
 
 from typing import Literal
 
@@ -33,7 +33,10 @@ DeclineCode = Literal[
 
 
 class Declined(FinerError):
-    """Only `reason`, a fixed code, goes to the aggregator; the message stays in the site's log."""
+    """A site's refusal of a step.
+
+    Only `reason`, a fixed code, goes to the aggregator; the message stays in the site's log.
+    """
 
     def __init__(self, reason: DeclineCode, message: str) -> None:
         super().__init__(message)

@@ -41,6 +41,7 @@ for _place in ("learner", "gate", "charter", "privacy", "releases", "keepsakes")
 
 
 def show_report(report: GateReport) -> None:
+    """Set the gate's gauges from its report on the newest model."""
     _REFUSING.set(not report.accepted)
     _MODEL.set(report.model.version)
     _TASK.set(report.task)

@@ -1,4 +1,4 @@
-"""node.toml."""
+"""A node's settings: the tables of node.toml."""
 
 from pathlib import Path
 from typing import Literal, Self
@@ -19,6 +19,8 @@ from finer_core.records import Record
 
 
 class LearnerSettings(Record):
+    """The [learner] table: where and when the node trains, and within what limits."""
+
     device: DeviceChoice = Field("auto", description="Where to train: auto, cuda or cpu.")
     threads: int = Field(0, ge=0, le=1024, description="CPU threads. 0 means every core that may be used.")
     metrics_listen: Address = Field("127.0.0.1:9461", description="Where Prometheus scrapes /metrics.")
@@ -50,6 +52,8 @@ class LearnerSettings(Record):
 
 
 class GateSettings(GateRules):
+    """The [gate] table: what a model must score, and how one that passes comes to be served."""
+
     promotion: Literal["auto", "manual"] = Field(
         "auto", description='"manual" serves a model that passed only after `finer node promote`.'
     )
@@ -80,6 +84,7 @@ class DpPolicy(config.PrivateRecipe):
 
     @property
     def budget(self) -> config.Budget | None:
+        """The site's own privacy budget, or None if epsilon is 0."""
         return config.Budget(epsilon=self.epsilon, delta=self.delta, unit=self.unit) if self.epsilon else None
 
 
@@ -112,6 +117,8 @@ class Policy(Record):
 
 
 class NodeSettings(Settings):
+    """The whole of node.toml. Environment variables that start with FINER_NODE_ override it."""
+
     model_config = SettingsConfigDict(env_prefix="FINER_NODE_")
 
     aggregator: Address = Field(description="The aggregator, by a name that its certificate holds.")
@@ -131,7 +138,7 @@ class NodeSettings(Settings):
     @field_validator("proxy")
     @classmethod
     def _is_proxy(cls, url: str) -> str:
-        """gRPC would log one that it cannot parse, password and all, and then connect directly."""
+        """Refuse a URL that gRPC cannot parse, which it would log, password and all, and then bypass."""
         try:
             parts = urlsplit(url)
             whole = parts.scheme == "http" and parts.hostname and parts.port

@@ -14,7 +14,10 @@ _WINDOW = re.compile(rf"(?:{_NAME}(?: ?[-–] ?{_NAME})? ?)?(?:{_TIME} ?[-–] ?
 
 @dataclass(frozen=True)
 class TimeWindow:
-    """It opens on each of `days`, and may run on past midnight. Times are minutes on the wall clock."""
+    """A weekly window that opens on each of `days`, where 0 is Monday.
+
+    It may run on past midnight. Times are minutes on the wall clock.
+    """
 
     days: tuple[int, ...]
     opens: int
@@ -22,6 +25,7 @@ class TimeWindow:
 
 
 def parse_window(text: str) -> TimeWindow:
+    """Parse days, times or both, such as "Mon-Fri 19:00-07:00". Raises ValueError otherwise."""
     match = _WINDOW.fullmatch(" ".join(text.lower().split()))
     if not (match and match[0]):
         raise ValueError('write each like "Mon-Fri 19:00-07:00", "Sat-Sun" or "22:00-06:00"')
@@ -35,7 +39,7 @@ def parse_window(text: str) -> TimeWindow:
 
 
 def within(hours: Sequence[str], moment: datetime, *, timezone: str) -> bool:
-    """With no hours named, every moment is within them."""
+    """Return whether `moment` falls in one of the windows. With none named, every moment does."""
     local = moment.astimezone(ZoneInfo(timezone))
     minute = _DAY * local.weekday() + 60 * local.hour + local.minute
     return not hours or any(

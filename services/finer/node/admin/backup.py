@@ -1,4 +1,4 @@
-"""`finer node backup`."""
+"""`finer node backup`: a node's keys, records, sealed notes and releases in one file."""
 
 from pathlib import Path
 
@@ -9,7 +9,10 @@ from finer_core.release.manifest import FILES, MANIFEST
 
 
 def back_up(home: NodeDirectory, target: Path) -> BackupManifest:
-    """Safe while the node runs. Notes stay sealed, and the key that opens them is left out."""
+    """Write a backup to `target`, with the served, waiting and incumbent releases that are whole.
+
+    It is safe while the node runs. Notes stay sealed, and the key that opens them is left out.
+    """
     home.open_databases()
     with scratch(home.folder) as work:
         # The ledger last, so that it has the charge for every update that the journal knows.

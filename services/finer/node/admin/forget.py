@@ -9,7 +9,10 @@ from finer_core.records import Record
 
 
 class ForgetReceipt(Record):
-    """It names no patient and no document. The audit log holds the same facts, signed."""
+    """What a request to forget deleted, and which models had learned from those notes.
+
+    It names no patient and no document. The audit log holds the same facts, signed.
+    """
 
     format: Literal[1] = 1
     site: str
@@ -27,7 +30,10 @@ class ForgetReceipt(Record):
 
 
 def forget(home: NodeDirectory, *, patients: Sequence[str], documents: Sequence[str]) -> ForgetReceipt:
-    """Safe while the node runs, and to repeat after a crash: the notes stay findable until the last step."""
+    """Delete the notes with these ids, and the review generators made from them.
+
+    It is safe while the node runs, and to repeat after a crash: the notes stay findable until the last step.
+    """
     with scratch(home.folder):  # so that a backup is made wholly before this, or after it
         return _forget(home, patients, documents)
 
@@ -65,6 +71,8 @@ def _forget(home: NodeDirectory, patients: Sequence[str], documents: Sequence[st
 
 
 def receipt_lines(receipt: ForgetReceipt) -> list[str]:
+    """Lay out a receipt for the terminal, with what forgetting does not undo."""
+
     def listed(values: Sequence[object]) -> str:
         return ", ".join(map(str, values)) or "none"
 

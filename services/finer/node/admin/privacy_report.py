@@ -12,12 +12,15 @@ from finer_core.trust.audit import read_verified
 
 
 def report(home: NodeDirectory) -> str:
-    """In Markdown, which also reads as plain text. It holds no note text and no ids."""
-    charter, terms = home.identity.held_charter().charter, dp_config(home)
-    budget = terms.budget if terms else None
+    """Write the privacy report in Markdown, which also reads as plain text.
+
+    It holds no note text and no ids.
+    """
+    charter, dp = home.identity.held_charter().charter, dp_config(home)
+    budget = dp.budget if dp else None
     sections = {
         "What leaves this site": _leaving(home, budget),
-        "Policy in force": _policy(home),
+        "Policy in force": _policy(home, budget),
         "What is served": _served(home),
         "Privacy spent": _spent(home),
         "What is kept": _kept(home, budget),
@@ -75,8 +78,8 @@ def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
     return points
 
 
-def _policy(home: NodeDirectory) -> list[str]:
-    charter, settings, terms = home.identity.held_charter().charter, home.settings, dp_config(home)
+def _policy(home: NodeDirectory, budget: Budget | None) -> list[str]:
+    charter, settings = home.identity.held_charter().charter, home.settings
     floor, policy, tagger = charter.privacy, settings.policy, settings.tagger
     if tagger.insecure:
         access = "in PLAIN TEXT, from anyone who can reach that address"
@@ -85,7 +88,7 @@ def _policy(home: NodeDirectory) -> list[str]:
     else:
         access = "over TLS, " + ("from clients with a certificate" if tagger.client_ca else "from ANY client")
     return [
-        f"Differential privacy: {terms.budget if terms else 'OFF'}. The charter asks for "
+        f"Differential privacy: {budget or 'OFF'}. The charter asks for "
         f"{floor.dp or 'none'}; this site for {policy.dp.budget or 'none'}.",
         f"The charter lists {len(charter.sites)} sites. A sum hides this site from the aggregator and up to "
         f"{floor.max_colluders} other site(s) together. A type is learned once {floor.min_sites_per_type} "

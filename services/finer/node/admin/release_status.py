@@ -8,8 +8,9 @@ from finer.runtime.terminal import table
 
 
 def serving_status(home: NodeDirectory) -> dict[str, Any]:
+    """Return what is served, what waits and why, as the `serving` object of `node status --json`."""
     state = home.journal.serving.state()
-    contest = state.current_comparison
+    comparison = state.current_comparison
     return {
         "release": state.current,
         "pinned": state.pinned,
@@ -17,11 +18,12 @@ def serving_status(home: NodeDirectory) -> dict[str, Any]:
         "waiting": state.waiting,
         "waiting_because": ReleaseManager(home).hold(state) if state.waiting else None,
         "is_incumbent": state.serves_incumbent,
-        "contest": contest.model_dump(mode="json") if contest else None,
+        "contest": comparison.model_dump(mode="json") if comparison else None,
     }
 
 
 def serving_lines(serving: dict[str, Any]) -> list[str]:
+    """Lay out the result of `serving_status` for the terminal."""
     notes = [text for key, text in (("is_incumbent", "the incumbent"), ("pinned", "PINNED")) if serving[key]]
     lines = [f"Serving: {', '.join([serving['release'] or 'nothing yet', *notes])}"]
     if waiting := serving["waiting"]:
@@ -31,18 +33,20 @@ def serving_lines(serving: dict[str, Any]) -> list[str]:
             "manual": "`finer node promote`",
         }.get(serving["waiting_because"], "the learner next runs")
         lines.append(f"  {waiting} passed the gate, and waits until {until}")
-    if contest := serving["contest"]:
-        behind = f"; it lacks or is behind on {', '.join(contest['behind_on'])}" * bool(contest["behind_on"])
+    if comparison := serving["contest"]:
+        f1, own, types = comparison["f1"], comparison["incumbent_f1"], ", ".join(comparison["behind_on"])
+        behind = f"; it lacks or is behind on {types}" if types else ""
         lines.append(
-            f"  Its F1 is {contest['f1']:.1f} against the incumbent's {contest['incumbent_f1']:.1f}, on "
-            f"{contest['mentions']:,} held-out mentions{behind}"
+            f"  Its F1 is {f1:.1f} against the incumbent's {own:.1f}, on "
+            f"{comparison['mentions']:,} held-out mentions{behind}"
         )
     return lines
 
 
 def releases_status(home: NodeDirectory) -> dict[str, Any]:
+    """Return each kept release and its state, oldest first, as `node releases --json` prints them."""
     journal = home.journal
-    state, standing = journal.serving.state(), {report.release for report in journal.gate.reports_in_force()}
+    state, in_force = journal.serving.state(), {report.release for report in journal.gate.reports_in_force()}
     rows = []
     for release in home.releases.releases():
         report = journal.gate.report(name := release.version)
@@ -50,7 +54,7 @@ def releases_status(home: NodeDirectory) -> dict[str, Any]:
             "serving": name == state.current,
             "waiting": name == state.waiting,
             "served_before": name in state.served,
-            "passed": name in standing,
+            "passed": name in in_force,
             "rolled_back": report and report.accepted,
             "refused": report,
             "not_judged": True,
@@ -68,6 +72,7 @@ def releases_status(home: NodeDirectory) -> dict[str, Any]:
 
 
 def releases_lines(report: dict[str, Any]) -> list[str]:
+    """Lay out the result of `releases_status` as a table."""
     if not (rows := report["releases"]):
         return ["This node has no releases yet."]
     cells = [

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tomlkit
 
-from finer.node.admin.key_rotation import reseal_generators
+from finer.node.privacy.attestation import attest
 from finer.node.releases.promotion import ReleaseManager
 from finer.node.settings import NodeSettings
 from finer.node.storage.directory import (
@@ -29,7 +29,6 @@ from finer.runtime.member import is_vacant
 from finer.runtime.settings import load_settings, read_toml_text
 from finer_core.errors import FinerError
 from finer_core.files import locked, write_atomic
-from finer_core.privacy.attestation import PrivacyAttestation
 from finer_core.release.store import ReleaseStore
 from finer_core.trust.audit import Head, read_verified
 from finer_core.trust.identity import Identity
@@ -40,6 +39,8 @@ _SETTINGS, _IDENTITY, _AUDIT = "node.toml", "identity", "audit.log"
 
 @dataclass(frozen=True)
 class RestoreResult:
+    """Which backup was restored, which of the folder's records stayed, and what was forgotten again."""
+
     manifest: BackupManifest
     kept: tuple[str, ...]  # of the folder's own records
     requests_repeated: int  # to forget, made since the backup
@@ -47,7 +48,10 @@ class RestoreResult:
 
 
 def restore(source: Path, folder: Path, *, key_file: Path | None, replace: bool) -> RestoreResult:
-    """Nothing in `folder` changes until the backup has been checked. If cut short, run it again."""
+    """Restore a backup into `folder`, keeping its newer records, and forget again what they list.
+
+    Nothing in `folder` changes until the backup has been checked. If cut short, run it again.
+    """
     _check_target(folder, replace=replace)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     busy = f"{folder}: a learner is running on this folder. Stop it first."
@@ -66,7 +70,7 @@ def restore(source: Path, folder: Path, *, key_file: Path | None, replace: bool)
         journal = Journal(chosen[JOURNAL])
         requests, forgotten = _prepare_notes(staged, sealer, journal, PrivacyLedger(chosen[LEDGER]))
         if JOURNAL not in kept:
-            reseal_generators(journal, sealer)
+            journal.replay.reseal_generators(sealer)
 
         write_atomic(folder / RESTORING, b"")
         with suppress(PermissionError):  # a volume that belongs to another user
@@ -99,7 +103,7 @@ def _check_target(folder: Path, *, replace: bool) -> None:
 
 
 def _worth_keeping(folder: Path, staged: Path) -> tuple[str, ...]:
-    """The folder's own records that are whole, and not behind the backup's."""
+    """Name the folder's own records that are whole, and not behind the backup's."""
     backed_up = Identity(staged / _IDENTITY)
     own = None
     with suppress(FinerError, OSError):
@@ -151,19 +155,13 @@ def _prepare_notes(staged: Path, sealer: Sealer, journal: Journal, ledger: Priva
 
 
 def _hold_for_lost_charges(staged: Path, ledger: PrivacyLedger) -> None:
-    """Two ledgers that have gone separate ways must be added up, which `finer node reconcile` does."""
+    """Hold the site back if the backup has charges that the kept ledger lacks.
+
+    Two ledgers that have gone separate ways must be added up, which `finer node reconcile` does.
+    """
     charges, identity = PrivacyLedger(staged / LEDGER).charges(), Identity(staged / _IDENTITY)
     if {charge.id for charge in charges} - {charge.id for charge in ledger.charges()}:
-        charter = identity.held_charter().charter
-        checkpoint = PrivacyAttestation(
-            federation=charter.federation,
-            site=identity.name,
-            charter_version=charter.version,
-            audit_entries=0,
-            audit_digest=Head().digest,
-            charges=tuple(charges),
-        )
-        ledger.note_ahead(checkpoint, signed=True)
+        ledger.note_ahead(attest(identity, Head(), charges), signed=True)
 
 
 def _move_in(staged: Path, folder: Path, kept: tuple[str, ...], store: ReleaseStore) -> None:

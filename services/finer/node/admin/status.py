@@ -16,6 +16,7 @@ from finer_core.files import is_locked
 
 
 def status(home: NodeDirectory) -> dict[str, Any]:
+    """Return the node's state as `finer node status --json` prints it."""
     charter = home.identity.held_charter().charter
     counts, report, learner = home.examples.counts(), home.journal.gate.last_report(), home.settings.learner
     gate = pointer = None
@@ -51,17 +52,18 @@ def status(home: NodeDirectory) -> dict[str, Any]:
 
 
 def privacy_status(home: NodeDirectory) -> dict[str, Any]:
+    """Return the budget, its spending and any hold on the site. `dp` is None without a budget."""
     why, rounds = held_back(home), len(home.ledger.charges())
     report: dict[str, Any] = {"held_back": why and why[1], "private_rounds": rounds, "dp": None}
-    if terms := dp_config(home):
-        standing = asdict(BudgetTracker(home, terms).status())
+    if dp := dp_config(home):
+        figures = asdict(BudgetTracker(home, dp).status())
         # A bound for each patient holds for none of the updates that had only one for each document.
-        covering = ("patient", terms.budget.unit)
-        report["dp"] = terms.budget.model_dump() | {
-            "epsilon_spent": standing.pop("epsilon"),
-            "units_by_rounds_left": standing["rounds_left"],
-            **standing,
-            "rounds_left": max(standing["rounds_left"], default=0),
+        covering = ("patient", dp.budget.unit)
+        report["dp"] = dp.budget.model_dump() | {
+            "epsilon_spent": figures.pop("epsilon"),
+            "units_by_rounds_left": figures["rounds_left"],
+            **figures,
+            "rounds_left": max(figures["rounds_left"], default=0),
             "uncovered_updates": sum(
                 n for u, n in home.journal.updates.count_by_unit().items() if u not in covering
             ),
@@ -70,6 +72,7 @@ def privacy_status(home: NodeDirectory) -> dict[str, Any]:
 
 
 def privacy_lines(report: dict[str, Any]) -> list[str]:
+    """Lay out the result of `privacy_status` for the terminal, with epsilon spent rounded up."""
     lines = [f"HELD BACK: {report['held_back']}"] if report["held_back"] else []
     if not (dp := report["dp"]):
         earlier = f", after {report['private_rounds']} private rounds" if report["private_rounds"] else ""
@@ -94,6 +97,7 @@ def privacy_lines(report: dict[str, Any]) -> list[str]:
 
 
 def status_lines(report: dict[str, Any]) -> list[str]:
+    """Lay out the result of `status` for the terminal."""
     examples, hours = report["examples"], report["hours"]
     running = "running" if report["learner_running"] else "NOT running"
     lines = [

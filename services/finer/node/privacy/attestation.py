@@ -1,21 +1,25 @@
-"""Checkpoints left with the aggregator, whose echo shows a site that was restored from an older backup."""
+"""Privacy attestations left with the aggregator, whose echo reveals a restore from an older backup."""
+
+from collections.abc import Sequence
 
 from finer.node.errors import DeclineCode, Declined
 from finer.node.privacy.budget import dp_lapsed
 from finer.node.storage.directory import NodeDirectory
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
-from finer_core.privacy.attestation import ATTESTATION_DOMAIN, PrivacyAttestation, lost_charges
+from finer_core.privacy.attestation import ATTESTATION_DOMAIN, Charge, PrivacyAttestation, lost_charges
+from finer_core.trust.audit import Head
+from finer_core.trust.identity import Identity
 from finer_core.trust.signatures import verify
 
 _BEHIND = (
-    "this node is behind the checkpoint that it left with the aggregator, as after a restore from an older "
-    "backup. Add again the notes that were added since the backup, then run `finer node reconcile`."
+    "this node is behind the privacy attestation that it left with the aggregator, as after a restore from "
+    "an older backup. Add again the notes that were added since the backup, then run `finer node reconcile`."
 )
 _UNSIGNED = (
-    "the aggregator echoed a checkpoint that this site's key did NOT sign. If the site lost its folder and "
-    "was given a new key, run `finer node reconcile --accept-unsigned`. Otherwise it is forged: run "
-    "`finer node reconcile --dismiss-unsigned`, and tell the steward."
+    "the aggregator echoed a privacy attestation that this site's key did NOT sign. If the site lost its "
+    "folder and was given a new key, run `finer node reconcile --accept-unsigned`. Otherwise it is forged: "
+    "run `finer node reconcile --dismiss-unsigned`, and tell the steward."
 )
 _LAPSED = (
     "this site has trained under differential privacy, and has no budget now, as after a restore of older "
@@ -23,22 +27,32 @@ _LAPSED = (
 )
 
 
-def sign_attestation(home: NodeDirectory) -> pb.Checkpoint:
-    charter, head = home.identity.held_charter().charter, home.audit().head()
-    content = PrivacyAttestation(
+def attest(identity: Identity, head: Head, charges: Sequence[Charge]) -> PrivacyAttestation:
+    """Build a site's unsigned attestation of its charges, its charter's version and its audit log's head."""
+    charter = identity.held_charter().charter
+    return PrivacyAttestation(
         federation=charter.federation,
-        site=home.identity.name,
+        site=identity.name,
         charter_version=charter.version,
         audit_entries=head.entries,
         audit_digest=head.digest,
-        charges=tuple(home.ledger.charges()),
-    ).encode()
+        charges=tuple(charges),
+    )
+
+
+def sign_attestation(home: NodeDirectory) -> pb.Checkpoint:
+    """Sign an attestation of the node's present state, for the aggregator to keep."""
+    content = attest(home.identity, home.audit().head(), home.ledger.charges()).encode()
     return pb.Checkpoint(content=content, signature=home.identity.sign(ATTESTATION_DOMAIN, content))
 
 
 def check_echo(home: NodeDirectory, echoed: pb.Checkpoint) -> None:
-    """An echo that this site's present key did not sign holds it back too: it may have lost its folder."""
-    echo = PrivacyAttestation.decode(echoed.content, place="the checkpoint that the aggregator echoed")
+    """Hold the site back if the attestation that the aggregator echoed is ahead of its records.
+
+    One that this site's present key did not sign holds it back too: it may have lost its folder. Raises
+    Declined if the site has signed for a newer charter than it holds.
+    """
+    echo = PrivacyAttestation.decode(echoed.content, place="the aggregator's echoed privacy attestation")
     ledger, audit, charter = home.ledger, home.audit(), home.identity.held_charter().charter
     if (echo.federation, echo.site) != (charter.federation, home.identity.name):
         return
@@ -61,13 +75,14 @@ def check_echo(home: NodeDirectory, echoed: pb.Checkpoint) -> None:
 
 
 def held_back(home: NodeDirectory) -> tuple[DeclineCode, str] | None:
-    """Why nothing may leave this site until its operator acts, as a code and in words."""
+    """Return why nothing may leave this site until its operator acts, as a code and in words, or None."""
     if (ledger := home.ledger).is_behind():
         return "behind_checkpoint", _UNSIGNED if ledger.has_unsigned_echo() else _BEHIND
     return ("dp_lapsed", _LAPSED) if dp_lapsed(home) else None
 
 
 def check_not_held_back(home: NodeDirectory) -> None:
+    """Raise Declined if the site is behind its attestation, or its privacy budget has lapsed."""
     if why := held_back(home):
         raise Declined(*why)
 

@@ -1,15 +1,15 @@
 """A site under differential privacy: which units may train, at what noise, and what they have spent."""
 
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from finer.node.settings import DpPolicy, NodeSettings
 from finer.node.storage.directory import NodeDirectory
-from finer.node.storage.examples import NoteKeys
+from finer.node.storage.example_codec import NoteKeys
 from finer.runtime.settings import load_settings
-from finer_core.privacy.accounting import Allowance, allowance, epsilon_spent
+from finer_core.privacy.accounting import allowance, epsilon_spent
 from finer_core.privacy.attestation import Charge, histories
 from finer_core.privacy.config import DpConfig, stricter
 from finer_core.text.spans import Document
@@ -18,7 +18,10 @@ NO_BUDGET = "no note here can train under differential privacy. `finer node stat
 
 
 def dp_config(home: NodeDirectory) -> DpConfig | None:
-    """None without differential privacy. Read anew each time, so switching it on needs no restart."""
+    """Return the stricter of the charter's and the site's budgets, with the site's recipe.
+
+    None means no differential privacy. It is read anew each time, so switching it on needs no restart.
+    """
     own = _dp_policy(home)
     budget = stricter(home.identity.held_charter().charter.privacy.dp, own.budget)
     if budget is None:
@@ -30,7 +33,7 @@ def dp_config(home: NodeDirectory) -> DpConfig | None:
 
 
 def dp_lapsed(home: NodeDirectory) -> bool:
-    """Whether this site has had a budget and has none now, without its operator having said so."""
+    """Return whether this site has had a budget and has none now, without its operator having said so."""
     return bool(home.ledger.charges()) and not dp_config(home) and not _dp_policy(home).abandon
 
 
@@ -49,7 +52,10 @@ class PendingCharge:
 
 @dataclass(frozen=True)
 class BudgetStatus:
-    """`epsilon` is the most that any unit has spent. `rounds_left` counts live units by rounds to go."""
+    """How much of the privacy budget is spent, and which notes cannot train.
+
+    `epsilon` is the most that any unit has spent. `rounds_left` counts live units by rounds to go.
+    """
 
     epsilon: float
     rounds: int
@@ -61,20 +67,23 @@ class BudgetStatus:
 
 
 class BudgetTracker:
-    """The ledger and the store at one moment. Whether a note may train depends on that note's unit alone."""
+    """Works out which notes may train and at what cost, from the ledger and the store at one moment.
 
-    def __init__(self, home: NodeDirectory, terms: DpConfig, *, upto: int | None = None) -> None:
-        self._budget, self._recipe, self._examples = terms.budget, terms.recipe, home.examples
-        ledger = home.ledger
-        self._histories, self._groups = histories(ledger.charges()), ledger.groups()
+    Whether a note may train depends on that note's unit alone.
+    """
+
+    def __init__(self, home: NodeDirectory, dp: DpConfig, *, upto: int | None = None) -> None:
+        self._budget, self._recipe, self._examples = dp.budget, dp.recipe, home.examples
+        self._histories, self._groups = histories(home.ledger.charges()), home.ledger.groups()
         self._notes = self._examples.training_keys(upto=upto)
-        self.next: Allowance = allowance(self._histories, budget=terms.budget, recipe=terms.recipe)
+        self._next = allowance(self._histories, budget=dp.budget, recipe=dp.recipe)
 
     def can_train(self) -> bool:
+        """Return whether any note with declared coverage has budget left."""
         return any(declared and self._is_live(keys) for keys, declared in self._notes.items())
 
     def cost(self, documents: Sequence[Document]) -> tuple[PendingCharge, list[list[Document]]]:
-        """The next round's cost, and those of `documents` that may be in it, by unit."""
+        """Return the next round's cost, and those of `documents` that may be in it, by unit."""
         units: dict[bytes, list[Document]] = defaultdict(list)
         for document in documents:
             keys = self._examples.keys(document)
@@ -82,18 +91,19 @@ class BudgetTracker:
                 units[unit].append(document)
         charge = Charge(
             id=secrets.token_bytes(8),
-            oldest=self.next.oldest,
+            oldest=self._next.oldest,
             unit=self._budget.unit,
-            **vars(self.next.mechanism),
+            **vars(self._next.mechanism),
         )
         return PendingCharge(len(self._histories) + 1, charge, tuple(units)), list(units.values())
 
     def status(self) -> BudgetStatus:
+        """Sum up the epsilon spent and the rounds left, over all units."""
         usable = {
             keys: unit for keys, declared in self._notes.items() if declared and (unit := self._unit(keys))
         }
         live = {unit for keys, unit in usable.items() if self._is_live(keys)}
-        rounds_left: dict[int, int] = defaultdict(int)
+        rounds_left: Counter[int] = Counter()
         for unit in live:
             used = len(self._histories[self._groups[unit] - 1]) if unit in self._groups else 0
             rounds_left[self._recipe.rounds - used] += 1
@@ -101,7 +111,7 @@ class BudgetTracker:
         return BudgetStatus(
             epsilon=max((epsilon_spent(history, delta=self._budget.delta) for history in paid), default=0.0),
             rounds=len(self._histories),
-            noise=self.next.mechanism.noise,
+            noise=self._next.mechanism.noise,
             rounds_left=dict(sorted(rounds_left.items(), reverse=True)),
             spent_units=len(set(usable.values()) - live),
             without_patient=sum(self._unit(keys) is None for keys in self._notes),
@@ -117,4 +127,4 @@ class BudgetTracker:
         other = keys.content if self._budget.unit == "patient" else keys.patient
         if unit is None or other in self._groups:
             return False
-        return self._groups.get(unit, self.next.oldest) >= self.next.oldest
+        return self._groups.get(unit, self._next.oldest) >= self._next.oldest

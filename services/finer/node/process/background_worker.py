@@ -24,7 +24,9 @@ _MEMORY = Path("/proc/self/statm")
 
 
 class BackgroundWorker:
-    """A thread of its own, since one that has lowered its priority cannot raise it again.
+    """Runs training and the gate on one thread, at idle priority if `learner.yield_cpu` is on.
+
+    It is a thread of its own, since one that has lowered its priority cannot raise it again.
 
     The steps of a secure sum, whose deadlines are short, stay on the caller's thread. Torch's and ONNX
     Runtime's threads inherit the priority of the one that starts them.
@@ -39,6 +41,7 @@ class BackgroundWorker:
             logs.warning("learner.memory_mb has no effect, since this host has no /proc")
 
     def run(self, work: Callable[[], T]) -> T:
+        """Run `work` on the background thread, wait for its result, and return free memory to the system."""
         try:
             with _session_last() if self._settings.yield_cpu else nullcontext():
                 return self._thread.submit(work).result()
@@ -46,7 +49,11 @@ class BackgroundWorker:
             return_free_memory()
 
     def train(self, work: Callable[[], T]) -> T:
-        """Before any layer of a network, `work` may get a Declined. Its networks are then unfit for use."""
+        """Run `work` like `run`, and stop it if the site pauses, or leaves its hours or memory cap.
+
+        Declined is then raised inside `work`, before some layer of a network, and `interrupted` is set. Its
+        networks are then unfit for use.
+        """
 
         def watched() -> T:
             thread, due = threading.get_ident(), 0.0
@@ -64,6 +71,7 @@ class BackgroundWorker:
         return self.run(watched)
 
     def close(self) -> None:
+        """Let the thread end, without waiting for work in progress."""
         self._thread.shutdown(wait=False)
 
     def _check(self) -> None:
@@ -88,7 +96,10 @@ def _resident_mb() -> int:
 
 
 def _run_last() -> None:
-    """Unlike a nice thread, one under SCHED_IDLE is put off its core the moment that another wakes."""
+    """Put this thread under SCHED_IDLE.
+
+    Unlike a nice thread, it is then put off its core the moment that another wakes.
+    """
     try:
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     except (AttributeError, OSError):
@@ -97,7 +108,10 @@ def _run_last() -> None:
 
 @contextmanager
 def _session_last() -> Iterator[None]:
-    """Linux's autogroups share the CPU between sessions first. Only a session of our own is lowered."""
+    """Lower this session's priority for the block, if this process leads the session.
+
+    Linux's autogroups share the CPU between sessions first.
+    """
 
     def set_nice(value: int) -> None:
         if os.getsid(0) == os.getpid():

@@ -36,8 +36,8 @@ _ROUNDS_LEFT = Gauge(f"{PREFIX}dp_rounds_left", "Rounds until no stored unit has
 
 
 def watch(home: NodeDirectory) -> None:
-    """These are read at each scrape, so they follow commands even while the learner trains."""
-    journal, serving, identity = home.journal, ReleaseManager(home), home.identity
+    """Make the gauges read the node's folder at each scrape, so they follow commands during training."""
+    journal, manager, identity = home.journal, ReleaseManager(home), home.identity
     disks = (home.folder, home.releases.folder)
     readings: dict[Gauge, Callable[[], float]] = {
         _CHARTER_VERSION: lambda: identity.held_charter().charter.version,
@@ -47,7 +47,7 @@ def watch(home: NodeDirectory) -> None:
         _BACKUP: lambda: last_backup(home.folder),
         _PAUSED: lambda: journal.serving.state().paused,
         _PINNED: lambda: journal.serving.state().pinned,
-        _AWAITING: lambda: bool((now := journal.serving.state()).waiting) and serving.hold(now) == "manual",
+        _AWAITING: lambda: bool((now := journal.serving.state()).waiting) and manager.hold(now) == "manual",
         _INCUMBENT: lambda: journal.serving.state().serves_incumbent,
         _IN_HOURS: lambda: in_hours(home),
         _HELD_BACK: lambda: held_back(home) is not None,
@@ -57,7 +57,7 @@ def watch(home: NodeDirectory) -> None:
 
 
 def _or_unknown(read: Callable[[], float]) -> float:
-    """A damaged file must not fail the whole scrape, just when it is needed."""
+    """Return a reading, or NaN: a damaged file must not fail the whole scrape just when it is needed."""
     try:
         return read()
     except Exception:
@@ -65,11 +65,11 @@ def _or_unknown(read: Callable[[], float]) -> float:
 
 
 def show_privacy(private: tuple[Budget, BudgetStatus] | None) -> None:
-    """Without differential privacy these gauges have no samples."""
+    """Set the privacy budget's gauges. Without differential privacy they have no samples."""
     for gauge in (_SPENT, _BUDGET, _ROUNDS_LEFT):
         gauge.clear()
     if private:
-        budget, standing = private
-        _SPENT.labels(budget.unit).set(standing.epsilon)
+        budget, status = private
+        _SPENT.labels(budget.unit).set(status.epsilon)
         _BUDGET.labels(budget.unit).set(budget.epsilon)
-        _ROUNDS_LEFT.labels(budget.unit).set(max(standing.rounds_left, default=0))
+        _ROUNDS_LEFT.labels(budget.unit).set(max(status.rounds_left, default=0))

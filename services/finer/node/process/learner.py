@@ -64,6 +64,8 @@ def _start(home: NodeDirectory) -> "Learner":
 
 
 class Learner:
+    """Listens to the aggregator, answers its instructions, and puts each new model through the gate."""
+
     def __init__(self, home: NodeDirectory) -> None:
         self._home = home
         self._examples, self._journal, _ = home.open_databases()
@@ -85,7 +87,7 @@ class Learner:
             metrics.show_report(report)
 
     def poll_once(self) -> bool:
-        """Wait for news and act on it. False after a failure, which the next turn tries again."""
+        """Wait for news and act on it. False after a failure, which the next call tries again."""
         try:
             counts = self._examples.counts()
             metrics.EXAMPLES.labels("training").set(counts.training)
@@ -114,6 +116,7 @@ class Learner:
         return True
 
     def close(self) -> None:
+        """Let the background thread end, and close the connection to the aggregator."""
         self._worker.close()
         if self._client:
             self._client.close()
@@ -134,12 +137,10 @@ class Learner:
         self.participant = Participant(home, executor)
 
     def _show_privacy(self) -> None:
-        terms = dp_config(self._home)
-        state = terms and (terms, self._examples.revision(), len(self._home.ledger.charges()))
+        dp = dp_config(self._home)
+        state = dp and (dp, self._examples.revision(), len(self._home.ledger.charges()))
         if state != self._shown:
-            collectors.show_privacy(
-                (terms.budget, BudgetTracker(self._home, terms).status()) if terms else None
-            )
+            collectors.show_privacy((dp.budget, BudgetTracker(self._home, dp).status()) if dp else None)
             self._shown = state
 
     def _act_on(self, news: pb.ListenResponse) -> None:
@@ -201,7 +202,7 @@ class Learner:
         self._adopted = version
 
     def _connect(self) -> AggregatorClient:
-        """The link, made anew when a charter has changed the certificates."""
+        """Return the aggregator's client, made anew when a charter has changed the certificates."""
         tls = self._home.identity.tls()
         if self._client is None or self._client.tls != tls:
             if self._client:
@@ -214,7 +215,7 @@ class Learner:
 
 @contextmanager
 def _log_and_continue(place: str) -> Iterator[None]:
-    """A bad charter or model must not keep the site from answering."""
+    """Count and log a failure, so that a bad charter or model does not keep the site from answering."""
     try:
         yield
     except AggregatorUnreachable:

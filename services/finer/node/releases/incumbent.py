@@ -70,7 +70,10 @@ def _compare(home: NodeDirectory, release: str, incumbent: str) -> IncumbentComp
 def _renamed(
     source: Release, mapped: Mapping[str, str], catalogue: tuple[str, ...], *, place: str
 ) -> ReleaseManifest:
-    """The graphs know rows, not names. A label that is left out counts as O."""
+    """Return the source's manifest with its labels under the catalogue's names.
+
+    The graphs know rows, not names. A label that is left out counts as O.
+    """
     resolved = resolve_labels(dict.fromkeys(source.types, place), mapped, catalogue)
     kept = Counter(filter(None, resolved.values()))
     if not kept or max(kept.values()) > 1:

@@ -16,21 +16,25 @@ _DAY = 86_400
 
 
 class ReleaseMaintenance:
+    """Looks after the release store between the steps of rounds."""
+
     def __init__(self, home: NodeDirectory, models: ModelCache, gate: Gate) -> None:
         self._home = home
         self._models = models
         self._gate = gate
-        self._journal = home.journal
-        self._releases = home.releases
         self._manager = ReleaseManager(home)
         self._verified: dict[str, tuple[object, float]] = {}
 
     def repair_and_prune(self) -> None:
-        """Files are hashed when they change, and once a day. One failure stops no other mend."""
-        state, verified, failures = self._journal.serving.state(), {}, []
-        for name in {*self._releases.names(), *filter(None, (state.waiting, state.current))}:
-            stamp = (self._releases.stamp(name), time.time() // _DAY)
-            if self._verified.get(name) == stamp or self._releases.is_intact(name):
+        """Build damaged releases again, mend the store's pointer, and delete old releases.
+
+        Files are hashed when they change, and once a day. One failure stops no other repair: the first is
+        raised at the end.
+        """
+        state, verified, failures = self._home.journal.serving.state(), {}, []
+        for name in {*self._home.releases.names(), *filter(None, (state.waiting, state.current))}:
+            stamp = (self._home.releases.stamp(name), time.time() // _DAY)
+            if self._verified.get(name) == stamp or self._home.releases.is_intact(name):
                 verified[name] = stamp
                 continue
             try:
@@ -45,7 +49,7 @@ class ReleaseMaintenance:
 
     def _rebuild(self, name: str, *, served: bool) -> None:
         try:
-            if (report := self._journal.gate.report(name)) is None:
+            if (report := self._home.journal.gate.report(name)) is None:
                 raise FinerError("the gate has no record of it")
             model = self._models.recover(report.card)
         except (AggregatorUnreachable, StorageError):

@@ -15,15 +15,16 @@ HoldReason = Literal["pinned", "incumbent", "manual"]
 
 
 class ReleaseManager:
-    """Any process may use this while the learner runs. Each act is audited before it takes effect."""
+    """Changes which release a node serves.
+
+    Any process may use this while the learner runs. Each act is audited before it takes effect.
+    """
 
     def __init__(self, home: NodeDirectory) -> None:
         self._home = home
-        self._journal = home.journal
-        self._releases = home.releases
 
     def hold(self, state: ServingState) -> HoldReason | None:
-        """What keeps a release that passed the gate from being served."""
+        """Return what keeps a release that passed the gate from being served, or None if nothing does."""
         if state.pinned:
             return "pinned"
         if state.serves_incumbent and not (state.current_comparison and state.current_comparison.won):
@@ -37,10 +38,11 @@ class ReleaseManager:
                 state = self._advance(state.replace(waiting=release))
         return self.hold(state) if state.waiting else None
 
-    def record_comparison(self, contest: IncumbentComparison) -> None:
+    def record_comparison(self, comparison: IncumbentComparison) -> None:
+        """Record a comparison with the incumbent, and serve the release if nothing holds it any more."""
         with self._home.changing_serving_state() as state:
-            self._home.audit().append("incumbent_challenged", **contest.model_dump())
-            self._advance(state.replace(contest=contest))
+            self._home.audit().append("incumbent_challenged", **comparison.model_dump())
+            self._advance(state.replace(contest=comparison))
 
     def settle(self) -> None:
         """Catch up with a change of settings, a crash, or damage to the pointer."""
@@ -52,21 +54,26 @@ class ReleaseManager:
         with self._home.changing_serving_state() as state:
             if release != state.current:
                 self._commit(state.replace(waiting=None) if state.waiting == release else state)
-                self._releases.discard(release)
+                self._home.releases.discard(release)
 
     def promote(self, release: str | None, *, force: bool) -> None:
+        """Serve a release at the operator's word: by default the one that waits.
+
+        With `force` it may be one that the gate refused, and the default is the newest that was judged.
+        """
         with self._home.changing_serving_state() as state:
             _check_unpinned(state)
-            newest = self._journal.gate.last_report()
+            newest = self._home.journal.gate.last_report()
             release = release or (newest.release if force and newest else state.waiting)
             if release is None:
                 raise FinerError("no release awaits promotion. `finer node releases` lists those kept.")
             refused = self._check(release, state, force=force)
             self._home.audit().append("release_promoted", release=release, by="operator", forced=refused)
-            self._journal.gate.reinstate(release, overruled=refused)
+            self._home.journal.gate.reinstate(release, overruled=refused)
             self._commit(state.serving(release).replace(waiting=None))
 
     def pin(self, release: str | None) -> None:
+        """Serve a release, by default the current one, and keep it served whatever passes the gate."""
         with self._home.changing_serving_state() as state:
             if (release := release or state.current) is None:
                 raise FinerError("no release is being served, so there is none to pin. Name one.")
@@ -77,13 +84,17 @@ class ReleaseManager:
             self._commit(state.serving(release).replace(pinned=True))
 
     def unpin(self) -> None:
+        """Take the pin away, and serve the waiting release if nothing else holds it."""
         with self._home.changing_serving_state() as state:
             if state.pinned:
                 self._home.audit().append("release_unpinned", release=state.current)
             self._advance(state.replace(pinned=False))
 
     def roll_back(self, *, to: str | None, task: bool) -> None:
-        """Also pins, since the next model descends from the one that is left."""
+        """Serve an earlier release again: `to`, the last of the `task` before, or the previous one.
+
+        It also pins, since the next model descends from the one that is left.
+        """
         with self._home.changing_serving_state() as state:
             target = to or (self._before_task(state) if task else self._before(state))
             if target is None or target not in state.served[:-1]:
@@ -95,62 +106,67 @@ class ReleaseManager:
             kept = state.served.index(target) + 1
             left = [*state.served[kept:], *filter(None, [state.waiting])]
             self._home.audit().append("rolled_back", release=target, left=left)
-            self._journal.gate.withdraw_reports(left)
+            self._home.journal.gate.withdraw_reports(left)
             self._commit(state.replace(served=state.served[:kept], waiting=None, pinned=True))
 
-    def install_incumbent(self, release: str, contest: IncumbentComparison | None) -> None:
-        """If the challenger has won already, the tagger never sees the incumbent."""
+    def install_incumbent(self, release: str, comparison: IncumbentComparison | None) -> None:
+        """Make a stored release the incumbent, and serve it.
+
+        If the challenger has won already, the tagger never sees the incumbent.
+        """
         with self._home.changing_serving_state() as state:
             _check_unpinned(state)
-            outcome = contest.model_dump() if contest else None
+            outcome = comparison.model_dump() if comparison else None
             self._home.audit().append("incumbent_named", release=release, contest=outcome)
-            named = state.serving(release).replace(incumbent=release, contest=contest)
-            if contest and contest.won and contest.release == state.current:
-                self._commit(named.serving(contest.release))
+            named = state.serving(release).replace(incumbent=release, contest=comparison)
+            if comparison and comparison.won and comparison.release == state.current:
+                self._commit(named.serving(comparison.release))
             else:
                 self._advance(named.replace(waiting=state.challenger))
 
-    def needed(self, state: ServingState) -> set[str]:
-        """The releases that the gate, a rollback or a promotion may call for."""
+    def _needed(self, state: ServingState) -> set[str]:
+        """Return the releases that the gate, a rollback or a promotion may call for."""
         named = (state.current, state.waiting, state.incumbent)
         earlier = (self._before(state), self._before_task(state))
         return {
             *filter(None, (*named, *earlier)),
-            *(best.release for best in self._journal.gate.baselines().values()),
+            *(baseline.release for baseline in self._home.journal.gate.baselines().values()),
         }
 
     def prune(self) -> None:
+        """Delete the releases beyond the newest `learner.keep_releases`, except those still needed."""
         with self._home.changing_serving_state() as state:
             keep = self._home.settings.learner.keep_releases
-            pruned = self._releases.prune(keep=keep, protect=self.needed(state))
+            pruned = self._home.releases.prune(keep=keep, protect=self._needed(state))
             self._commit(state.replace(served=tuple(name for name in state.served if name not in pruned)))
 
     def _before(self, state: ServingState) -> str | None:
-        return next((name for name in state.served[-2::-1] if name in self._releases), None)
+        return next((name for name in state.served[-2::-1] if name in self._home.releases), None)
 
     def _before_task(self, state: ServingState) -> str | None:
-        """The last release served of an earlier task. An incumbent is of task 0."""
-        tasks = [(name, r.task if (r := self._journal.gate.report(name)) else 0) for name in state.served]
-        earlier = [name for name, task in tasks if task < tasks[-1][1] and name in self._releases]
+        """Return the last release served of an earlier task. An incumbent is of task 0."""
+        gate = self._home.journal.gate
+        tasks = [(name, r.task if (r := gate.report(name)) else 0) for name in state.served]
+        earlier = [name for name, task in tasks if task < tasks[-1][1] and name in self._home.releases]
         return earlier[-1] if earlier else None
 
     def _check(self, release: str, state: ServingState, *, force: bool) -> bool:
         """Raise unless the release is whole and may be served. True if that takes force."""
-        if release not in self._releases:
+        if release not in self._home.releases:
             raise FinerError(f"this node keeps no release {release}. `finer node releases` lists them.")
-        report = self._journal.gate.report(release)
+        report = self._home.journal.gate.report(release)
         refused = not (report and report.accepted) and release not in (*state.served, state.incumbent)
         if refused and not force:
             raise FinerError(
                 f"release {release} has not passed the gate. `finer node promote {release} --force` serves "
                 "it all the same, and makes its scores the bar for later models."
             )
-        self._releases.get(release).verify()
+        self._home.releases.get(release).verify()
         return refused
 
     def _advance(self, state: ServingState) -> ServingState:
         if (release := state.waiting) and not self.hold(state):
-            self._releases.get(release).verify()
+            self._home.releases.get(release).verify()
             self._home.audit().append("release_promoted", release=release, by="gate", forced=False)
             state = state.serving(release)
             logs.info("model promoted", release=release)
@@ -158,13 +174,13 @@ class ReleaseManager:
         return state
 
     def _commit(self, state: ServingState) -> None:
-        if state != self._journal.serving.state():
-            self._journal.serving.record(state)
+        if state != self._home.journal.serving.state():
+            self._home.journal.serving.record(state)
         pointer = None
         with suppress(FinerError):
-            pointer = self._releases.pointer()
+            pointer = self._home.releases.pointer()
         if state.current and state.current != (pointer and pointer.version):
-            self._releases.promote(state.current)
+            self._home.releases.promote(state.current)
 
 
 def _check_unpinned(state: ServingState) -> None:

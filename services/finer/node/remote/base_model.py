@@ -18,6 +18,7 @@ _MAX_BYTES = 4 << 30
 
 
 def local_base_model(home: NodeDirectory) -> BaseCheckpoint | None:
+    """Open the charter's base model from this host, or return None if it has no copy."""
     charter = home.identity.held_charter().charter
     if home.settings.base_model:
         return home.open_base_model(charter, home.settings.base_model)
@@ -29,6 +30,10 @@ def local_base_model(home: NodeDirectory) -> BaseCheckpoint | None:
 
 
 def obtain_base_model(home: NodeDirectory, client: Callable[[], AggregatorClient]) -> BaseCheckpoint:
+    """Open the charter's base model, after downloading it from the aggregator if this host has none.
+
+    A download that lacks the charter's digest is audited, and raises FinerError.
+    """
     if base := local_base_model(home):
         return base
     encoder = home.identity.held_charter().charter.encoder

@@ -21,7 +21,7 @@ from finer_core.weights.checkpoint import MODEL_FILES
 T = TypeVar("T")
 
 _CALL_SECONDS = 60
-_TRANSFER_SECONDS = 6 * 3600  # keepalive finds a dead link long before this
+_TRANSFER_SECONDS = 6 * 3600  # keepalive finds a dead connection long before this
 _TRIES = 4
 _PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 
@@ -31,11 +31,14 @@ class AggregatorError(FinerError):
 
 
 class AggregatorUnreachable(AggregatorError):
-    """No answer came at all."""
+    """The aggregator did not answer, after several tries."""
 
 
 class AggregatorClient:
-    """Every call may be repeated, and a repeat sends the same bytes."""
+    """Calls the aggregator, with retries, and raises AggregatorError when a call fails.
+
+    Every call may be repeated, and a repeat sends the same bytes.
+    """
 
     def __init__(self, address: str, tls: TlsMaterial, *, proxy: str = "") -> None:
         self._address = address
@@ -45,31 +48,40 @@ class AggregatorClient:
         self._stub = FederationServiceStub(self._channel)
 
     def close(self) -> None:
+        """Close the channel, which cancels any call in flight."""
         self._channel.close()
 
     def listen(self, *, charter_digest: str, model_version: int) -> pb.ListenResponse:
+        """Long-poll for an instruction, or for a charter or model other than the ones named."""
         request = pb.ListenRequest(charter_digest=charter_digest, model_version=model_version)
         return self._call(lambda: self._stub.Listen(request, timeout=LISTEN_SECONDS + _CALL_SECONDS))
 
     def reply(self, request: pb.ReplyRequest) -> None:
+        """Send the answer to an instruction."""
         self._call(lambda: self._stub.Reply(request, timeout=_CALL_SECONDS))
 
     def upload(self, instruction_id: str, chunks: Iterable[bytes]) -> None:
+        """Stream a large answer. A retry iterates over `chunks` again, so it must not be an iterator."""
+
         def requests() -> Iterator[pb.UploadRequest]:
             return (pb.UploadRequest(instruction_id=instruction_id, chunk=chunk) for chunk in chunks)
 
         self._call(lambda: self._stub.Upload(requests(), timeout=_TRANSFER_SECONDS))
 
     def charter(self) -> bytes:
+        """Fetch the signed charter, which the caller must verify."""
         return self._call(
             lambda: self._stub.GetCharter(pb.GetCharterRequest(), timeout=_CALL_SECONDS)
         ).signed_charter
 
     def card(self, version: int) -> pb.GetModelCardResponse:
+        """Fetch a model's signed card, which the caller must verify."""
         request = pb.GetModelCardRequest(version=version)
         return self._call(lambda: self._stub.GetModelCard(request, timeout=_CALL_SECONDS))
 
     def weights(self, version: int, *, max_bytes: int) -> bytes:
+        """Download a model's weights, unverified. Raises FinerError past `max_bytes`."""
+
         def download() -> bytes:
             chunks, size = [], 0
             call = self._stub.DownloadModel(
@@ -128,6 +140,7 @@ class AggregatorClient:
 
 
 def open_channel(address: str, tls: TlsMaterial, proxy: str = "") -> grpc.Channel:
+    """Open a mutual-TLS channel, through `proxy` if given. The environment's proxy is ignored."""
     options = [*CLIENT_KEEPALIVE, *_route(proxy), ("grpc.max_reconnect_backoff_ms", 5000)]
     credentials = grpc.ssl_channel_credentials(tls.root_certificates, tls.private_key, tls.certificate)
     return grpc.secure_channel(address, credentials, options)

@@ -20,6 +20,8 @@ _HEAD_ROOM_BYTES = 64 << 20
 
 
 class ModelCache:
+    """Fetches and verifies published models, and keeps copies of their weights in the node's folder."""
+
     def __init__(
         self, home: NodeDirectory, base: BaseCheckpoint, client: Callable[[], AggregatorClient]
     ) -> None:
@@ -32,6 +34,10 @@ class ModelCache:
         self._max_bytes = 2 * (base.folder / "model.safetensors").stat().st_size + _HEAD_ROOM_BYTES
 
     def card(self, version: int) -> ModelCard:
+        """Fetch a model's card and keep it.
+
+        Raises Declined unless its signature and contents fit the charter.
+        """
         charter = self._home.identity.charter().charter
         signed = self._client().card(version)
         if not charter.aggregator or not verify(
@@ -49,25 +55,33 @@ class ModelCache:
         return card
 
     def card_of(self, ref: ModelRef) -> ModelCard:
+        """Fetch the card of exactly this model. Raises Declined if that version has another digest."""
         if (card := self.card(ref.version)).ref != ref:
             raise self._refuse(ref.version, "is not the one that the plan names")
         return card
 
     def load(self, card: ModelCard) -> Model:
-        """From the site's own copy if that is whole, else from the aggregator."""
+        """Return a card's model: from the site's own copy if that is whole, else from the aggregator."""
         if (model := _read(card, self._path(card.ref))) is None:
             model, data = self._download(card)
             write_atomic(self._path(card.ref), data)
         return model
 
     def recover(self, card: ModelCard) -> Model:
-        """For building a damaged release again. It leaves what `load` will download unchanged."""
+        """Return a card's model, to build a damaged release again.
+
+        It leaves what `load` will download unchanged.
+        """
         return (
             _read(card, self._spare(card.ref)) or _read(card, self._path(card.ref)) or self._download(card)[0]
         )
 
     def keep_spares(self, refs: Collection[ModelRef]) -> None:
-        """Out of `load`'s reach, or a plan that names an old model could find out what this site serves."""
+        """Keep spare copies of these models for `recover`, and delete any other spares.
+
+        They are out of `load`'s reach, or a plan that names an old model could find out what this site
+        serves.
+        """
         for path in set(self._spares.glob("*")) - set(map(self._spare, refs)):
             path.unlink()
         for ref in refs:
@@ -76,6 +90,7 @@ class ModelCache:
                     shutil.copyfile(self._path(ref), partial)
 
     def keep_only(self, refs: Collection[ModelRef | None]) -> None:
+        """Delete the cached weights of all other models. Spares stay."""
         for path in set(self._home.models.glob("*.safetensors")) - {self._path(ref) for ref in refs if ref}:
             path.unlink()
         remove_partials(self._home.models)

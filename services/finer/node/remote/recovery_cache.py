@@ -32,7 +32,7 @@ class _SignedCard(Record):
 
 @dataclass(frozen=True)
 class _Chunks:
-    """Read anew for each try of an upload."""
+    """A file's contents in chunks, read anew for each try of an upload."""
 
     path: Path
 
@@ -42,22 +42,27 @@ class _Chunks:
 
 
 class RecoveryCache:
-    """Small files beside the models' weights. Nothing here is trusted: the aggregator verifies it all."""
+    """Keeps the newest ticket and signed model cards, in small files beside the models' weights.
+
+    Nothing here is trusted: the aggregator verifies it all.
+    """
 
     def __init__(self, home: NodeDirectory) -> None:
         self._home = home
         self._folder = home.models
 
     def keep_card(self, version: int, signed: pb.GetModelCardResponse) -> None:
+        """Store a signed card, unless the same one is there."""
         record = _SignedCard(card=signed.card, signature=signed.signature)
         if _read(_SignedCard, self._card(version)) != record:
             write_atomic(self._card(version), record.encode())
 
     def newest_version(self) -> int:
+        """Return the highest model version whose card is kept, or 0."""
         return max(self._versions(), default=0)
 
     def check_in(self, instruction: pb.Instruction) -> pb.Keepsakes:
-        """What goes with the answer to a check-in, whose own ticket is kept for the next."""
+        """Return what the site holds, for its answer to a check-in, and keep this ticket for the next."""
         charter, held = self._home.identity.held_charter(), _read(_Ticket, self._folder / "ticket.json")
         if held is None or held.round < instruction.round:
             ticket = _Ticket(round=instruction.round, ticket=instruction.check_in.ticket)
@@ -69,6 +74,7 @@ class RecoveryCache:
         )
 
     def hand_back(self, instruction: pb.Instruction) -> pb.ReplyRequest | _Chunks:
+        """Return the weights that the aggregator asks for, or a decline unless a check-in would list them."""
         version = instruction.hand_back.version
         listed = [held for held in self._models() if held.weights_bytes == instruction.upload_bytes > 0]
         if any(ModelCard.decode(held.card, place=self._folder).ref.version == version for held in listed):
@@ -76,7 +82,7 @@ class RecoveryCache:
         return pb.ReplyRequest(instruction_id=instruction.id, declined=pb.Declined(reason="not_held"))
 
     def _models(self) -> list[pb.HeldModel]:
-        """The newest model and its teacher; until its weights have come, also its parent and that one's.
+        """List the newest model and its teacher; until its weights come, also its parent and that one's.
 
         Never the model that the site serves as such, which would show its gate's verdict.
         """
@@ -113,7 +119,7 @@ class RecoveryCache:
 
 
 def _read(kind: type[R], path: Path) -> R | None:
-    """A damaged keepsake is as good as none, since the other sites hold theirs."""
+    """Read a record, or return None if it is missing or damaged: the other sites hold their copies."""
     with suppress(FileNotFoundError, FinerError):
         return kind.decode(path.read_bytes(), place=path)
     return None

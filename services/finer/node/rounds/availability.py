@@ -8,6 +8,7 @@ from finer.node.training_hours import within
 
 
 def in_hours(home: NodeDirectory) -> bool:
+    """Return whether it is now within the site's `learner.hours`."""
     settings = home.settings.learner
     return within(settings.hours, datetime.now(UTC), timezone=settings.timezone)
 
@@ -21,18 +22,23 @@ def set_paused(home: NodeDirectory, paused: bool) -> None:
 
 
 def check_not_paused(home: NodeDirectory) -> None:
+    """Raise Declined if the operator has paused the site."""
     if home.journal.serving.state().paused:
         raise Declined("paused", "this site is paused. `finer node pause --off` lets it take part again.")
 
 
 def check_available(home: NodeDirectory) -> None:
+    """Raise Declined if the site is paused, or outside its training hours."""
     check_not_paused(home)
     if not in_hours(home):
         raise Declined("outside_hours", "it is outside this site's learner.hours.")
 
 
 def check_daily_limit(home: NodeDirectory, purpose: str) -> None:
-    """By the site's own clock, since the aggregator can make new rounds and models at will."""
+    """Raise Declined if the site has joined as many sums of this kind in 24 hours as its policy allows.
+
+    It goes by the site's own clock, since the aggregator can make new rounds and models at will.
+    """
     if (sums := home.journal.updates.sums_today(purpose)) >= home.settings.policy.max_rounds_per_day:
         raise Declined(
             "daily_limit",

@@ -23,31 +23,34 @@ Answer = pb.ReplyRequest | MaskedInput
 
 
 class Participant:
-    """A sum's secrets live only here, in memory, so a site that restarts has dropped out of it."""
+    """Takes a site through the steps of a round.
+
+    A sum's secrets live only here, in memory, so a site that restarts has dropped out of it.
+    """
 
     def __init__(self, home: NodeDirectory, executor: PlanExecutor) -> None:
         self._home = home
         self._executor = executor
-        self._examples = home.examples
-        self._journal = home.journal
         self._audit = home.audit()
-        self._ledger = home.ledger
         self._checked_in = 0
-        self._forget()
+        self._reset()
 
     def round_ended(self, round: int) -> None:
         """Let go of that round's vectors, which are as large as the model."""
         if self._contribution and self._contribution.plan.round <= round:
-            self._forget()
+            self._reset()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._contribution: Contribution | None = None
         self._sum: SiteSum | None = None
         self._sent = False
         self._last: tuple[str, Answer] | None = None
 
     def answer(self, instruction: pb.Instruction) -> Answer:
-        """An instruction that is offered again, because its answer was lost, gets the very same answer."""
+        """Carry out an instruction and return the reply, which is a decline if the step fails.
+
+        An instruction that is offered again, because its answer was lost, gets the very same answer.
+        """
         if self._last and self._last[0] == instruction.id:
             return self._last[1]
         step = instruction.WhichOneof("step") or "unknown"
@@ -67,7 +70,7 @@ class Participant:
             self._checked_in = instruction.round
             return presence
         if step == "prepare":
-            self._forget()
+            self._reset()
             # A process that missed the check-in has seen no echo, and may be running on a restored ledger.
             if self._checked_in != instruction.round and dp_config(self._home):
                 raise Declined("not_prepared", "this site restarted after the round's check-in.")
@@ -79,14 +82,14 @@ class Participant:
             self._sum = self._open_sum(
                 self._contribution, instruction.attempt, list(instruction.advertise.sites)
             )
-            checkpoint = self._charge(self._contribution)
-            return pb.ReplyRequest(advertisement=to_wire(self._sum.advertise()), checkpoint=checkpoint)
+            attestation = self._charge(self._contribution)
+            return pb.ReplyRequest(advertisement=to_wire(self._sum.advertise()), checkpoint=attestation)
         if self._sum is None or self._sum.terms.attempt != instruction.attempt:
             raise Declined("unknown_attempt", "this site is not in that secure sum.")
         return self._sum_step(step, instruction, self._contribution, self._sum)
 
     def _check_in(self, request: pb.CheckIn) -> Answer:
-        self._forget()
+        self._reset()
         self._home.identity.charter()
         if PROTOCOL not in request.protocols:
             raise Declined(
@@ -97,23 +100,26 @@ class Participant:
         check_not_held_back(self._home)
         check_available(self._home)
         check_daily_limit(self._home, "poll")
-        if not self._examples.counts().training:
+        if not self._home.examples.counts().training:
             raise Declined("no_examples", "this site has no examples, and sits the round out.")
-        privacy = dp_config(self._home)
-        if privacy and not BudgetTracker(self._home, privacy).can_train():
+        dp = dp_config(self._home)
+        if dp and not BudgetTracker(self._home, dp).can_train():
             raise Declined("no_budget", NO_BUDGET)
-        if not privacy and self._ledger.charges():
+        if not dp and self._home.ledger.charges():
             self._audit.append("checked_in_with_dp_abandoned")
-        checkpoint = sign_attestation(self._home) if privacy or request.HasField("checkpoint") else None
+        attestation = sign_attestation(self._home) if dp or request.HasField("checkpoint") else None
         return pb.ReplyRequest(
-            presence=pb.Presence(protocol=PROTOCOL, features=sorted(FEATURES)), checkpoint=checkpoint
+            presence=pb.Presence(protocol=PROTOCOL, features=sorted(FEATURES)), checkpoint=attestation
         )
 
     def _charge(self, contribution: Contribution) -> pb.Checkpoint | None:
-        """Two steps before the update leaves, so that the aggregator holds the new checkpoint by then."""
+        """Record a private update's cost in the ledger, and return the new attestation.
+
+        This comes two steps before the update leaves, so that the aggregator holds the attestation by then.
+        """
         if (cost := contribution.cost) is None:
             return None
-        if self._ledger.charge(cost.charge, number=cost.number, units=cost.units):
+        if self._home.ledger.charge(cost.charge, number=cost.number, units=cost.units):
             facts = cost.charge.model_dump(mode="json")
             self._audit.append("privacy_charged", round=contribution.plan.round, number=cost.number, **facts)
         return sign_attestation(self._home)
@@ -121,9 +127,9 @@ class Participant:
     def _check_still_allowed(self, contribution: Contribution) -> None:
         check_not_held_back(self._home)
         check_not_paused(self._home)
-        if dp_config(self._home) != contribution.privacy:
+        if dp_config(self._home) != contribution.dp:
             raise Declined("terms_changed", "the privacy terms changed after this vector was made.")
-        if self._examples.withdrawals() != contribution.withdrawals:
+        if self._home.examples.withdrawals() != contribution.withdrawals:
             raise Declined("examples_changed", "notes were forgotten after this vector was made.")
 
     def _open_sum(self, contribution: Contribution, attempt: str, cohort: list[str]) -> SiteSum:
@@ -134,7 +140,7 @@ class Participant:
                 "already_sent", "this site's vector has left in another sum, and never enters two."
             )
         check_daily_limit(self._home, plan.purpose)
-        if not self._journal.updates.record_attempt(attempt, purpose=plan.purpose):
+        if not self._home.journal.updates.record_attempt(attempt, purpose=plan.purpose):
             raise Declined("replayed_attempt", "the aggregator named an attempt that it has used before.")
         keys = charter.charter.sites
         if not set(cohort) <= set(keys):
@@ -143,20 +149,20 @@ class Participant:
             raise Declined(
                 "bad_plan", "the cohort is larger than the plan's range allows: the sum could wrap."
             )
-        terms = SumParameters(
+        parameters = SumParameters(
             attempt=attempt,
             cohort={site: keys[site] for site in cohort},
             max_colluders=charter.charter.privacy.max_colluders,
             length=len(contribution.vector),
             binding=binding(contribution.plan_bytes, charter=charter.digest),
         )
-        if terms.threshold < (least := self._home.settings.policy.min_sites):
+        if parameters.threshold < (least := self._home.settings.policy.min_sites):
             raise Declined(
                 "cohort_too_small",
-                f"this sum could end with {terms.threshold} sites; policy.min_sites is {least}.",
+                f"this sum could end with {parameters.threshold} sites; policy.min_sites is {least}.",
             )
         self._check_still_allowed(contribution)
-        return SiteSum(terms, identity.name, identity)
+        return SiteSum(parameters, identity.name, identity)
 
     def _sum_step(
         self, step: str, instruction: pb.Instruction, contribution: Contribution, running: SiteSum
@@ -171,7 +177,7 @@ class Participant:
             if not self._sent:
                 if isinstance(plan, TrainPlan):
                     unit = contribution.cost.charge.unit if contribution.cost else None
-                    self._journal.updates.record_sent(
+                    self._home.journal.updates.record_sent(
                         plan.model,
                         plan.round,
                         task=plan.task.number,
@@ -191,7 +197,7 @@ class Participant:
             confirmation = running.confirm(survivors)
             self._audit.append("survivors_signed", **facts, survivors=survivors.sites)
             if isinstance(plan, TrainPlan):
-                self._journal.updates.record_summed(plan.model, plan.round)
+                self._home.journal.updates.record_summed(plan.model, plan.round)
             return pb.ReplyRequest(confirmation=to_wire(confirmation))
         if step == "unmask":
             revealed = running.unmask(from_wire(messages.UnmaskRequest, instruction.unmask))
@@ -200,7 +206,7 @@ class Participant:
         raise Declined("protocol", "the aggregator asked for a step that this release lacks. Upgrade FINER.")
 
     def _decline(self, step: str, instruction: pb.Instruction, error: Exception) -> Answer:
-        self._forget()
+        self._reset()
         reason = (
             str(error.reason)
             if isinstance(error, Declined | ProtocolViolation | CharterError)

@@ -27,17 +27,21 @@ _LEAST_NON_ZERO = 0.1
 
 @dataclass(frozen=True)
 class Contribution:
+    """A site's unmasked vector for one secure sum, and the state that it was made from."""
+
     plan: Plan
     plan_bytes: bytes
     revision: int  # of the examples that the vector comes from
     withdrawals: int  # of notes, before those examples were read
-    privacy: DpConfig | None
+    dp: DpConfig | None
     vector: Vector = field(repr=False)
     cost: PendingCharge | None = None
     types: tuple[str, ...] = ()  # of the model that an update trained
 
 
 class PlanExecutor:
+    """Turns the aggregator's plan into this site's poll answers or model update."""
+
     def __init__(
         self,
         home: NodeDirectory,
@@ -53,10 +57,9 @@ class PlanExecutor:
         self._models = models
         self._trainer = trainer
         self._retention = retention
-        self._examples = home.examples
-        self._journal = home.journal
 
     def prepare(self, plan_bytes: bytes, *, round: int) -> Contribution:
+        """Check a plan, then poll or train as it asks. Raises Declined if the site will not follow it."""
         plan = decode_plan(plan_bytes)
         names = plan.catalogue if isinstance(plan, PollPlan) else plan.new_types
         if (
@@ -66,10 +69,10 @@ class PlanExecutor:
         ):
             raise Declined("bad_plan", "the plan is for another round, or names a type outside the charter.")
         card = self._models.card_of(plan.model)
-        privacy, withdrawals = dp_config(self._home), self._examples.withdrawals()
-        revision, cost, types = self._examples.revision(), None, card.types
+        dp, withdrawals = dp_config(self._home), self._home.examples.withdrawals()
+        revision, cost, types = self._home.examples.revision(), None, card.types
         if isinstance(plan, TrainPlan):
-            vector, cost = self._train(plan, card, revision, privacy)
+            vector, cost = self._train(plan, card, revision, dp)
             types += plan.new_types
             if np.count_nonzero(vector) < _LEAST_NON_ZERO * len(vector):
                 raise Declined(
@@ -78,28 +81,28 @@ class PlanExecutor:
                     "Add more notes, or ask the aggregator's operator to lower max_weight.",
                 )
         else:
-            vector = self._private.poll(plan) if privacy else self._poll(plan, card)
-        return Contribution(plan, plan_bytes, revision, withdrawals, privacy, vector, cost, types)
+            vector = self._private.poll(plan) if dp else self._poll(plan, card)
+        return Contribution(plan, plan_bytes, revision, withdrawals, dp, vector, cost, types)
 
     def _poll(self, plan: PollPlan, card: ModelCard) -> Vector:
-        learned = self._journal.updates.learned_revision()
-        unseen = self._examples.training(after=learned)
+        learned = self._home.journal.updates.learned_revision()
+        unseen = self._home.examples.training(after=learned)
         drift = Drift(0.0, vote=False)
-        if unseen and (earlier := self._examples.holdout(upto=learned)):
+        if unseen and (earlier := self._home.examples.holdout(upto=learned)):
             drift = measure_drift(self._trainer, self._models.load(card), earlier=earlier, unseen=unseen)
             logs.info("entropy measured", round=plan.round, rise=round(drift.rise, 3), vote=drift.vote)
         metrics.ENTROPY_RISE.set(drift.rise)
         metrics.ENTROPY_VOTE.set(drift.vote)
         verdict = None
-        if report := self._journal.gate.report(release_name(card.ref)):
+        if report := self._home.journal.gate.report(release_name(card.ref)):
             verdict = Verdict(report.accepted, {check.type: check.counts for check in report.checks})
         if self._home.settings.policy.withhold_scores:
             drift, verdict = Drift(0.0, vote=False), None
-        covers = self._examples.covered_types()
+        covers = self._home.examples.covered_types()
         return poll_vector(plan, covers=covers, has_new_examples=bool(unseen), drift=drift, verdict=verdict)
 
     def _train(
-        self, plan: TrainPlan, card: ModelCard, revision: int, privacy: DpConfig | None
+        self, plan: TrainPlan, card: ModelCard, revision: int, dp: DpConfig | None
     ) -> tuple[Vector, PendingCharge | None]:
         self._check(plan, card)
         teacher_card = self._models.card_of(plan.task.teacher) if plan.task.teacher else None
@@ -109,9 +112,9 @@ class PlanExecutor:
             raise Declined("no_examples", "this site has no examples for the task, and sits it out.")
         parent = self._models.load(card)
         teacher = self._models.load(teacher_card) if teacher_card else None
-        if privacy:
+        if dp:
             return self._private.update(
-                plan, privacy, documents, revision=revision, parent=parent, teacher=teacher
+                plan, dp, documents, revision=revision, parent=parent, teacher=teacher
             )
         logs.info("training", round=plan.round, task=plan.task.number, documents=len(documents))
         reviewing = plan.recipe.method == "fsl-review"
@@ -135,8 +138,8 @@ class PlanExecutor:
         if quantiser != Quantiser(sites=min(quantiser.sites, listed), max_weight=quantiser.max_weight):
             raise Declined("bad_plan", "the plan's precision is coarser than this federation needs.")
         # Training is seeded by the round, and a parent's digest changes with a single sign of a zero.
-        sent = self._journal.updates.rounds_sent(plan.model)
-        if self._journal.updates.has_sent(plan.round):
+        sent = self._home.journal.updates.rounds_sent(plan.model)
+        if self._home.journal.updates.has_sent(plan.round):
             raise Declined("replayed_round", f"this site has already sent its update for round {plan.round}.")
         if len(sent) >= self._home.settings.policy.max_updates_per_model:
             raise Declined(

@@ -22,12 +22,17 @@ if TYPE_CHECKING:
 
 
 class PrivateRound:
+    """Makes a site's vectors for the secure sums when it has a privacy budget."""
+
     def __init__(self, home: NodeDirectory, base: BaseCheckpoint) -> None:
         self._home = home
         self._base = base
 
     def poll(self, plan: PollPlan) -> Vector:
-        """What the operator declared when importing. The entropy vote, verdict and counts are withheld."""
+        """Answer a poll from what the operator declared when importing.
+
+        The entropy vote, verdict and counts are withheld.
+        """
         declared = self._home.examples.declared()
         imported = max(declared.values(), default=0) > self._home.journal.updates.learned_revision()
         return poll_vector(
@@ -37,15 +42,18 @@ class PrivateRound:
     def update(
         self,
         plan: TrainPlan,
-        terms: DpConfig,
+        dp: DpConfig,
         documents: Sequence[Document],
         *,
         revision: int,
         parent: Model,
         teacher: Model | None,
     ) -> tuple[Vector, PendingCharge]:
-        """The vector may leave only once the bill is in the ledger. A plan for review trains without it."""
-        cost, units = BudgetTracker(self._home, terms, upto=revision).cost(documents)
+        """Train with noise on the units that have budget left, and return the update and its cost.
+
+        The vector may leave only once that charge is in the ledger. A plan for review trains without review.
+        """
+        cost, units = BudgetTracker(self._home, dp, upto=revision).cost(documents)
         if not units:
             raise Declined("no_budget", NO_BUDGET)
         logs.info("training privately", round=plan.round, units=len(units), noise=round(cost.charge.noise, 3))
@@ -55,13 +63,13 @@ class PrivateRound:
             model=start,
             teacher=teacher,
             recipe=plan.recipe,
-            private=terms.recipe,
+            private=dp.recipe,
             mechanism=cost.charge.mechanism,
         )
         vector = encode_update(
             start,
             trained,
-            weight=min(terms.recipe.weight, plan.quantiser.max_weight),
+            weight=min(dp.recipe.weight, plan.quantiser.max_weight),
             covers=self._home.examples.declared(),
             quantiser=plan.quantiser,
         )

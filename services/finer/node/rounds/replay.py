@@ -11,32 +11,31 @@ class Replay:
     def __init__(self, home: NodeDirectory, trainer: LocalTrainer) -> None:
         self._home = home
         self._trainer = trainer
-        self._examples = home.examples
-        self._journal = home.journal
 
     def generators(self, task: int) -> list[bytes]:
-        """Language models of the tasks before `task`, if the site has opted in to review."""
+        """Return language models of the tasks before `task`, or none unless the site opted in to review."""
         if not self._home.settings.policy.review:
             return []
         self.fit(task)
         return [
             self._home.sealer.open(sealed, context=GENERATOR_CONTEXT)
-            for sealed in self._journal.replay.generators().values()
+            for sealed in self._home.journal.replay.generators().values()
         ]
 
     def fit(self, task: int) -> None:
         """Make a generator from the notes learned before `task` that no generator covers yet."""
-        withdrawals = self._examples.withdrawals()
-        done = max(self._journal.replay.generators(), default=0)
-        learned = self._journal.updates.learned_revision(before_task=task)
-        if documents := self._examples.training(after=done, upto=learned):
+        examples, journal, sealer = self._home.examples, self._home.journal, self._home.sealer
+        withdrawals = examples.withdrawals()
+        done = max(journal.replay.generators(), default=0)
+        learned = journal.updates.learned_revision(before_task=task)
+        if documents := examples.training(after=done, upto=learned):
             generator = self._trainer.make_generator(documents, seed=learned)
-            sealed = self._home.sealer.seal(generator, context=GENERATOR_CONTEXT)
-            self._journal.replay.record_generator(learned, sealed)
+            sealed = sealer.seal(generator, context=GENERATOR_CONTEXT)
+            journal.replay.record_generator(learned, sealed)
             # Checked afterwards: a command that forgets or rotates either sees this row, or is seen here.
-            if self._examples.withdrawals() != withdrawals or not self._home.sealer.is_current(sealed):
-                self._journal.replay.drop_generators([(learned, learned)])
-                self._journal.scrub()
+            if examples.withdrawals() != withdrawals or not sealer.is_current(sealed):
+                journal.replay.drop_generators([(learned, learned)])
+                journal.scrub()
                 return self.fit(task)
             self._home.audit().append("generator_made", before_task=task, documents=len(documents))
         return None

@@ -1,4 +1,4 @@
-"""A node's folder."""
+"""A node's folder, and the stores in it."""
 
 import shutil
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ RESTORING = ".restoring"
 
 @contextmanager
 def scratch(folder: Path) -> Iterator[Path]:
-    """An empty folder for one command at a time of those that copy, delete or seal notes.
+    """Yield an empty working folder, to one at a time of the commands that copy, delete or seal notes.
 
     What a killed backup or restore left there, sealed notes included, goes when the next one begins.
     """
@@ -43,6 +43,8 @@ def scratch(folder: Path) -> Iterator[Path]:
 
 
 class NodeDirectory(MemberDirectory):
+    """A node's folder, whose stores open on first use. One that a restore left unfinished is refused."""
+
     def __init__(self, folder: Path) -> None:
         if (folder / RESTORING).exists():
             raise FinerError(f"{folder}: a restore was cut short. Run that `finer node restore` again.")
@@ -53,6 +55,7 @@ class NodeDirectory(MemberDirectory):
 
     @cached_property
     def settings(self) -> NodeSettings:
+        """The contents of node.toml, as they were when first read."""
         return load_settings(NodeSettings, self.settings_file)
 
     @property
@@ -64,29 +67,36 @@ class NodeDirectory(MemberDirectory):
 
     @cached_property
     def sealer(self) -> Sealer:
+        """The node's sealing keys, from the key file that the settings name."""
         return Sealer.load(self.folder / self.settings.key_file, data_dir=self.folder)
 
     def catalogue(self) -> tuple[str, ...]:
+        """Return the entity types of the charter that this node holds, even an expired one."""
         return self.identity.held_charter().charter.types
 
     def last_backup(self) -> str | None:
+        """Return when the newest backup was made, in ISO 8601 and UTC, or None for never."""
         at = last_backup(self.folder)
         return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds") if at else None
 
     @cached_property
     def ledger(self) -> PrivacyLedger:
+        """The record of the privacy budget spent, in privacy.sqlite."""
         return PrivacyLedger(self.folder / LEDGER)
 
     @cached_property
     def examples(self) -> ExampleStore:
+        """The sealed notes, in examples.sqlite."""
         return ExampleStore(self.folder / EXAMPLES, self.sealer)
 
     @cached_property
     def journal(self) -> Journal:
+        """The record of updates, gate reports and what is served, in journal.sqlite."""
         return Journal(self.folder / JOURNAL)
 
     @cached_property
     def releases(self) -> ReleaseStore:
+        """The release store that the tagger follows."""
         return ReleaseStore(self.folder / self.settings.releases)
 
     @contextmanager

@@ -13,6 +13,8 @@ from finer_core.text.scoring import Counts
 
 
 class GateReport(Record):
+    """The gate's checks of one release on the site's hold-out, type by type."""
+
     format: Literal[1] = 1
     release: str
     card: ModelCard
@@ -21,14 +23,17 @@ class GateReport(Record):
 
     @property
     def model(self) -> ModelRef:
+        """The published model that the release was exported from."""
         return self.card.ref
 
     @property
     def task(self) -> int:
+        """The number of that model's task."""
         return self.card.task.number
 
     @property
     def accepted(self) -> bool:
+        """Whether no type failed its check."""
         return all(check.status != "failed" for check in self.checks)
 
 
@@ -48,30 +53,33 @@ class GateHistory:
         self._database = database
 
     def report(self, release: str) -> GateReport | None:
-        reports = self._reports("WHERE release = ?", release)
-        return reports[0] if reports else None
+        """Return a release's report, or None if the gate has not judged it."""
+        return self._find("WHERE release = ?", release)
 
     def last_report(self) -> GateReport | None:
-        reports = self._reports("ORDER BY rowid DESC LIMIT 1")
-        return reports[0] if reports else None
+        """Return the newest report, or None if there is none."""
+        return self._find("ORDER BY rowid DESC LIMIT 1")
 
     def reports_in_force(self) -> list[GateReport]:
-        """Oldest first, those that the gate or the operator accepted and the operator did not roll back."""
+        """Return, oldest first, the reports that were accepted or overruled, and not rolled back."""
         with self._database.read() as rows:
             found = rows.execute("SELECT report, overruled FROM verdicts WHERE NOT withdrawn ORDER BY rowid")
             reports = [(GateReport.decode(row[0], place=self._database.path), row[1]) for row in found]
         return [report for report, overruled in reports if overruled or report.accepted]
 
     def withdraw_reports(self, releases: Collection[str]) -> None:
+        """Mark these releases as rolled back, so that they set no baseline."""
         with self._database.write() as rows:
             rows.executemany("UPDATE verdicts SET withdrawn = 1 WHERE release = ?", [(r,) for r in releases])
 
     def reinstate(self, release: str, *, overruled: bool) -> None:
+        """Undo a release's rollback. `overruled` also puts it in force against the gate's verdict."""
         with self._database.write() as rows:
             query = "UPDATE verdicts SET withdrawn = 0, overruled = overruled OR ? WHERE release = ?"
             rows.execute(query, (overruled, release))
 
-    def record_report(self, report: GateReport, best: Mapping[str, Baseline]) -> None:
+    def record_report(self, report: GateReport, baselines: Mapping[str, Baseline]) -> None:
+        """Add a report and replace all the baselines, in one transaction."""
         with self._database.write() as rows:
             rows.execute(
                 "INSERT INTO verdicts (release, report, at) VALUES (?, ?, ?)",
@@ -82,18 +90,19 @@ class GateHistory:
                 "INSERT INTO best VALUES (?, ?, ?, ?, ?, ?)",
                 [
                     (name, entry.release, entry.revision, *astuple(entry.counts))
-                    for name, entry in best.items()
+                    for name, entry in baselines.items()
                 ],
             )
 
     def baselines(self) -> dict[str, Baseline]:
+        """Return each type's baseline, as recorded with the last report."""
         with self._database.read() as rows:
             return {
                 name: Baseline(release, revision, Counts(*counts))
                 for name, release, revision, *counts in rows.execute("SELECT * FROM best")
             }
 
-    def _reports(self, clause: str, *parameters: str) -> list[GateReport]:
+    def _find(self, clause: str, *parameters: str) -> GateReport | None:
         with self._database.read() as rows:
-            found = rows.execute(f"SELECT report FROM verdicts {clause}", parameters).fetchall()
-        return [GateReport.decode(row[0], place=self._database.path) for row in found]
+            row = rows.execute(f"SELECT report FROM verdicts {clause}", parameters).fetchone()
+        return GateReport.decode(row[0], place=self._database.path) if row else None

@@ -1,4 +1,7 @@
-"""What a learner must remember across restarts, beside its examples. None of it is note text in the clear."""
+"""The journal: what a learner remembers across restarts, beside its examples.
+
+None of it is note text in the clear.
+"""
 
 from pathlib import Path
 
@@ -56,7 +59,7 @@ class Journal:
         self.replay = ReplayModels(self._database)
 
     def newest_revision(self) -> int:
-        """The highest revision of the examples that anything here refers to."""
+        """Return the highest revision of the examples that anything here refers to."""
         with self._database.read() as rows:
             tables = " UNION ALL ".join(
                 f"SELECT revision FROM {t}" for t in ("updates", "best", "generators")
@@ -66,7 +69,7 @@ class Journal:
         return max(newest, report.revision if report else 0)
 
     def includes(self, other: "Journal") -> bool:
-        """Whether this one knows every sum and release that `other` does, and what to serve."""
+        """Return whether this journal knows every sum and release that `other` does, and what to serve."""
         return other._known() <= self._known()
 
     def _known(self) -> set[str]:
@@ -77,4 +80,5 @@ class Journal:
             return {str(row[0]) for row in rows.execute(query)}
 
     def scrub(self) -> None:
+        """Rebuild the file, so that no copy of a deleted generator is left."""
         self._database.scrub()

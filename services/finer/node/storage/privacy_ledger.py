@@ -17,7 +17,7 @@ _MIGRATIONS = [
     [
         "CREATE TABLE charges (number INTEGER PRIMARY KEY, charge BLOB NOT NULL)",
         "CREATE TABLE units (key BLOB PRIMARY KEY, first INTEGER NOT NULL REFERENCES charges) WITHOUT ROWID",
-        # Checkpoints that the aggregator echoed and that were ahead of this site.
+        # Privacy attestations that the aggregator echoed and that were ahead of this site.
         "CREATE TABLE echoes (checkpoint BLOB NOT NULL UNIQUE, reconciled INTEGER NOT NULL DEFAULT 0)",
     ],
     ["ALTER TABLE echoes ADD COLUMN signed INTEGER NOT NULL DEFAULT 0"],
@@ -27,20 +27,26 @@ _MIGRATIONS = [
 
 
 class PrivacyLedger:
+    """Stores the charges, the attestations that were ahead of them, and the keys of forgotten notes."""
+
     def __init__(self, path: Path) -> None:
         self._database = Database(path, _MIGRATIONS)
 
     def charges(self) -> list[Charge]:
+        """Return the charge of every private round, oldest first."""
         with self._database.read() as rows:
             return self._charges(rows)
 
     def groups(self) -> dict[bytes, int]:
-        """For each unit, the number of the first charge that it paid."""
+        """Return, for each unit, the number of the first charge that it paid."""
         with self._database.read() as rows:
             return dict(rows.execute("SELECT key, first FROM units").fetchall())
 
     def charge(self, charge: Charge, *, number: int, units: Iterable[bytes]) -> bool:
-        """Durable on return. False if this very charge was made before."""
+        """Record a charge durably, and return False if this very charge was made before.
+
+        Raises FinerError unless `number` is the next one, counting from 1.
+        """
         with self._database.write() as rows:
             made = self._charges(rows)
             if charge in made:
@@ -50,17 +56,22 @@ class PrivacyLedger:
             _append(rows, [charge], units, first=number)
         return True
 
-    def note_ahead(self, checkpoint: PrivacyAttestation, *, signed: bool) -> bool:
-        """Hold the site back until `reconcile`. False if this checkpoint was noted before."""
+    def note_ahead(self, attestation: PrivacyAttestation, *, signed: bool) -> bool:
+        """Record an attestation that is ahead of this ledger, and return False if it was noted before.
+
+        It holds the site back until `reconcile`.
+        """
         with self._database.write() as rows:
             query = "INSERT OR IGNORE INTO echoes (checkpoint, signed) VALUES (?, ?)"
-            return rows.execute(query, (checkpoint.encode(), signed)).rowcount == 1
+            return rows.execute(query, (attestation.encode(), signed)).rowcount == 1
 
     def is_behind(self) -> bool:
+        """Return whether an attestation that was ahead of this ledger awaits `reconcile`."""
         with self._database.read() as rows:
             return rows.execute("SELECT 1 FROM echoes WHERE NOT reconciled").fetchone() is not None
 
     def has_unsigned_echo(self) -> bool:
+        """Return whether such an attestation lacks a signature by this site's key."""
         with self._database.read() as rows:
             return (
                 rows.execute("SELECT 1 FROM echoes WHERE NOT (reconciled OR signed)").fetchone() is not None
@@ -81,11 +92,13 @@ class PrivacyLedger:
             return len(self._charges(rows)) - before
 
     def record_forgotten(self, keys: Iterable[tuple[Kind, bytes]]) -> None:
+        """Record one request's keyed hashes, so that a restore can forget those notes again."""
         request = secrets.token_bytes(8)
         with self._database.write() as rows:
             rows.executemany("INSERT INTO forgotten VALUES (?, ?, ?)", [(*key, request) for key in keys])
 
     def forgotten(self) -> set[tuple[Kind, bytes, bytes]]:
+        """Return the kind, keyed hash and request id of all that `record_forgotten` was given."""
         with self._database.read() as rows:
             return {(kind, key, request) for kind, key, request in rows.execute("SELECT * FROM forgotten")}
 

@@ -1,9 +1,10 @@
 """The sealed language models from which `fsl-review` replays earlier tasks."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from itertools import pairwise
 
 from finer.runtime.database import Database
+from finer_core.trust.sealing import Sealer
 
 GENERATOR_CONTEXT = b"review generator"
 
@@ -15,11 +16,12 @@ class ReplayModels:
         self._database = database
 
     def generators(self) -> dict[int, bytes]:
-        """Sealed review generators, by the last revision of the examples that each was made from."""
+        """Return the sealed generators, by the last revision of the examples that each was made from."""
         with self._database.read() as rows:
             return {row[0]: row[1] for row in rows.execute("SELECT * FROM generators ORDER BY revision")}
 
     def record_generator(self, revision: int, sealed: bytes) -> None:
+        """Store the sealed generator of the notes since the previous one, up to `revision`."""
         with self._database.write() as rows:
             rows.execute("INSERT INTO generators VALUES (?, ?)", (revision, sealed))
 
@@ -35,11 +37,12 @@ class ReplayModels:
             rows.executemany("DELETE FROM generators WHERE revision = ?", affected)
         return len(affected)
 
-    def reseal_generators(self, reseal: Callable[[bytes], bytes]) -> int:
+    def reseal_generators(self, sealer: Sealer) -> int:
+        """Seal every generator under the newest key, scrub the old copies, and count them."""
         with self._database.write() as rows:
             found = rows.execute("SELECT sealed, revision FROM generators").fetchall()
-            rows.executemany(
-                "UPDATE generators SET sealed = ? WHERE revision = ?", [(reseal(s), at) for s, at in found]
-            )
+            for old, revision in found:
+                sealed = sealer.seal(sealer.open(old, context=GENERATOR_CONTEXT), context=GENERATOR_CONTEXT)
+                rows.execute("UPDATE generators SET sealed = ? WHERE revision = ?", (sealed, revision))
         self._database.scrub()
         return len(found)

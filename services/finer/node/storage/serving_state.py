@@ -7,7 +7,7 @@ from finer_core.records import Record
 
 
 class IncumbentComparison(Record):
-    """A release against the incumbent, on the incumbent's types, at one revision of the hold-out."""
+    """A release's score against the incumbent's, on the incumbent's types, at one hold-out revision."""
 
     release: str
     incumbent: str
@@ -20,6 +20,8 @@ class IncumbentComparison(Record):
 
 
 class ServingState(Record):
+    """The releases that are served and waiting, with the operator's pin, pause and incumbent."""
+
     format: Literal[1] = 1
     served: tuple[str, ...] = ()  # oldest first, without those that were rolled back
     waiting: str | None = None  # the newest release that passed the gate, until it is served
@@ -30,6 +32,7 @@ class ServingState(Record):
 
     @property
     def current(self) -> str | None:
+        """The release being served, or None before the first."""
         return self.served[-1] if self.served else None
 
     @property
@@ -44,14 +47,17 @@ class ServingState(Record):
 
     @property
     def current_comparison(self) -> IncumbentComparison | None:
-        contest = self.contest
-        fits = contest and (contest.release, contest.incumbent) == (self.waiting, self.incumbent)
-        return contest if fits and self.serves_incumbent else None
+        """The waiting release's comparison with the incumbent, if there is one and the incumbent serves."""
+        last = self.contest
+        fits = last and (last.release, last.incumbent) == (self.waiting, self.incumbent)
+        return last if fits and self.serves_incumbent else None
 
     def replace(self, **changes: object) -> Self:
+        """Return a copy with these fields changed, without validating them."""
         return self.model_copy(update=changes)
 
     def serving(self, release: str) -> Self:
+        """Return a copy in which `release` is being served, and no longer waits."""
         served = (*(name for name in self.served if name != release), release)
         return self.replace(served=served, waiting=None if self.waiting == release else self.waiting)
 
@@ -63,10 +69,12 @@ class ServingStateStore:
         self._database = database
 
     def state(self) -> ServingState:
+        """Return the stored state, or an empty one if none was recorded."""
         with self._database.read() as rows:
             row = rows.execute("SELECT controls FROM controls").fetchone()
         return ServingState.decode(row[0], place=self._database.path) if row else ServingState()
 
     def record(self, state: ServingState) -> None:
+        """Replace the stored state. Call it within `NodeDirectory.changing_serving_state`."""
         with self._database.write() as rows:
             rows.execute("REPLACE INTO controls VALUES (1, ?)", (state.encode(),))

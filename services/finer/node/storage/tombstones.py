@@ -1,6 +1,7 @@
 """What the example store keeps of a deleted note, so that `finer node forget` can still say where it went.
 
-A trace holds keyed hashes and revisions, never text. Each function works within the caller's transaction.
+A tombstone, in the `traces` table, holds keyed hashes and revisions, never text. Each function works within
+the caller's transaction.
 """
 
 import sqlite3
@@ -19,6 +20,8 @@ _QUERIES: dict[Kind, str] = {
 
 @dataclass(frozen=True, slots=True)
 class Withdrawn:
+    """The notes that a withdrawal found, by row number, and how many were on each side."""
+
     notes: tuple[int, ...]
     training: int
     holdout: int
@@ -31,6 +34,7 @@ class Withdrawn:
 
 
 def delete_notes(connection: sqlite3.Connection, where: str, parameters: Sequence[object]) -> int:
+    """Delete and count the notes that match an SQL condition, leaving their tombstones."""
     connection.execute(
         "INSERT INTO traces SELECT number, name, content, patient, since, revision "
         f"FROM notes JOIN names ON note = number WHERE {where}",
@@ -42,7 +46,7 @@ def delete_notes(connection: sqlite3.Connection, where: str, parameters: Sequenc
 
 
 def withdraw(connection: sqlite3.Connection, keys: Sequence[tuple[Kind, bytes]]) -> Withdrawn:
-    """Delete the notes that these keyed hashes find, leaving their traces."""
+    """Delete the notes that these keyed hashes find, leaving their tombstones."""
     matches = [[row[0] for row in connection.execute(_QUERIES[kind], (key,))] for kind, key in keys]
     notes = sorted({note for match in matches for note in match})
     sides: Counter[str] = Counter()
@@ -71,7 +75,7 @@ def withdraw(connection: sqlite3.Connection, keys: Sequence[tuple[Kind, bytes]])
 
 
 def erase(connection: sqlite3.Connection, notes: Sequence[int]) -> None:
-    """Delete these notes' traces, and the hashes of their texts unless another note has the same."""
+    """Delete these notes' tombstones, and the hashes of their texts unless another note has the same."""
     for note in notes:
         for (content,) in set(
             connection.execute("DELETE FROM traces WHERE note = ? RETURNING content", (note,))

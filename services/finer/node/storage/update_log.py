@@ -17,24 +17,25 @@ class UpdateLog:
         self._database = database
 
     def record_attempt(self, attempt: str, *, purpose: str) -> bool:
-        """False if this site has seen the attempt before."""
+        """Record that this site joins a secure sum, and return False if it has seen the attempt before."""
         with self._database.write() as rows:
             query = "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?)"
             return rows.execute(query, (attempt, purpose, time.time())).rowcount == 1
 
     def sums_today(self, purpose: str) -> int:
-        """Within a day of now, either way, since the clock may have been set back."""
+        """Count the sums joined within a day of now, either way, since the clock may have been set back."""
         with self._database.read() as rows:
             query = "SELECT count(*) FROM attempts WHERE purpose = ? AND abs(at - ?) < ?"
             return int(rows.execute(query, (purpose, time.time(), _DAY)).fetchone()[0])
 
     def rounds_sent(self, parent: ModelRef) -> set[int]:
-        """The rounds in which an update trained from `parent` left this site, and led to no model."""
+        """Return the rounds in which an update trained from `parent` left this site, and led to no model."""
         with self._database.read() as rows:
             query = "SELECT round FROM updates WHERE parent = ? AND state IN ('sent', 'summed')"
             return {row[0] for row in rows.execute(query, (parent.digest,))}
 
     def has_sent(self, round: int) -> bool:
+        """Return whether an update for this round has left the site, from any parent."""
         with self._database.read() as rows:
             return rows.execute("SELECT 1 FROM updates WHERE round = ?", (round,)).fetchone() is not None
 
@@ -48,6 +49,7 @@ class UpdateLog:
         unit: str | None,
         types: Collection[str] = (),
     ) -> None:
+        """Record an update that is about to leave. `unit` is None without differential privacy."""
         with self._database.write() as rows:
             rows.execute(
                 "INSERT INTO updates VALUES (?, ?, ?, ?, 'sent', ?, ?, ?)",
@@ -55,13 +57,15 @@ class UpdateLog:
             )
 
     def record_summed(self, parent: ModelRef, round: int) -> None:
+        """Mark a sent update as being in a total whose survivors this site has signed."""
         self._advance(parent, round, "sent", "summed")
 
     def record_published(self, parent: ModelRef, round: int) -> None:
+        """Mark a summed update as having gone into a published model."""
         self._advance(parent, round, "summed", "published")
 
     def record_withdrawn(self, stretches: Collection[tuple[int, int]]) -> None:
-        """What the models in these ranges of versions learned is lost to later ones."""
+        """Mark the updates in these ranges of model versions as lost to later models, by a rollback."""
         with self._database.write() as rows:
             query = (
                 "UPDATE updates SET state = 'withdrawn' WHERE state = 'published' AND model BETWEEN ? AND ?"
@@ -69,7 +73,7 @@ class UpdateLog:
             rows.executemany(query, stretches)
 
     def learned_revision(self, *, before_task: int | None = None) -> int:
-        """The newest revision of the examples that went into a published model."""
+        """Return the newest revision of the examples that went into a published model, or 0."""
         with self._database.read() as rows:
             query = (
                 "SELECT max(revision) FROM updates WHERE state = 'published' AND (?1 IS NULL OR task < ?1)"
@@ -77,20 +81,20 @@ class UpdateLog:
             return rows.execute(query, (before_task,)).fetchone()[0] or 0
 
     def learned_types(self, *, before_task: int) -> frozenset[str]:
-        """The types of the model that this site last trained, with success, before a task."""
+        """Return the types of the model that this site last trained, with success, before a task."""
         with self._database.read() as rows:
             query = "SELECT types FROM updates WHERE state = 'published' AND task < ? ORDER BY rowid DESC"
             row = rows.execute(query, (before_task,)).fetchone()
         return frozenset(json.loads(row[0]) if row and row[0] else ())
 
     def learned_without_dp(self) -> int:
-        """The newest revision whose every training note went into a published model."""
+        """Return the newest revision whose every training note went into a published model, or 0."""
         with self._database.read() as rows:
             query = "SELECT max(revision) FROM updates WHERE state = 'published' AND unit IS NULL"
             return rows.execute(query).fetchone()[0] or 0
 
     def models_since(self, revision: int) -> tuple[set[int], set[int]]:
-        """The models that updates from this revision on went into, and those that they may have gone into."""
+        """Return the models that updates from this revision on went into, and those that they may have."""
         with self._database.read() as rows:
             query = (
                 "SELECT model, state IN ('published', 'withdrawn') FROM updates "
@@ -100,10 +104,9 @@ class UpdateLog:
         return {model for model, seen in found if seen}, {model for model, seen in found if not seen}
 
     def count_by_unit(self) -> dict[str | None, int]:
+        """Count the updates sent under each unit of differential privacy. None is for those without it."""
         with self._database.read() as rows:
-            return {
-                row[0]: row[1] for row in rows.execute("SELECT unit, count(*) FROM updates GROUP BY unit")
-            }
+            return dict(rows.execute("SELECT unit, count(*) FROM updates GROUP BY unit").fetchall())
 
     def _advance(self, parent: ModelRef, round: int, old: str, new: str) -> None:
         with self._database.write() as rows:
