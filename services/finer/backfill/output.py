@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +26,8 @@ class Job(Record):
 
 
 class ShardReceipt(Record):
+    """The mark of a finished shard: the hashes of its notes and its file, its counts and failures."""
+
     format: Literal[1] = 1
     notes_digest: str
     shard_digest: str
@@ -36,10 +37,13 @@ class ShardReceipt(Record):
 
     @property
     def notes(self) -> int:
+        """How many notes went into the shard, tagged or failed."""
         return self.tagged + len(self.failures)
 
 
 class Summary(Record):
+    """The totals of a finished backfill, as in summary.json."""
+
     format: Literal[1] = 1
     model_version: str
     precision: Precision
@@ -49,33 +53,20 @@ class Summary(Record):
     entities: int
 
 
-@dataclass(frozen=True)
 class Output:
-    folder: Path
+    """A backfill's folder: job.json, the shards and their receipts, the failures and the summary."""
 
-    @property
-    def shards(self) -> Path:
-        return self.folder / "shards"
-
-    @property
-    def failures(self) -> Path:
-        return self.folder / "failures.jsonl"
-
-    @property
-    def _receipts(self) -> Path:
-        return self.folder / "receipts"
-
-    @property
-    def _job(self) -> Path:
-        return self.folder / "job.json"
-
-    @property
-    def _summary(self) -> Path:
-        return self.folder / "summary.json"
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.shards = folder / "shards"
+        self.failures = folder / "failures.jsonl"
+        self._receipts = folder / "receipts"
+        self._job = folder / "job.json"
+        self._summary = folder / "summary.json"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Be the folder's only writer, and clear what a killed one left."""
+        """Lock the folder against other backfills for the block, and clear what a killed one left."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         foreign = (p for p in self.folder.iterdir() if not p.name.startswith(".") and p.name != "lost+found")
         if not self._job.exists() and any(foreign):
@@ -88,22 +79,24 @@ class Output:
             yield
 
     def job(self) -> Job | None:
+        """Return the job that an earlier run began here, or None."""
         return Job.decode(self._job.read_bytes(), place=self._job) if self._job.exists() else None
 
     def begin(self, job: Job) -> None:
+        """Record the job, and mark the folder incomplete by deleting its summary and failures."""
         self._summary.unlink(missing_ok=True)
         self.failures.unlink(missing_ok=True)
         write_atomic(self._job, job.encode() + b"\n")
 
     def numbers(self) -> list[int]:
-        """Those that have a shard or a receipt."""
+        """Return, in order, the numbers that have a shard or a receipt."""
         paths = (*self.shards.glob("part-*.jsonl"), *self._receipts.glob("part-*.json"))
         return sorted(
             {int(digits) for path in paths if (digits := path.stem.removeprefix("part-")).isdecimal()}
         )
 
     def receipt(self, number: int) -> ShardReceipt | None:
-        """None unless the shard is there, and is the one that the receipt was written for."""
+        """Return a shard's receipt, or None unless the shard is there and is the one it was written for."""
         try:
             receipt = self._read_receipt(number)
             return receipt if file_hash(self._shard(number)) == receipt.shard_digest else None
@@ -111,6 +104,7 @@ class Output:
             return None
 
     def write(self, shard: Shard) -> None:
+        """Write a shard and then its receipt, each atomically."""
         content = "".join(f"{line}\n" for line in shard.lines).encode()
         receipt = ShardReceipt(
             notes_digest=shard.notes_digest,
@@ -123,6 +117,7 @@ class Output:
         write_atomic(self._receipt(shard.number), receipt.encode())
 
     def discard(self, number: int) -> None:
+        """Delete a shard and its receipt, if they are there."""
         self._shard(number).unlink(missing_ok=True)
         self._receipt(number).unlink(missing_ok=True)
 

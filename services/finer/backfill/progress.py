@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from rich.console import Console
@@ -15,6 +15,7 @@ _LINE_SECONDS = 10
 
 
 def tell(line: str) -> None:
+    """Print a line on standard error, with control characters spelt out."""
     print(printable(line), file=sys.stderr, flush=True)
 
 
@@ -40,8 +41,5 @@ def progress(*, done: int, total: int) -> Iterator[Callable[[int], None]]:
             told = now
             tell(line)
 
-    if terminal:
-        with bar:
-            yield advance
-    else:
+    with bar if terminal else nullcontext():
         yield advance

@@ -82,7 +82,7 @@ class _Model:
 
 
 def _try_model(model: _Model) -> tuple[Precision | None, str]:
-    """The precision that a worker takes, or why it cannot run the model."""
+    """Return the precision that a worker takes, or why it cannot run the model."""
     try:
         return model.load().session.precision, ""
     except Exception as error:
@@ -111,7 +111,10 @@ class _Worker:
 
 
 class RayRunner:
-    """Needs `connected`. One worker chooses the precision, and all the others are held to it."""
+    """Tags on a pool of Ray's workers. Use it within `connected`.
+
+    One worker chooses the precision, and all the others are held to it.
+    """
 
     def __init__(self, release: Release, options: EngineOptions, *, workers: int | None) -> None:
         release.verify()
@@ -149,6 +152,7 @@ class RayRunner:
         self._model = replace(model, options=model.options.model_copy(update={"precision": self.precision}))
 
     def tag(self, archive: Archive, numbers: Set[int], wanted: TagOptions) -> Iterator[Shard]:
+        """Yield the shards with these numbers, as the workers finish them."""
         context = ray.data.DataContext.get_current()
         context.target_max_block_size = 1  # each batch is then a block, for whichever worker is free
         context.enable_progress_bars = context.print_on_execution_start = False

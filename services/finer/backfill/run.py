@@ -29,6 +29,11 @@ def backfill(
     start: Callable[[Release, EngineOptions], Runner],
     retag_changed: bool = False,
 ) -> Summary:
+    """Tag the archive at `source` into `output`, resuming an earlier run there, and return the totals.
+
+    `start` makes the runner. Raises FinerError if the model or the options differ from the earlier run's, or
+    if its notes do and `retag_changed` is off.
+    """
     archive = Archive.open(source, reading)
     if output.folder.resolve().is_relative_to(source.resolve()):
         raise FinerError(
@@ -91,7 +96,7 @@ def _tag(
 
 
 def _release(model: str, earlier: Job | None, output: Output) -> Release:
-    """A store's promoted release may have moved on; a backfill stays with the one that it began with."""
+    """Return the release that the backfill began with, even if a store has since promoted another."""
     if earlier is None:
         return resolve_release(model)
     store = ReleaseStore(Path(model))
@@ -138,7 +143,7 @@ def _survey(archive: Archive) -> Survey:
 
 
 def _finished(output: Output, survey: Survey, *, retag_changed: bool) -> tuple[set[int], int]:
-    """The shards that are whole and hold the input's present notes, and how many notes that is."""
+    """Return the shards that are whole and hold the input's present notes, and how many notes that is."""
     kept, notes, changed = set(), 0, 0
     for number in output.numbers():
         if (receipt := output.receipt(number)) is None:

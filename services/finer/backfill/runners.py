@@ -1,4 +1,4 @@
-"""Where the tagging happens."""
+"""Where a backfill's tagging happens: the protocol, and the runner for this process."""
 
 from collections.abc import Iterator, Set
 from typing import Protocol
@@ -19,18 +19,22 @@ class Runner(Protocol):
     place: str  # in words
 
     def tag(self, archive: Archive, numbers: Set[int], wanted: TagOptions) -> Iterator[Shard]:
-        """The shards with these numbers, in any order."""
+        """Yield the shards with these numbers, in any order."""
 
 
 class LocalRunner:
+    """Tags in this process, on the host's CPU or GPU."""
+
     def __init__(self, release: Release, options: EngineOptions) -> None:
         self._engine = load_engine(release, options)
         self.precision = self._engine.session.precision
         self.place = f"this host's {'GPU' if self._engine.session.device == 'cuda' else 'CPU'}"
 
     def tag(self, archive: Archive, numbers: Set[int], wanted: TagOptions) -> Iterator[Shard]:
+        """Yield the shards with these numbers, in order."""
         return (tag_batch(self._engine, batch, wanted) for batch in chosen(archive, numbers))
 
 
 def chosen(archive: Archive, numbers: Set[int]) -> Iterator[Batch]:
+    """Read the archive, and yield the batches with these numbers."""
     return (batch for batch in archive.batches() if batch.number in numbers)

@@ -1,4 +1,4 @@
-"""A batch of notes in, a shard out. The same code runs in this process and in Ray's workers."""
+"""Tags a batch of notes into a shard. The same code runs in this process and in Ray's workers."""
 
 import json
 from typing import TYPE_CHECKING
@@ -23,6 +23,8 @@ class Failure(Record):
 
 
 class Shard(Record):
+    """One batch's output: a JSON line for each tagged note, and the failures. Its repr shows no text."""
+
     number: int
     notes_digest: str
     lines: tuple[str, ...]

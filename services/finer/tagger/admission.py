@@ -1,4 +1,4 @@
-"""The bound on work in hand. Used from the event loop only."""
+"""Admission control: the bound on requests and characters in hand. Used from the event loop only."""
 
 import asyncio
 from collections.abc import Iterator
@@ -9,7 +9,10 @@ from finer.tagger.errors import RequestError
 
 
 class Admission:
-    """Work that can wait (`spare`) is admitted only into the first half, so live calls always find room."""
+    """Admits requests while the queue has room.
+
+    Work that can wait (`spare`) is admitted only into the first half, so live calls always find room.
+    """
 
     def __init__(self, *, requests: int, characters: int) -> None:
         self._max_requests, self._max_characters = requests, characters
@@ -19,6 +22,7 @@ class Admission:
         metrics.QUEUE_LIMIT_CHARACTERS.set(characters)
 
     def has_room(self, characters: int, *, spare: bool) -> bool:
+        """Return whether a request of this size would be admitted now. An empty queue admits any."""
         share = 2 if spare else 1
         fits = self._characters + characters <= self._max_characters // share
         return not self._requests or (fits and self._requests < self._max_requests // share)
@@ -30,6 +34,7 @@ class Admission:
 
     @contextmanager
     def place(self, characters: int, *, spare: bool) -> Iterator[None]:
+        """Hold a place in the queue for the block. Raises RequestError if there is no room."""
         if not self.has_room(characters, spare=spare):
             raise RequestError("RESOURCE_EXHAUSTED", "the tagger is overloaded. Try again shortly.")
         self._count(1, characters)

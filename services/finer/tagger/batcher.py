@@ -22,7 +22,9 @@ class _Answer:
 
 
 class Batcher:
-    """Never waits for a batch to fill: whatever arrives during one run goes into the next.
+    """Runs the windows of concurrent requests through the model in shared batches.
+
+    It never waits for a batch to fill: whatever arrives during one run goes into the next.
 
     A backlog runs as one batch on each thread. Otherwise one batch has all the cores, and the next waits.
     `on_lost` is called on the event loop when the device fails for good, as CUDA does until a restart.
@@ -42,7 +44,7 @@ class Batcher:
             thread.start()
 
     async def run(self, job: Job) -> list[Logits | None]:
-        """Each window's logits, or None where the model failed. Cancelling drops what has not run."""
+        """Return each window's logits, or None where the model failed. Cancelling drops what has not run."""
         if not job.windows:
             return []
         answer = _Answer(self._loop.create_future(), {}, time.perf_counter())
@@ -63,6 +65,7 @@ class Batcher:
         return [answer.logits[index] for index in range(len(job.windows))]
 
     def close(self) -> None:
+        """Stop the threads, and wait for the batches that are running."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()

@@ -55,6 +55,7 @@ class TaggingServicer(tagging_pb2_grpc.TaggingServiceServicer):
         self._streams = 0
 
     async def Tag(self, request: pb.TagRequest, context: _Context) -> pb.TagResponse:
+        """Tag one request's notes. A refusal ends the call with its gRPC status."""
         async with _statuses(context):
             with self._call("Tag", context) as record:
                 parsed = _parse(request, self._settings)
@@ -63,6 +64,7 @@ class TaggingServicer(tagging_pb2_grpc.TaggingServiceServicer):
     async def TagStream(
         self, request_iterator: AsyncIterator[pb.TagRequest], context: _Context
     ) -> AsyncIterator[pb.TagResponse]:
+        """Tag a stream of requests, several at once, and answer in their order."""
         async with _statuses(context):
             with self._call("OpenStream", context):
                 if self._streams >= self._settings.max_streams:
@@ -83,6 +85,7 @@ class TaggingServicer(tagging_pb2_grpc.TaggingServiceServicer):
                         _abandon(reply)
 
     async def GetModel(self, request: pb.GetModelRequest, context: _Context) -> pb.GetModelResponse:
+        """Describe the model being served, and the server's limits."""
         async with _statuses(context):
             with self._call("GetModel", context):
                 engine = self._service.engine()
@@ -98,7 +101,10 @@ class TaggingServicer(tagging_pb2_grpc.TaggingServiceServicer):
         )
 
     async def _read(self, messages: AsyncIterator[pb.TagRequest], stream: _Stream, context: _Context) -> None:
-        """Read on only once the last request has a place. gRPC's flow control then holds the caller back."""
+        """Start a reply for each request, and read on only once the last one has a place in the queue.
+
+        gRPC's flow control then holds the caller back.
+        """
         try:
             async for message in messages:
                 await stream.credit.acquire()

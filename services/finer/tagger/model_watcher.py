@@ -19,13 +19,17 @@ _RETRY_SECONDS = 30.0  # a load can fail for a passing reason, such as a lack of
 
 
 class ModelWatcher:
-    """A request takes `engine` once and keeps it, so a replaced model lives until its last call ends."""
+    """Holds the engine being served, and swaps in each newly promoted release.
+
+    A request takes `engine` once and keeps it, so a replaced model lives until its last call ends.
+    """
 
     def __init__(self, options: EngineOptions) -> None:
         self.engine: Engine | None = None
         self._options = options
 
     async def load(self, release: Release) -> None:
+        """Load a release off the event loop, and serve it from the next request on."""
         started = time.monotonic()
         engine = await asyncio.to_thread(self._load, release)
         weakref.finalize(engine.session, _trim_soon, asyncio.get_running_loop()).atexit = False

@@ -29,11 +29,12 @@ class Job:
 
     @property
     def horizon(self) -> int:
+        """How many tokens the queue looks ahead, and the most by which this job's turn is put off."""
         return _HORIZON * self.engine.session.batch_tokens
 
 
 class Queue:
-    """Fair queueing: a job is due when it would finish if it ran alone from its arrival.
+    """Orders jobs by fair queueing: each is due when it would finish if it ran alone from its arrival.
 
     So a short note overtakes a long one, and is itself overtaken only for a while. A job longer than the
     horizon goes back in line after each of its batches. Low jobs run only while there is no other.
@@ -47,10 +48,12 @@ class Queue:
         return bool(self._jobs)
 
     def fills_lanes(self) -> bool:
+        """Return whether the work at the first job's priority is enough to run batches side by side."""
         first = self._jobs[0]
         return first.engine.session.fills_lanes(sum(job.tokens for job in self._jobs if job.low == first.low))
 
     def add(self, job: Job) -> None:
+        """Put a job in line, by its priority and when it is due."""
         job.due = self._served + min(job.tokens, job.horizon)
         insort(self._jobs, job, key=attrgetter("low", "due"))
 
@@ -62,7 +65,7 @@ class Queue:
         return len(job.waiting)
 
     def take(self) -> list[tuple[Job, int]]:
-        """A batch: the first job's longest window, and the windows nearest below it in length."""
+        """Remove and return a batch: the first job's longest window, and those nearest below it in length."""
         first = self._jobs[0]
         longest = len(first.windows[first.waiting[-1]].input_ids)
         room = first.engine.session.batch_tokens

@@ -1,4 +1,4 @@
-"""The tagger's process."""
+"""The tagger's process: it starts the gRPC server, the batcher and the model watcher."""
 
 import asyncio
 import sys

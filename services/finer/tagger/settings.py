@@ -12,6 +12,8 @@ _OrEmpty = BeforeValidator(lambda value: value or None)  # TOML has no null
 
 
 class TaggerSettings(EngineOptions):
+    """Where the tagger listens, whom it admits, and its limits, beside the engine's options."""
+
     listen: Address = Field(
         ":50051", description="Where callers connect. With no host: every interface, or loopback if insecure."
     )
@@ -46,9 +48,13 @@ class TaggerSettings(EngineOptions):
 
     @property
     def max_request_characters(self) -> int:
+        """The most characters in one request, with its ids and types."""
         return max(2_000_000, 2 * self.max_note_characters)
 
     @property
     def max_message_bytes(self) -> int:
-        """Well above a request's limit, because gRPC's own refusal has the status of overload."""
+        """The size limit of a gRPC message.
+
+        It is well above a request's limit, because gRPC's own refusal has the status of overload.
+        """
         return max(64 << 20, 8 * self.max_request_characters)

@@ -15,7 +15,10 @@ from finer_core.errors import FinerError
 
 
 def server_credentials(settings: TaggerSettings) -> grpc.ServerCredentials | None:
-    """None means plaintext. Settings that would protect less than they seem to are refused."""
+    """Return TLS credentials that reload when their files change, or None for plaintext.
+
+    Settings that would protect less than they seem to are refused.
+    """
     if settings.insecure:
         if settings.tls_cert or settings.tls_key or settings.client_ca or settings.allow:
             raise FinerError("--insecure cannot be combined with TLS files or an allow-list. Drop one side.")
@@ -38,13 +41,13 @@ def server_credentials(settings: TaggerSettings) -> grpc.ServerCredentials | Non
 
 
 def caller_names(auth: Mapping[str, Iterable[bytes]]) -> list[str]:
-    """The common name, then the alternative names, of the caller's verified certificate."""
+    """Return the common name, then the alternative names, of the caller's verified certificate."""
     keys = ("x509_common_name", "x509_subject_alternative_name")
     return [name.decode(errors="replace") for key in keys for name in auth.get(key, ())]
 
 
 class _Files:
-    """Read again when they change, so that a renewed certificate needs no restart."""
+    """The server's TLS files, read again when they change, so that a renewal needs no restart."""
 
     def __init__(self, certificate: Path, key: Path, authorities: Path | None) -> None:
         self._certificate, self._key, self._authorities = certificate, key, authorities
@@ -69,7 +72,10 @@ class _Files:
         return grpc.ssl_server_certificate_configuration([(self._key.read_bytes(), chain)], roots)
 
     def renewed(self) -> grpc.ServerCertificateConfiguration | None:
-        """gRPC asks before each handshake. None keeps what it has."""
+        """Return the new configuration if the files changed and are usable.
+
+        gRPC asks before each handshake. None keeps what it has.
+        """
         if (stamp := self._stamp()) == self._seen:
             return None
         self._seen = stamp
@@ -90,7 +96,7 @@ class _Files:
 
 
 def _certificates(path: Path) -> tuple[bytes, datetime]:
-    """The file, and when its first certificate expires."""
+    """Return a PEM file's bytes, and when its first certificate expires."""
     pem = path.read_bytes()
     try:
         return pem, x509.load_pem_x509_certificates(pem)[0].not_valid_after_utc
