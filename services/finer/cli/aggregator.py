@@ -43,7 +43,7 @@ def init(
 
 @app.command()
 def join(welcome: WelcomeFile, folder: AggregatorDir, fingerprint: Fingerprint = None) -> None:
-    """Pin the steward's key, and take the certificate and the charter."""
+    """Join the federation: pin the steward's key, and install the certificate and the charter."""
     membership.join(_open(folder), welcome, fingerprint)
 
 
@@ -167,7 +167,7 @@ def restore(
     ] = None,
     check: Annotated[bool, typer.Option("--check", help="Only check the backup. Write nothing.")] = False,
 ) -> None:
-    """Make a new folder from a backup. Once it runs, it takes back from the sites what came after."""
+    """Restore a backup into a new folder. Once it runs, it takes back from the sites what came after."""
     from finer.aggregator.backup import restore
     from finer.runtime.archive import verify_backup
 

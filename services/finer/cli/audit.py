@@ -1,4 +1,4 @@
-"""`finer audit`: the audit log's chain."""
+"""`finer audit`: check an audit log's chain."""
 
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +20,7 @@ def verify(
         str | None, typer.Option("--head", help="A head printed earlier, which the log must still contain.")
     ] = None,
 ) -> None:
-    """Check every entry's signature and its link to the one before."""
+    """Check every entry's signature, and its hash of the entry before."""
     from finer_core.trust.audit import Head, read_verified
     from finer_core.trust.identity import Identity
 

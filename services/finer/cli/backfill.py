@@ -1,4 +1,4 @@
-"""`finer backfill`."""
+"""`finer backfill`: tag an archive of notes without a server."""
 
 from functools import partial
 from pathlib import Path
@@ -52,14 +52,14 @@ def backfill(
     ] = "code_points",
     shard_notes: Annotated[int, typer.Option(min=1, max=100_000, help="The most notes in a shard.")] = 1000,
     max_note_characters: Annotated[
-        int, typer.Option(min=1, max=50_000_000, help="A longer note goes to the failures.")
+        int, typer.Option(min=1, max=50_000_000, help="The longest note to tag; longer ones fail.")
     ] = 1_000_000,
     retag_changed: Annotated[
         bool, typer.Option("--retag-changed", help="Replace the shards whose notes have changed since.")
     ] = False,
-    device: Annotated[DeviceChoice, typer.Option(help="cuda never falls back to the CPU.")] = "auto",
+    device: Annotated[DeviceChoice, typer.Option(help="Where to tag. cuda never falls back.")] = "auto",
     precision: Annotated[
-        PrecisionChoice, typer.Option(help="fp16 is for a GPU, and int8 for a CPU.")
+        PrecisionChoice, typer.Option(help="Number format: fp16 is for a GPU, and int8 for a CPU.")
     ] = "auto",
     threads: Annotated[
         int,

@@ -41,7 +41,8 @@ Layers = Annotated[
     ),
 ]
 KeepEmpty = Annotated[
-    bool, typer.Option("--keep-empty", help="Every note was read: learn from those without a mention too.")
+    bool,
+    typer.Option("--keep-empty", help="Keep notes without a mention too. Use it if every note was read."),
 ]
 # With a tenth held out, fewer leave about five to score a type on.
 _RARE_BELOW = 50
@@ -104,6 +105,7 @@ def convert(
 
 
 def mention_lines(report: Report, types: Iterable[str], *, flag_rare: bool) -> list[str]:
+    """Lay out a table of mentions by type, commonest first. `flag_rare` marks those too rare to learn."""
     names = sorted(types, key=lambda name: (-report.mentions[name], name))
     counts, total, marked = report.mentions, report.mentions.total(), report.marked.total()
     rare = f"too rare to learn well (under {_RARE_BELOW})" * flag_rare
@@ -113,6 +115,7 @@ def mention_lines(report: Report, types: Iterable[str], *, flag_rare: bool) -> l
 
 
 def findings_lines(report: Report) -> list[str]:
+    """Lay out what was repaired or dropped, after a blank line. It is empty if nothing was."""
     lines = [
         f"{finding.action.capitalize()}: {report.findings[finding]:,} {finding.description}. "
         f"First: {report.first_place[finding]}"

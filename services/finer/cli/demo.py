@@ -1,4 +1,4 @@
-"""`finer demo`."""
+"""`finer demo`: run a small federation on loopback."""
 
 from pathlib import Path
 from typing import Annotated

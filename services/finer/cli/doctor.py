@@ -1,4 +1,4 @@
-"""`finer doctor`."""
+"""`finer doctor`: check a host, a node or an aggregator."""
 
 import json
 from collections import Counter
@@ -29,7 +29,7 @@ def doctor(
     strict: Annotated[bool, typer.Option("--strict", help="End with status 1 on a warning too.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Say what will not work on this host, with the remedy. Ends with status 1 if anything fails."""
+    """Check this host, and give a remedy for each problem. Ends with status 1 if anything fails."""
     from finer.doctor.checks import run_checks, subject_of
 
     if aggregator:

@@ -1,4 +1,4 @@
-"""finer evaluate"""
+"""`finer evaluate`: score models on an annotated corpus."""
 
 import json
 from pathlib import Path
@@ -31,8 +31,8 @@ def evaluate(
         bool, typer.Option("--missed", help="List the spans that each model missed, with their text.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    device: Annotated[str, typer.Option(help="auto, cuda or cpu.")] = "auto",
-    precision: Annotated[str, typer.Option(help="auto, fp32, fp16 or int8, as for finer serve.")] = "auto",
+    device: Annotated[str, typer.Option(help="Where to run: auto, cuda or cpu.")] = "auto",
+    precision: Annotated[str, typer.Option(help="Number format: auto, fp32, fp16 or int8.")] = "auto",
 ) -> None:
     """Score one or two models on a corpus: precision, recall and F1 by type, on exact spans."""
     if len(models) > 2:

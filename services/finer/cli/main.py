@@ -33,7 +33,7 @@ def _root(
 
 
 def build(only: str | None = None) -> typer.Typer:
-    """The whole command tree, or just the branch `only`, which starts faster."""
+    """Build the whole command tree, or just the branch `only`, which starts faster."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
     names = (*_SINGLE, *_GROUPS)
@@ -44,6 +44,7 @@ def build(only: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
+    """Run `finer`. A failure prints a message without a traceback, and ends with status 1."""
     follow_parent()
     try:
         build(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="finer")

@@ -18,6 +18,7 @@ Fingerprint = Annotated[
 
 
 def show_request(home: "MemberDirectory", *, command: str) -> None:
+    """Print where a member's request file is, its fingerprint, and what to do with it."""
     say(
         f"Next: send {home.identity.request_file} to the steward, who will ask you for its fingerprint:",
         f"  {home.identity.request.fingerprint}",
@@ -26,6 +27,7 @@ def show_request(home: "MemberDirectory", *, command: str) -> None:
 
 
 def join(home: "MemberDirectory", welcome: Path, fingerprint: str | None) -> None:
+    """Join the federation with a welcome file, and ask for a check of a fingerprint that was not given."""
     pinned = home.identity.joined
     charter = home.join(welcome, fingerprint=fingerprint).charter
     say(

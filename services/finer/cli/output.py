@@ -10,12 +10,14 @@ from finer.runtime.failures import printable
 
 
 def say(*lines: str) -> None:
+    """Print lines on standard output, and flush it."""
     print(printable("\n".join(lines)), flush=True)
 
 
 def show_status(
     report: dict[str, Any], lines: Callable[[dict[str, Any]], list[str]], *, as_json: bool
 ) -> None:
+    """Print a report as one JSON object, or as `lines` lays it out."""
     if as_json:
         print(json.dumps(report))
     else:
@@ -23,5 +25,6 @@ def show_status(
 
 
 def show(lines: Iterable[str], *, err: bool = False) -> None:
+    """Print each item on one line, spelling out any line break inside it."""
     for line in lines:
         typer.echo(printable(line).replace("\n", "\\n"), err=err)

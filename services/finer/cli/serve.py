@@ -1,4 +1,4 @@
-"""finer serve"""
+"""`finer serve`: run a tagger without a node."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ app = typer.Typer()
 
 
 def _setting(name: str, metavar: str | None = None) -> Any:
-    """The flag and environment variable of one of TaggerSettings' fields."""
+    """Return the flag and environment variable of one of TaggerSettings' fields."""
     field = TaggerSettings.model_fields[name]
     return typer.Option(
         f"--{name.replace('_', '-')}",
@@ -54,7 +54,7 @@ def serve(
     max_streams: Annotated[int | None, _setting("max_streams")] = None,
     max_connection_seconds: Annotated[int | None, _setting("max_connection_seconds")] = None,
 ) -> None:
-    """Run a tagger on its own."""
+    """Serve a model over gRPC, without a node."""
     given = {name: value for name, value in context.params.items() if name != "model" and value is not None}
     try:
         settings = TaggerSettings(**given)

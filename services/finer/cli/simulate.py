@@ -1,4 +1,4 @@
-"""finer simulate"""
+"""`finer simulate`: run a federation in one process."""
 
 import math
 from pathlib import Path
@@ -39,9 +39,11 @@ def simulate(
     step: Annotated[int, _scenario("step")],
     methods: Annotated[
         list[str] | None,
-        typer.Option("--method", metavar="NAME", help="May be repeated, or be 'all'.", show_default="fsl"),
+        typer.Option("--method", metavar="NAME", help="A method, or 'all'; repeatable.", show_default="fsl"),
     ] = None,
-    encoder: Annotated[str, typer.Option(help="A hub name or a folder.")] = "google-bert/bert-base-cased",
+    encoder: Annotated[
+        str, typer.Option(help="The base model's name or folder.")
+    ] = "google-bert/bert-base-cased",
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -51,7 +53,7 @@ def simulate(
         ),
     ] = None,
     strength: Annotated[float, typer.Option(min=0, help="Scales a baseline's distillation weights.")] = 1.0,
-    device: Annotated[str, typer.Option(help="auto, cuda or cpu.")] = "auto",
+    device: Annotated[str, typer.Option(help="Where to run: auto, cuda or cpu.")] = "auto",
     order: Annotated[str | None, _scenario("order")] = None,
     rounds: Annotated[int | None, _scenario("rounds")] = None,
     sites: Annotated[int | None, _scenario("sites")] = None,
@@ -63,7 +65,7 @@ def simulate(
     holding: Annotated[str | None, _scenario("holding")] = None,
     seed: Annotated[int | None, _scenario("seed")] = None,
 ) -> None:
-    """Run a what-if federation in one process, and write result.json and report.html."""
+    """Simulate a federation in one process, and write result.json and report.html."""
     given = {name: value for name in Scenario.model_fields if (value := context.params[name]) is not None}
     given["order"] = [name.strip() for name in (order or "").split(",") if name.strip()]
     if not math.isfinite(strength):

@@ -1,17 +1,18 @@
 """`finer steward`: the charter and the certificates."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from pydantic import ValidationError
 
 from finer.cli.output import say
 from finer.runtime.terminal import table
 from finer_core.errors import FinerError
+from finer_core.privacy.config import Budget, Unit
+from finer_core.records import explain
 
 if TYPE_CHECKING:
-    from finer_core.privacy.config import Budget
     from finer_core.trust.charter import Charter
     from finer_core.trust.members import Request
     from finer_core.trust.steward import Steward
@@ -20,17 +21,11 @@ app = typer.Typer(no_args_is_help=True, help="Sign the charter: who is in the fe
 
 StewardDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The steward's folder.")]
 
-
-class Unit(StrEnum):
-    PATIENT = "patient"
-    DOCUMENT = "document"
-
-
 Epsilon = Annotated[
     float | None, typer.Option(help="Require differential privacy at every site, with this total epsilon.")
 ]
-Delta = Annotated[float | None, typer.Option(help="Its delta; at first 1e-6.")]
-DpUnit = Annotated[Unit | None, typer.Option(help="What it protects; at first the patient.")]
+Delta = Annotated[float | None, typer.Option(help="The privacy budget's delta; at first 1e-6.")]
+DpUnit = Annotated[Unit | None, typer.Option(help="What the budget protects; at first the patient.")]
 
 
 @app.command()
@@ -179,13 +174,8 @@ def _open(folder: Path) -> "Steward":
     return Steward(folder)
 
 
-def _budget(held: "Budget | None", epsilon: float | None, delta: float | None, unit: Unit | None) -> "Budget":
-    from pydantic import ValidationError
-
-    from finer_core.privacy.config import Budget
-    from finer_core.records import explain
-
-    given = {"epsilon": epsilon, "delta": delta, "unit": unit.value if unit else None}
+def _budget(held: Budget | None, epsilon: float | None, delta: float | None, unit: Unit | None) -> Budget:
+    given = {"epsilon": epsilon, "delta": delta, "unit": unit}
     try:
         return Budget.model_validate(dict(held or {}) | {k: v for k, v in given.items() if v is not None})
     except ValidationError as error:

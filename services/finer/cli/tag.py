@@ -1,4 +1,4 @@
-"""finer tag"""
+"""`finer tag`: send notes to a running tagger."""
 
 import json
 import sys
@@ -84,7 +84,7 @@ def _record(name: str, result: "Result", *, redacted: bool) -> dict[str, object]
 
 
 def _show(name: str, text: str, result: "Result", *, redacted: bool, several: bool) -> None:
-    """People get the note. A pipe gets the redacted note exactly, or a line for each entity."""
+    """Print a result: the note on a terminal; in a pipe, the exact redacted note or a line an entity."""
     heading = f"==> {_cell(name)} <==\n" if several else ""
     if sys.stdout.isatty():
         shown = Text(inert(result.redacted_text)) if redacted else highlight(text, result.entities)

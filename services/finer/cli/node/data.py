@@ -1,4 +1,4 @@
-"""`finer node add`."""
+"""`finer node add`: import annotated notes."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -85,7 +85,7 @@ def add(
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str, int | None], None]]:
-    """A bar for each stage on a terminal. In a log, a line for every 10,000 documents."""
+    """Yield a progress callback: a bar for each stage on a terminal, else a line every 10,000 documents."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 

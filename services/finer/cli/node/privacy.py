@@ -18,11 +18,14 @@ def forget(
     patients: Annotated[
         list[str] | None,
         typer.Option(
-            "--patient", metavar="ID", help="A patient; repeatable. - reads ids from standard input."
+            "--patient",
+            metavar="ID",
+            help="A patient to forget; repeatable. - reads ids from standard input.",
         ),
     ] = None,
     documents: Annotated[
-        list[str] | None, typer.Option("--document", metavar="ID", help="A document, in the same way.")
+        list[str] | None,
+        typer.Option("--document", metavar="ID", help="A document to forget, given like --patient."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -69,7 +72,10 @@ def rotate_key(
 
 
 def _ids(given: list[str] | None) -> list[str]:
-    """Ids on standard input, one a line, stay out of the shell's history and the list of processes."""
+    """Return the ids given, and for - those on standard input, one a line.
+
+    Ids on standard input stay out of the shell's history and the list of processes.
+    """
     from finer_core.decoding import decode
 
     ids = [value.strip() for value in given or () if value != "-"]

@@ -35,7 +35,7 @@ def restore(
         bool, typer.Option("--replace", help="Restore over this node's folder. Its newer records stay.")
     ] = False,
 ) -> None:
-    """Bring a node back from a backup."""
+    """Restore a node's folder from a backup."""
     from finer.node.admin.restore import restore
     from finer.node.admin.status import privacy_lines, privacy_status
     from finer.node.storage.directory import LEDGER
@@ -68,15 +68,16 @@ def reconcile(
     unsigned: Annotated[
         bool | None,
         typer.Option(
-            "--accept-unsigned/--dismiss-unsigned", help="For a checkpoint that this key did not sign."
+            "--accept-unsigned/--dismiss-unsigned",
+            help="Count, or ignore, a privacy attestation that this site's key did not sign.",
         ),
     ] = None,
 ) -> None:
-    """After a restore from an older backup, charge the private rounds that the backup lacks."""
+    """After a restore, record the privacy budget that was spent since the backup."""
     from finer.node.privacy.attestation import reconcile
 
     if (rounds := reconcile(open_node(folder), unsigned=unsigned)) is None:
-        say("This node is not behind any checkpoint that the aggregator has echoed. Nothing was changed.")
+        say("This node is not behind any privacy attestation from the aggregator. Nothing was changed.")
     else:
         say(
             f"Lost private rounds charged: {rounds}. The node takes part again from the next round.",

@@ -30,39 +30,49 @@ def releases(folder: NodeDir, as_json: AsJson = False) -> None:
 def promote(
     folder: NodeDir,
     release: Annotated[
-        str | None, typer.Argument(help="By default the one that waits, or with --force the newest.")
+        str | None,
+        typer.Argument(
+            help="The release to serve. By default the one that waits, or with --force the newest."
+        ),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Even if the gate refused it.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Serve it even if the gate refused it.")] = False,
 ) -> None:
-    """Serve a release."""
-    with _changing(folder) as (_, serving):
-        serving.promote(release, force=force)
+    """Serve the release that awaits promotion, or another that this node keeps."""
+    with _changing(folder) as (_, manager):
+        manager.promote(release, force=force)
 
 
 @app.command()
 def pin(
     folder: NodeDir,
-    release: Annotated[str | None, typer.Argument(help="By default, the one being served.")] = None,
+    release: Annotated[
+        str | None, typer.Argument(help="The release to pin. By default, the one being served.")
+    ] = None,
     off: Annotated[bool, typer.Option("--off", help="Take the pin away.")] = False,
 ) -> None:
     """Keep serving one release, whatever passes the gate."""
     if off and release:
         raise FinerError("--off takes no release. To move the pin, leave --off out.")
-    with _changing(folder) as (_, serving):
-        serving.unpin() if off else serving.pin(release)
+    with _changing(folder) as (_, manager):
+        manager.unpin() if off else manager.pin(release)
 
 
 @app.command()
 def rollback(
     folder: NodeDir,
-    to: Annotated[str | None, typer.Option(metavar="RELEASE", help="One that was served earlier.")] = None,
-    task: Annotated[bool, typer.Option("--task", help="Go to the last one of the task before.")] = False,
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="RELEASE", help="The release to go back to: one that was served earlier."),
+    ] = None,
+    task: Annotated[
+        bool, typer.Option("--task", help="Go back to the last release of the task before.")
+    ] = False,
 ) -> None:
     """Serve the release before this one again, and pin it."""
     if to and task:
         raise FinerError("give either --to or --task, not both.")
-    with _changing(folder) as (_, serving):
-        serving.roll_back(to=to, task=task)
+    with _changing(folder) as (_, manager):
+        manager.roll_back(to=to, task=task)
     say("It stays until `finer node pin --off`. Later models descend from the one that you left.")
 
 
@@ -88,7 +98,7 @@ def incumbent(
 def pause(
     folder: NodeDir, off: Annotated[bool, typer.Option("--off", help="Take part again.")] = False
 ) -> None:
-    """Sit rounds out, and stop any training. Tagging and the gate go on."""
+    """Pause this site: it sits rounds out, and stops any training. Tagging and the gate go on."""
     from finer.node.rounds.availability import set_paused
 
     set_paused(open_node(folder), not off)
@@ -101,7 +111,7 @@ def pause(
 
 @contextmanager
 def _changing(folder: Path) -> Iterator[tuple["NodeDirectory", "ReleaseManager"]]:
-    """Say afterwards what is served, and which types its callers lose."""
+    """Open a node for a change, and say afterwards what is served and which types its callers lose."""
     from finer.node.admin.release_status import serving_lines, serving_status
     from finer.node.releases.promotion import ReleaseManager
 

@@ -1,8 +1,7 @@
 """`finer node`'s commands for setting a node up and running it."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
@@ -18,10 +17,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-
-class Part(StrEnum):
-    LEARNER = "learner"
-    TAGGER = "tagger"
+Part = Literal["learner", "tagger"]
 
 
 @app.command()
@@ -65,7 +61,7 @@ def init(
 
 @app.command()
 def join(welcome: WelcomeFile, folder: NodeDir, fingerprint: Fingerprint = None) -> None:
-    """Pin the steward's key, and take the certificate and the charter."""
+    """Join the federation: pin the steward's key, and install the certificate and the charter."""
     membership.join(open_node(folder), welcome, fingerprint)
 
 
@@ -84,11 +80,11 @@ def run(
 ) -> None:
     """Run the learner and the tagger as two processes, and restart either if it ends."""
     home = open_node(folder)
-    if only is Part.LEARNER:
+    if only == "learner":
         from finer.node.process import learner
 
         learner.run(home)
-    elif only is Part.TAGGER:
+    elif only == "tagger":
         from finer.tagger import server
 
         server.run(home.releases.folder, home.tagger_settings)
@@ -98,7 +94,7 @@ def run(
 
         _check_before_starting(home)
         logs.start_logging("node")
-        supervise({part: ["node", "run", "--dir", folder, "--only", part] for part in Part})
+        supervise({part: ["node", "run", "--dir", folder, "--only", part] for part in get_args(Part)})
 
 
 @app.command()
