@@ -3,6 +3,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tomllib
 from datetime import UTC, datetime
 
 import pytest
@@ -12,7 +13,7 @@ from finer.aggregator.settings import AggregatorSettings, Schedule
 from finer.aggregator.storage.round_store import RoundStore
 from finer.aggregator.storage.schema import open_database
 from finer.runtime.database import Database
-from finer.runtime.settings import load_settings, render_settings
+from finer.runtime.settings import load_settings, read_toml_text, render_settings
 from finer_core.errors import FinerError
 from finer_core.files import atomic_path, is_locked, locked
 
@@ -168,3 +169,10 @@ def test_a_child_stops_when_its_parent_is_gone():
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, env=environment) as child:
         child.stdin.close()
         assert child.wait() == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("quote", ['"', "'", '"""', "'''"])
+def test_a_no_break_space_is_kept_in_a_value_and_is_a_space_between_tokens(tmp_path, quote):
+    text = f"# the site's key\n\xa0key\xa0=\xa0{quote}/a\xa0#b{quote}\xa0# isn't it\nn\xa0= 1\n"
+    (tmp_path / "a.toml").write_bytes(text.encode())
+    assert tomllib.loads(read_toml_text(tmp_path / "a.toml")) == {"key": "/a\xa0#b", "n": 1}

@@ -17,6 +17,11 @@ from finer_core.records import explain
 # TOML has no null, so an empty string stands for "not set".
 OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: value or None)]
 
+# The first group is a string or a comment, which stays as it is.
+_NO_BREAK_SPACE = re.compile(
+    r"""(?s)("{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#[^\n]*)|\xa0"""
+)
+
 
 class Settings(BaseSettings):
     """A subclass sets `env_prefix`; then PREFIX_TABLE__KEY in the environment overrides the file."""
@@ -43,8 +48,8 @@ S = TypeVar("S", bound=Settings)
 
 
 def read_toml_text(path: Path) -> str:
-    # Editors leave lone CRs, and web pages no-break spaces; TOML takes neither.
-    return re.sub(r"\r+\n?", "\n", read_text(path)).replace("\xa0", " ")
+    """Read a TOML file, and mend the lone CRs and the no-break spaces between tokens that TOML refuses."""
+    return _NO_BREAK_SPACE.sub(lambda match: match[1] or " ", re.sub(r"\r+\n?", "\n", read_text(path)))
 
 
 def load_settings(kind: type[S], path: Path) -> S:
