@@ -1,9 +1,12 @@
-"""Bytes to text, however the file was saved: UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a BOM."""
+"""Turns a file's bytes into text. Unicode is read as such, and chardet guesses any other encoding."""
 
 import codecs
 import io
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -12,35 +15,82 @@ from finer_core import limits
 from finer_core.errors import FinerError
 
 BOM = "\ufeff"
-WINDOWS = "cp1252"
+WINDOWS = "Windows-1252"
+SAVE_AS_UTF8 = "save the file as UTF-8"
+NAME_ENCODING = "name the right one with --encoding"
 
 _CHUNK = 1 << 16
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKED = ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")
-# Accents or punctuation in UTF-8, or a whole word outside ASCII, as in Cyrillic or Japanese code pages.
-_NOT_WINDOWS = re.compile(
-    rb"[\xc2\xc3\xce][\x80-\xbf]|\xe2[\x80-\x89][\x80-\xbf]|(?:[\xc0-\xff][\x80-\xbf]{0,3}){5}"
-)
 _BINARY = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x89PNG", b"\xff\xd8\xff")
+_LATIN = ("cp1250", "cp1252", "cp1254", "mac-roman")
+_OTHER_SCRIPTS = ("cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5hkscs")
+_PASSAGE = re.compile(rb"[\0-\x7f]{0,40}(?:[\x80-\xff]+[\0-\x7f]{0,40}){1,8}")
+# An accent, a punctuation mark or a word in UTF-8. chardet would take a damaged UTF-8 file for a code page.
+_UTF8 = re.compile(
+    rb"(?<![\x80-\xff])(?:[\xc2\xc3\xce][\x80-\xbf]|\xe2[\x80-\x89][\x80-\xbf]|"
+    rb"(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}){4,}+)++(?![\x80-\xff])"
+)
 # CR CR LF is what a second conversion to Windows line ends leaves. U+2028 and its kin end no line of a file.
 _LINE_END = re.compile(r"\r\r\n|\r\n|\r|\n")
 
 
-def decode(data: bytes, *, place: object) -> str:
-    """The text of a file, without its byte order mark and with its line ends untouched.
+@dataclass(slots=True)
+class Guesses:
+    """Counts the files whose encoding was guessed, and keeps the first one's name, by encoding."""
 
-    `place` names the file in the error raised when the bytes are not text, or their encoding is in doubt.
+    counts: Counter[str] = field(default_factory=Counter)
+    first: dict[str, str] = field(default_factory=dict)
+
+    def add(self, guess: str | None, place: object) -> None:
+        """Count the file at `place`, unless there was no `guess`."""
+        if guess:
+            self.counts[guess] += 1
+            self.first.setdefault(guess, str(place))
+
+    def lines(self, remedy: str = NAME_ENCODING) -> list[str]:
+        """Describe each guessed encoding in a line."""
+        return [
+            f"Guessed the encoding {name} for {self.first[name]}{f' and {n - 1:,} more' * (n > 1)}. "
+            f"If that is wrong, {remedy}."
+            for name, n in self.counts.items()
+        ]
+
+    def warn(self, remedy: str = NAME_ENCODING) -> None:
+        """Log the `lines`, which a command shows on standard error, with control characters spelt out."""
+        for line in self.lines(remedy):
+            logging.getLogger("finer").warning(repr(line)[1:-1])
+
+
+def codec_named(name: str | None) -> str | None:
+    """Return Python's name for the text encoding that `--encoding` was given, or refuse it."""
+    try:
+        return None if name is None else codecs.lookup(io.TextIOWrapper(io.BytesIO(), name).encoding).name
+    except (LookupError, ValueError):
+        raise FinerError(
+            f"--encoding: there is no text encoding {name!r}. Give one such as windows-1250 or mac-roman."
+        ) from None
+
+
+def decode(data: bytes, *, place: object, encoding: str | None = None, remedy: str = SAVE_AS_UTF8) -> str:
+    """Return the text of a file, without its byte order mark and with its line ends untouched.
+
+    A guessed encoding is logged with `place` and `remedy`.
     """
-    return data.decode(detect_encoding(io.BytesIO(data), place=place)).removeprefix(BOM)
+    codec, guessed = find_encoding(io.BytesIO(data), encoding, place=place)
+    (guesses := Guesses()).add(codec if guessed else None, place)
+    guesses.warn(remedy)
+    return data.decode(codec).removeprefix(BOM)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str | None = None, remedy: str = SAVE_AS_UTF8) -> str:
     """Read and `decode` a file that is small enough to hold in memory."""
     with path.open("rb") as file:
-        return decode(read_whole(file, place=path), place=path)
+        return decode(read_whole(file, place=path), place=path, encoding=encoding, remedy=remedy)
 
 
 def read_whole(file: IO[bytes], *, place: object) -> bytes:
+    """Read a file to its end, and refuse one that is too large to hold in memory."""
     data = bytearray()
     while chunk := file.read(_CHUNK):
         data += chunk
@@ -49,22 +99,28 @@ def read_whole(file: IO[bytes], *, place: object) -> bytes:
     return bytes(data)
 
 
-def detect_encoding(file: IO[bytes], *, place: object) -> str:
-    """Name a codec that decodes all of `file`, and leaves a byte order mark in the text."""
+def find_encoding(file: IO[bytes], given: str | None, *, place: object) -> tuple[str, bool]:
+    """Return a codec that decodes all of `file` and keeps its byte order mark, and whether it is a guess.
+
+    `given` stands in for the guess. It does not apply to UTF-8 or to a file with a byte order mark.
+    """
     head = file.read(4096)
     if head.startswith(_BINARY):
         raise FinerError(f"{place}: a binary file, not text. Export it as plain text in UTF-8.")
-    evident = next((name for name in _MARKED if head.startswith(BOM.encode(name))), None) or _unmarked(head)
-    line = _first_bad_line(file, evident or "utf-8")
-    if line is None:
-        return evident or "utf-8"
-    if evident is None and _first_bad_line(file, WINDOWS) is None:
-        file.seek(0)
-        if not any(map(_NOT_WINDOWS.search, iter(partial(file.read, _CHUNK), b""))):
-            return WINDOWS
+    marked = next((name for name in _MARKED if head.startswith(BOM.encode(name))), None)
+    # chardet wants 16 bytes to tell UTF-16 and UTF-32 by their zeros.
+    wide = next(iter(_scores(head * 8, None))) if head.count(0) > len(head) / 8 else None
+    wide = wide if wide in _MARKED and wide != "utf-8" else None
+    # ISO 2022 is written in ASCII's bytes, and so passes for UTF-8.
+    if not (marked or wide or "2022" in (given or "")) and _first_bad_line(file, "utf-8") is None:
+        return "utf-8", False
+    codec = marked or given or wide or _code_page(file)
+    if (line := _first_bad_line(file, codec)) is None:
+        return codec, not (marked or given)
     raise FinerError(
-        f"{place} line {line}: not text in UTF-8, UTF-16 or Windows-1252. The file is binary, is damaged, "
-        "mixes encodings or uses another code page. Save it again as UTF-8."
+        f"{place} line {line}: not text in {codec.upper() if codec in _MARKED else codec}. The file is "
+        "binary, is damaged, mixes encodings or is in another. Save it again as UTF-8, or name its encoding "
+        "with --encoding."
     )
 
 
@@ -93,12 +149,32 @@ def split_lines(file: IO[bytes], encoding: str, *, place: object) -> Iterator[st
         yield last
 
 
-def _unmarked(head: bytes) -> str | None:
-    """UTF-16 without a mark shows by the zero byte in each ASCII character."""
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) / 8, 8 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def _code_page(file: IO[bytes]) -> str:
+    """Ask chardet, which scores only 16 KB, about the passages where each byte value first occurs."""
+    file.seek(0)
+    sample, seen = b" ", bytes(range(128))
+    while chunk := file.read(_CHUNK) + file.readline(_CHUNK):
+        if not chunk.isascii() and _UTF8.search(chunk):
+            return "utf-8"
+        for passage in _PASSAGE.findall(chunk) if chunk.translate(None, seen) else ():
+            if new := passage.translate(None, seen):
+                sample, seen = sample + passage, seen + bytes(set(new))
+    # Other scripts have whole words outside ASCII.
+    scores = _scores(sample, _LATIN + _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{3}", sample) else _LATIN)
+    best = next(iter(scores))
+    # Left to itself, chardet misreads one in ten Windows-1252 notes: an accent or two is too little evidence.
+    disputed = sum(str(bytes([b]), best, "replace") != str(bytes([b]), WINDOWS, "replace") for b in seen)
+    if "cp1252" in scores and (disputed < 2 or scores[best] < 2 * scores["cp1252"]):
+        return WINDOWS
+    return best.replace("cp125", "Windows-125")
+
+
+def _scores(sample: bytes, among: tuple[str, ...] | None) -> dict[str, float]:
+    """Return chardet's guesses, the best first. Its import takes 0.1 s, which UTF-8 need not wait for."""
+    import chardet
+
+    ranked = chardet.detect_all(sample, ignore_threshold=True, include_encodings=among, compat_names=False)
+    return {guess["encoding"] or "cp1252": guess["confidence"] for guess in ranked}
 
 
 def _first_bad_line(file: IO[bytes], encoding: str) -> int | None:
@@ -115,4 +191,6 @@ def _first_bad_line(file: IO[bytes], encoding: str) -> int | None:
         decoder.decode(b"", final=True)
     except UnicodeDecodeError as error:
         return line + error.object[: error.start].count(b"\n")
+    except UnicodeError:
+        return line
     return None

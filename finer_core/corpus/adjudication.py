@@ -31,10 +31,10 @@ class Adjudicator:
             "PRIMARY KEY (note, rank, annotator)) WITHOUT ROWID"
         )
 
-    def enter(self, raws: Iterable[RawDocument], *, place: object) -> None:
+    def enter(self, documents: Iterable[RawDocument], *, place: object) -> None:
         self._index.executemany(
             "INSERT OR REPLACE INTO versions VALUES (?, ?, ?, ?, ?)",
-            (self._row(raw, number) for number, raw in enumerate(raws)),
+            (self._row(raw, number) for number, raw in enumerate(documents)),
         )
         if self._names and not set(self._preferred) <= set(map(str.casefold, self._names)):
             raise FinerError(
@@ -84,7 +84,7 @@ class Adjudicator:
 
 
 @contextmanager
-def open_versions(preferred: Sequence[str]) -> Iterator[Adjudicator]:
+def open_adjudicator(preferred: Sequence[str]) -> Iterator[Adjudicator]:
     """The index is a temporary file, to keep memory flat. It holds hashes under a key that is never saved."""
     try:
         with closing(sqlite3.connect("", check_same_thread=False)) as index:

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from finer_core import limits
 from finer_core.corpus.tables import read_pairs
-from finer_core.decoding import read_text
+from finer_core.decoding import SAVE_AS_UTF8, read_text
 from finer_core.errors import FinerError
 
 LEAVE_OUT = "-"
 _SHOWN = 10
 
 
-def read_label_map(path: Path) -> dict[str, str]:
+def read_label_map(path: Path, encoding: str | None = None, remedy: str = SAVE_AS_UTF8) -> dict[str, str]:
     """Read CSV rows of label and type, or a JSON object. The type `-`, or JSON's null, leaves a label out."""
     found: dict[str, str] = {}
-    for place, label, name in _entries(path):
+    for place, label, name in _entries(path, read_text(path, encoding, remedy)):
         if found.setdefault(label, name) != name:
             raise FinerError(f"{place}: maps a label that an earlier entry maps to another type. Keep one.")
     return found
@@ -63,8 +63,7 @@ def resolve_labels(
     return resolved
 
 
-def _entries(path: Path) -> Iterator[tuple[str, str, str]]:
-    text = read_text(path)
+def _entries(path: Path, text: str) -> Iterator[tuple[str, str, str]]:
     if not text.lstrip().startswith("{"):
         keys, values = "label|local.*|from|source.*", "type|catalog.*|to|target.*"
         for pair in read_pairs(text, place=path, keys=keys, values=values):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from finer_core import decoding
 from finer_core.corpus.formats import (
     brat,
     conll,
@@ -50,14 +49,14 @@ def annotation_files(
     }
     clutter = set() if alone else {key for format in FORMATS.values() for key in format.clutter(listing)}
     for key, source in listing.items():
-        if key not in texts:
-            format = None if key in clutter else (alone and forced) or _detect(source, forced, required=alone)
-            if format is None:
-                report.note(Finding.UNREAD_FILE, source.place)
-                continue
+        if key in texts:
+            continue
+        format = None if key in clutter else (alone and forced) or _detect(source, forced, required=alone)
+        if format is None:
+            report.note(Finding.UNREAD_FILE, source.place)
+        else:
             report.formats[format.name] += 1
             yield source, format
-        report.note(Finding.WINDOWS_1252, source.place, source.encoding == decoding.WINDOWS)
 
 
 def with_partners(path: Path, listing: Listing) -> Listing:

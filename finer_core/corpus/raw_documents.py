@@ -18,6 +18,8 @@ class ReadOptions:
     """The WebAnno layers that hold mentions, each as LAYER or LAYER.FEATURE."""
     keep_empty: bool = False
     """Whether a note without a mention was read, in files that do not say."""
+    encoding: str | None = None
+    """The encoding of the files that are not Unicode, in place of a guess."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from finer_core.corpus.adjudication import open_versions
+from finer_core.corpus.adjudication import open_adjudicator
 from finer_core.corpus.checking import Relabel, check
 from finer_core.corpus.detection import FORMATS, annotation_files, format_named, with_partners
 from finer_core.corpus.raw_documents import RawDocument, ReadContext, ReadOptions
 from finer_core.corpus.report import Finding, Report
 from finer_core.corpus.sources import open_sources
+from finer_core.decoding import WINDOWS
 from finer_core.errors import FinerError
 from finer_core.text.spans import Document
 
@@ -43,6 +44,13 @@ def read_corpus(path: Path | str, *, options: ReadOptions = DEFAULTS) -> Corpus:
     return Corpus(tuple(entry.covering(types) for entry in entries), types, report)
 
 
+def load_corpus(path: Path, encoding: str | None) -> Corpus:
+    """Read `path` into memory for a command that prints no report, and log any guessed encoding."""
+    corpus = read_corpus(path, options=ReadOptions(encoding=encoding))
+    corpus.report.guesses.warn()
+    return corpus
+
+
 def survey_corpus(
     path: Path, *, options: ReadOptions = DEFAULTS, on_document: Callable[[], None] = lambda: None
 ) -> Report:
@@ -61,7 +69,7 @@ def stream_corpus(
     `relabel` applies before overlaps are resolved, so a span that is left out displaces no other.
     """
     before, found_before = report.documents, report.findings.copy()
-    for raw in _drafts(path, options, report):
+    for raw in _raw_documents(path, options, report):
         document = check(raw, report, relabel=relabel)
         if document is None:
             continue
@@ -85,27 +93,33 @@ def stream_corpus(
         )
 
 
-def _drafts(path: Path, options: ReadOptions, report: Report) -> Iterator[RawDocument]:
-    """The drafts to learn from. Files that may hold several versions of a note are read twice."""
+def _raw_documents(path: Path, options: ReadOptions, report: Report) -> Iterator[RawDocument]:
+    """Yield the documents to learn from. Files that may hold several versions of a note are read twice."""
     forced = format_named(options.format)
-    with open_sources(path) as found, open_versions(options.annotators) as versions:
+    with open_sources(path) as found, open_adjudicator(options.annotators) as adjudicator:
         alone = len(found) == 1 and not path.is_dir()
         listing = with_partners(path, found) if alone else found
+        for source in listing.values():
+            source.assume(options.encoding)
         files = list(annotation_files(listing, forced, report, alone=alone))
-        unheard = ReadContext(listing, Report(), options)
-        versions.enter(
-            (raw for source, format in files if format.versioned for raw in format.read(source, unheard)),
+        first_pass = ReadContext(listing, Report(), options)
+        adjudicator.enter(
+            (raw for source, format in files if format.versioned for raw in format.read(source, first_pass)),
             place=path,
         )
-        _check_layers(path, options, unheard.report.layers)
+        _check_layers(path, options, first_pass.report.layers)
         for source, format in files:
             for raw in format.read(source, ReadContext(listing, report, options)):
-                if format.versioned and not versions.is_chosen(raw):
+                if format.versioned and not adjudicator.is_chosen(raw):
                     report.note(Finding.OTHER_VERSION, raw.place)
                 elif raw.untouched and not options.keep_empty:
                     report.note(Finding.UNTOUCHED, raw.place)
                 else:
                     yield raw
+            for read in (source, listing.get(source.sibling_key(format.text_suffix or "/"))):
+                if read:
+                    report.guesses.add(read.guess, read.place)
+                    report.note(Finding.WINDOWS_1252, read.place, read.guess == WINDOWS)
 
 
 def _check_layers(path: Path, options: ReadOptions, found: set[str]) -> None:

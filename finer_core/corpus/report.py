@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
+from finer_core.decoding import Guesses
+
 
 class Finding(Enum):
     """Something that reading met: what was done about it, and to what."""
@@ -61,6 +63,7 @@ class Report:
     """The WebAnno layers and features that could be chosen."""
     findings: Counter[Finding] = field(default_factory=Counter)
     first_place: dict[Finding, str] = field(default_factory=dict)
+    guesses: Guesses = field(default_factory=Guesses)
 
     def note(self, finding: Finding, place: str, count: int = 1) -> None:
         if count:

@@ -30,14 +30,17 @@ Opener = Callable[[], IO[bytes]]
 
 
 class Source:
-    """One file, which can be read any number of times. `place` names it in messages."""
+    """One file, which can be read any number of times. `place` names it in messages.
 
-    __slots__ = ("_encoding", "_open", "place")
+    `given` is the encoding to take in place of a guess. `guess` is the guessed one, once the file was read.
+    """
 
-    def __init__(self, place: str, opener: Opener) -> None:
-        self.place = place
-        self._open = opener
+    __slots__ = ("_encoding", "_open", "given", "guess", "place")
+
+    def __init__(self, place: str, opener: Opener, given: str | None = None) -> None:
+        self.place, self._open, self.given = place, opener, given
         self._encoding: str | None = None
+        self.guess: str | None = None
 
     @property
     def stem(self) -> str:
@@ -49,10 +52,16 @@ class Source:
 
     @property
     def encoding(self) -> str:
+        """The file's codec, which is found on first use."""
         if self._encoding is None:
             with self._opened() as file:
-                self._encoding = decoding.detect_encoding(file, place=self.place)
+                self._encoding, guessed = decoding.find_encoding(file, self.given, place=self.place)
+            self.guess = self._encoding if guessed else None
         return self._encoding
+
+    def assume(self, encoding: str | None) -> None:
+        """Take `encoding` in place of any guess from now on."""
+        self.given, self._encoding, self.guess = encoding, None, None
 
     def text(self) -> str:
         """The whole text, with its byte order mark if it has one: some tools' offsets count it."""
@@ -128,11 +137,11 @@ def plain_source(path: Path) -> Source:
     return Source(str(path), _opener(path))
 
 
-def streamed_source(path: Path) -> Source:
+def streamed_source(path: Path, encoding: str | None = None) -> Source:
     """A file of any size, which is unpacked on each reading if its name ends in .gz."""
     if path.suffix.lower() == ".gz":
-        return Source(str(path), lambda: cast(IO[bytes], gzip.GzipFile(path)))
-    return Source(str(path), lambda: path.open("rb"))
+        return Source(str(path), lambda: cast(IO[bytes], gzip.GzipFile(path)), encoding)
+    return Source(str(path), lambda: path.open("rb"), encoding)
 
 
 def _opener(path: Path) -> Opener:

@@ -185,6 +185,7 @@ def test_a_resumed_backfill_keeps_its_options(release, source, out):
         (("--redact", "--type", "NAME"), "--type unset"),
         (("--redact", "--precision", "int8"), "--precision at fp32"),
         (("--redact", *TENS), "--shard-notes at 1000"),
+        (("--redact", "--encoding", "cp1250"), "--encoding unset"),
     ]:
         with pytest.raises(FinerError, match=words):
             backfill(source, release.folder, out, *flags)

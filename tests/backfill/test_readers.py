@@ -184,3 +184,14 @@ def test_a_large_row_group_of_parquet_is_never_held_whole(tmp_path):
     peak = max(pa.total_allocated_bytes() for _ in Archive.open(path, InputOptions()).notes())
 
     assert 0 < peak - before < 10_000_000  # of 40 MB
+
+
+def test_a_guessed_encoding_is_counted_and_can_be_overridden(tmp_path):
+    saved(tmp_path, "a.txt", "Łukasz Wałęsa".encode("cp1250"))
+    saved(tmp_path, "b.txt", "Erdős".encode("cp1250"))
+    saved(tmp_path, "c.txt", "Zoë")
+
+    guesses = Archive.open(tmp_path, InputOptions()).survey().guesses
+    assert guesses.counts == {"Windows-1250": 1, "Windows-1252": 1}
+    assert [text for _, text in read(tmp_path, encoding="cp1250")] == ["Łukasz Wałęsa", "Erdős", "Zoë"]
+    assert b"encoding" not in InputOptions().encode()

@@ -26,12 +26,12 @@ def test_french_quotes_and_dotted_leaders_are_windows_1252():
     "data",
     [
         "ok\nZoë".encode() + " Quérn".encode("cp1252"),
-        "ok\nПациент".encode("cp1251"),
-        b"ok\nVask \x81",
+        "ok\nПациент ".encode() + b"\xff",
+        b"\xef\xbb\xbfok\nVask \xe9",
         "ok\nVask".encode("utf-16")[:-1],
     ],
 )
-def test_a_doubtful_encoding_is_refused_with_its_line(data):
+def test_damaged_unicode_is_refused_with_its_line(data):
     with pytest.raises(FinerError, match=r"^notes line 2: not text"):
         decoding.decode(data, place="notes")
 

@@ -24,7 +24,7 @@ def test_label_studio_learns_only_from_what_a_person_submitted_and_nobody_reject
         {"last_action": "prediction"},
     ]
     tasks = [task(f"Vask {n}", {"result": [VASK]} | state) for n, state in enumerate(unfit)]
-    tasks += [task("Vask, unseen", predictions=[{"result": [VASK]}], raws=[{"result": [VASK]}])]
+    tasks += [task("Vask, unseen", predictions=[{"result": [VASK]}], drafts=[{"result": [VASK]}])]
     tasks += [task("Vask.", {"result": [VASK]}), task("Well.", {"result": []})]
     corpus = read({"a": dumps(tasks)})
     assert [(d.text, len(d.spans)) for d in corpus.documents] == [("Vask.", 1), ("Well.", 0)]

@@ -24,7 +24,10 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
             f"{source.place}: brat needs an .ann file and a .txt file of the same name, side by side. "
             "Add the missing one."
         )
-    mentions = []
+    text, mentions = note.text(), []
+    # The note holds all that its annotations quote, and so more evidence.
+    if note.guess and not note.guess.startswith("utf") and source.encoding != note.guess:
+        source.assume(note.guess)
     for number, padded in source.lines():
         line, place = padded.strip(), f"{source.place} line {number}"
         if match := _TEXT_BOUND.fullmatch(line):
@@ -37,7 +40,7 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
                 "T1<tab>TYPE START END<tab>its text."
             )
     # brat makes an empty .ann for every note in a collection.
-    yield RawDocument(source.place, note.text(), mentions, id=source.stem, submitted=False)
+    yield RawDocument(source.place, text, mentions, id=source.stem, submitted=False)
 
 
 FORMAT = Format("brat", (".ann",), _recognises, _read, text_suffix=".txt")

@@ -67,7 +67,7 @@ class _Builder:
     def end_sentence(self) -> None:
         self.open, self.gap = False, "\n" if self.parts else ""
 
-    def raws(self) -> Iterator[RawDocument]:
+    def finished(self) -> Iterator[RawDocument]:
         if self.parts:
             yield RawDocument(self.place, "".join(self.parts), self.mentions, id=self.id)
 
@@ -87,9 +87,9 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
         elif row is None and has_documents:
             document.end_sentence()
         else:
-            yield from document.raws()
+            yield from document.finished()
             document = _Builder(id=row.id if row else None)
-    yield from document.raws()
+    yield from document.finished()
 
 
 def _rows(source: Source, layout: Layout) -> Iterator[tuple[int, _Row]]:

@@ -129,17 +129,17 @@ def _with_own_line_ends(text: str, xml: str) -> str:
 
 
 def _as_declared(source: Source) -> str:
-    """Bytes that are not Unicode are in the code page that the file declares, if that is another."""
+    """Read the XML in the code page that it declares, in place of a guess."""
     xml = source.text()
-    if source.encoding != decoding.WINDOWS or not (declared := _DECLARED.search(xml, 0, 200)):
+    if not source.guess or source.guess.startswith("utf") or not (declared := _DECLARED.search(xml, 0, 200)):
         return xml
     try:
         codec = codecs.lookup(declared[1]).name
-        if codec != "iso8859-1" and codec.startswith(("iso8859", "cp125", "mac-")):
-            return xml.encode(decoding.WINDOWS).decode(codec)
-    except (LookupError, UnicodeError):
-        raise FinerError(f"{source.place}: not in the encoding it declares. Save it as UTF-8.") from None
-    return xml
+    except LookupError:
+        raise FinerError(f"{source.place}: declares an unknown encoding. Name it with --encoding.") from None
+    if codec.startswith(("iso8859", "cp125", "mac-")):
+        source.assume(decoding.WINDOWS if codec == "iso8859-1" else codec)
+    return source.text()
 
 
 FORMAT = Format("i2b2", (".xml",), _recognises, _read)

@@ -11,9 +11,10 @@ from pydantic import Field
 
 from finer.backfill.notes import Batch, Columns, Note
 from finer.backfill.readers import delimited, jsonl, parquet, text
-from finer_core.corpus.sources import walk
+from finer_core.corpus.sources import streamed_source, walk
+from finer_core.decoding import Guesses
 from finer_core.errors import FinerError
-from finer_core.records import Record
+from finer_core.records import Record, added_field
 
 Kind = Literal["jsonl", "csv", "parquet", "text"]
 
@@ -41,6 +42,7 @@ class InputOptions(Record):
     id_field: str | None = None
     shard_notes: int = Field(1000, ge=1, le=100_000)
     max_note_characters: int = Field(1_000_000, ge=1, le=50_000_000)
+    encoding: str | None = added_field(None)
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Survey:
     characters: int = 0
     failures: int = 0
     first_failure: str = ""
+    guesses: Guesses = field(default_factory=Guesses)
 
 
 @dataclass(frozen=True)
@@ -89,22 +92,25 @@ class Archive:
             )
         return cls(path, kinds[0], reading, counts.total() - counts[kinds[0]])
 
-    def notes(self) -> Iterator[Note]:
-        columns, limit = (
-            Columns(self.reading.text_field, self.reading.id_field),
-            self.reading.max_note_characters,
-        )
+    def notes(self, guesses: Guesses | None = None) -> Iterator[Note]:
+        """Yield every note in order, and count in `guesses` the files whose encoding was guessed."""
+        columns = Columns(self.reading.text_field, self.reading.id_field)
+        limit = self.reading.max_note_characters
         for file, name in self._files():
-            for note in _READERS[self.kind](file, _spelt(name), columns):
+            source = streamed_source(file, self.reading.encoding)
+            for note in _READERS[self.kind](source, _spelt(name), columns):
                 if len(note.text) > limit:
                     yield note.failed("too_long", f"over {limit:,} characters. Raise --max-note-characters.")
                 else:
                     yield note
+            if guesses:
+                guesses.add(source.guess, file)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self, guesses: Guesses | None = None) -> Iterator[Batch]:
+        """Group the notes into one batch for each shard."""
         notes: list[Note] = []
         number = characters = 0
-        for note in self.notes():
+        for note in self.notes(guesses):
             notes.append(note)
             characters += len(note.text)
             if len(notes) == self.reading.shard_notes or characters >= _SHARD_CHARACTERS:
@@ -116,7 +122,7 @@ class Archive:
     def survey(self) -> Survey:
         """Read everything once, so that a broken file stops a backfill in its first minutes."""
         survey = Survey()
-        for batch in self.batches():
+        for batch in self.batches(survey.guesses):
             failed = [note for note in batch.notes if note.error_code]
             survey.digests.append(batch.digest())
             survey.notes += len(batch.notes)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from finer.cli.options import AsJson
+from finer.cli.options import AsJson, Encoding
 from finer.cli.output import say
 from finer_core.errors import FinerError
 from finer_core.inference.options import DeviceChoice, EngineOptions, PrecisionChoice
@@ -37,6 +37,7 @@ def backfill(
     ] = None,
     text_field: Annotated[str | None, typer.Option(help="The field or column with the note.")] = None,
     id_field: Annotated[str | None, typer.Option(help="The field or column with its id.")] = None,
+    encoding: Encoding = None,
     redact: Annotated[
         bool, typer.Option("--redact", help="Also write each note with a type in place of each entity.")
     ] = False,
@@ -93,6 +94,7 @@ def backfill(
             match=match,
             text_field=text_field,
             id_field=id_field,
+            encoding=encoding,
             shard_notes=shard_notes,
             max_note_characters=max_note_characters,
         ),

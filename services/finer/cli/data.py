@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from finer.cli.options import AsJson
+from finer.cli.options import AsJson, Encoding
 from finer.cli.output import show
 from finer.runtime.terminal import table
 from finer_core.corpus.report import Finding, Report
@@ -54,13 +54,14 @@ def check(
     annotators: Annotators = None,
     layers: Layers = None,
     keep_empty: KeepEmpty = False,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what a corpus holds, and what importing it would repair or drop. Prints no note text."""
     from finer_core.corpus.raw_documents import ReadOptions
     from finer_core.corpus.reading import survey_corpus
 
-    options = ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty)
+    options = ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding)
     report = survey_corpus(path, options=options)
     if as_json:
         print(json.dumps(_as_json(report)))
@@ -81,13 +82,14 @@ def convert(
     annotators: Annotators = None,
     layers: Layers = None,
     keep_empty: KeepEmpty = False,
+    encoding: Encoding = None,
 ) -> None:
     """Write a corpus as canonical JSONL on standard output. Repairs and drops go to standard error."""
     from finer_core.corpus.formats.jsonl import encode_line
     from finer_core.corpus.raw_documents import ReadOptions
     from finer_core.corpus.reading import read_corpus, stream_corpus, survey_corpus
 
-    options = ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty)
+    options = ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding)
     if path.is_file() or path.is_dir():
         # The first pass finds the coverage, and any fault before a line is written.
         report = survey_corpus(path, options=options)
@@ -117,8 +119,8 @@ def findings_lines(report: Report) -> list[str]:
         f"{finding.action.capitalize()}: {report.findings[finding]:,} {finding.description}. "
         f"First: {report.first_place[finding]}"
         for finding in Finding
-        if finding in report.findings
-    ]
+        if finding in report.findings and finding is not Finding.WINDOWS_1252
+    ] + report.guesses.lines()
     return ["", *lines] if lines else []
 
 
@@ -130,6 +132,10 @@ def _as_json(report: Report) -> dict[str, object]:
         "marked": {label: report.marked[label] for label in sorted(report.labels)},
         "mentions": {label: report.mentions[label] for label in sorted(report.labels)},
         "rare": [label for label in sorted(report.labels) if report.mentions[label] < _RARE_BELOW],
+        "guessed_encodings": {
+            name: {"count": n, "first": report.guesses.first[name]}
+            for name, n in report.guesses.counts.items()
+        },
         "findings": {
             finding.name.lower(): {"action": finding.action, "count": n, "first": report.first_place[finding]}
             for finding, n in report.findings.items()

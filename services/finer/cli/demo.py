@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from finer.cli.options import Encoding
 from finer_core.errors import FinerError
 
 app = typer.Typer()
@@ -21,6 +22,7 @@ def demo(
         str, typer.Option(help="The base model: a hub name or a folder.")
     ] = "sentence-transformers/all-MiniLM-L6-v2",
     keep: Annotated[bool, typer.Option("--keep", help="Leave the federation up until Ctrl-C.")] = False,
+    encoding: Encoding = None,
 ) -> None:
     """Run a real federation on loopback: hospitals learn two tasks together, and serve the model."""
     from finer.demo.run import run_demo
@@ -30,5 +32,5 @@ def demo(
     if (train is None) != (test is None):
         raise FinerError("--train and --test go together. Give both, or neither for synthetic notes.")
     require_node_packages()
-    scenario = corpus_scenario(train, test) if train and test else synthetic_scenario()
+    scenario = corpus_scenario(train, test, encoding) if train and test else synthetic_scenario()
     run_demo(scenario, folder, encoder=encoder, keep=keep)

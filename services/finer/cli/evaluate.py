@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
+from finer.cli.options import Encoding
 from finer.cli.output import show
 from finer_core.errors import FinerError
 from finer_core.inference.options import EngineOptions
@@ -33,6 +34,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     device: Annotated[str, typer.Option(help="auto, cuda or cpu.")] = "auto",
     precision: Annotated[str, typer.Option(help="auto, fp32, fp16 or int8, as for finer serve.")] = "auto",
+    encoding: Encoding = None,
 ) -> None:
     """Score one or two models on a corpus: precision, recall and F1 by type, on exact spans."""
     if len(models) > 2:
@@ -43,9 +45,9 @@ def evaluate(
         raise FinerError(f"{explain(error)}. See finer evaluate --help.") from None
 
     from finer.evaluation import evaluate_model, listed, missed_spans, score_lines, score_record
-    from finer_core.corpus.reading import read_corpus
+    from finer_core.corpus.reading import load_corpus
 
-    corpus = read_corpus(path)
+    corpus = load_corpus(path, encoding)
     if unknown := set(types or ()) - corpus.types:
         raise FinerError(f"--type: {path} has no type {min(unknown)!r}. It has {listed(corpus.types)}.")
     wanted = frozenset(types or corpus.types)

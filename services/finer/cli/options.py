@@ -5,12 +5,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from finer_core.decoding import codec_named
+
 if TYPE_CHECKING:
     from finer.node.storage.directory import NodeDirectory
 
 NodeDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The node's folder.")]
 AggregatorDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The aggregator's folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Encoding = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", callback=codec_named, help="The encoding of text that is not UTF-8. Guessed if unset."
+    ),
+]
 Assignments = Annotated[
     list[str] | None,
     typer.Option(

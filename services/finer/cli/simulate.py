@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from pydantic import ValidationError
 
+from finer.cli.options import Encoding
 from finer.runtime.failures import printable
 from finer.simulate.scenario import Scenario
 from finer_core.errors import FinerError
@@ -62,6 +63,7 @@ def simulate(
     slicing: Annotated[str | None, _scenario("slicing")] = None,
     holding: Annotated[str | None, _scenario("holding")] = None,
     seed: Annotated[int | None, _scenario("seed")] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Run a what-if federation in one process, and write result.json and report.html."""
     given = {name: value for name in Scenario.model_fields if (value := context.params[name]) is not None}
@@ -73,9 +75,9 @@ def simulate(
     except ValidationError as error:
         raise FinerError(f"{explain(error)}. See finer simulate --help.") from None
 
-    from finer_core.corpus.reading import read_corpus
+    from finer_core.corpus.reading import load_corpus
 
-    training, testing = read_corpus(train), read_corpus(test)
+    training, testing = load_corpus(train, encoding), load_corpus(test, encoding)
     _check_overlap(training, testing, test)
 
     from finer.simulate.methods import METHODS, method_named

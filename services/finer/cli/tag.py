@@ -10,9 +10,10 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from finer.cli.options import Encoding
 from finer.runtime.failures import describe, printable
 from finer.runtime.terminal import highlight, inert
-from finer_core.decoding import decode, read_text, read_whole
+from finer_core.decoding import NAME_ENCODING, decode, read_text, read_whole
 from finer_core.errors import FinerError
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def tag(
     cert: Annotated[Path | None, typer.Option(help="This caller's certificate, for mutual TLS.")] = None,
     key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to allow each note.")] = 600,
+    encoding: Encoding = None,
 ) -> None:
     """Tag notes with a running tagger."""
     from finer.client import Client
@@ -54,7 +56,7 @@ def tag(
     with Client(server, insecure=insecure, ca=ca, cert=cert, key=key, timeout=timeout, retries=4) as client:
         for path in files:
             try:
-                text = _read(path)
+                text = _read(path, encoding)
             except (FinerError, OSError) as error:
                 problem: str | None = describe(error)
             else:
@@ -71,10 +73,11 @@ def tag(
         raise typer.Exit(1)
 
 
-def _read(path: Path) -> str:
+def _read(path: Path, encoding: str | None) -> str:
     if str(path) != "-":
-        return read_text(path)
-    return decode(read_whole(sys.stdin.buffer, place="standard input"), place="standard input")
+        return read_text(path, encoding, NAME_ENCODING)
+    data = read_whole(sys.stdin.buffer, place="standard input")
+    return decode(data, place="standard input", encoding=encoding, remedy=NAME_ENCODING)
 
 
 def _record(name: str, result: "Result", *, redacted: bool) -> dict[str, object]:

@@ -10,7 +10,7 @@ from typing import Literal
 from finer.demo import notes
 from finer.simulate.partitioning import Stage, partition, sentences, task_types
 from finer.simulate.scenario import Scenario
-from finer_core.corpus.reading import read_corpus
+from finer_core.corpus.reading import load_corpus
 from finer_core.errors import FinerError
 from finer_core.text.spans import Document
 
@@ -37,8 +37,8 @@ def synthetic_scenario() -> DemoScenario:
     return DemoScenario(source, stages, test, rounds=3, epochs=1)
 
 
-def corpus_scenario(train: Path, test: Path) -> DemoScenario:
-    corpus, scored = read_corpus(train), read_corpus(test)
+def corpus_scenario(train: Path, test: Path, encoding: str | None = None) -> DemoScenario:
+    corpus, scored = load_corpus(train, encoding), load_corpus(test, encoding)
     types = sorted({span.type for document in corpus.documents for span in document.spans})
     if len(types) < 2:
         raise FinerError(

@@ -4,11 +4,10 @@ import csv
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
 from finer.backfill.notes import Columns, Note, make_note, unreadable
 from finer_core import limits
-from finer_core.corpus.sources import Source, streamed_source
+from finer_core.corpus.sources import Source
 from finer_core.corpus.tables import DELIMITERS, plain_cell
 from finer_core.decoding import BOM
 from finer_core.errors import FinerError
@@ -18,8 +17,8 @@ _TITLE_ROWS = 20
 _Row = tuple[int, list[str]]
 
 
-def read(path: Path, name: str, columns: Columns) -> Iterator[Note]:
-    source = streamed_source(path)
+def read(source: Source, name: str, columns: Columns) -> Iterator[Note]:
+    """Yield a note for each row of a CSV file."""
     if not source.head():
         return
     delimiter, (first, heading) = _heading(source, columns)

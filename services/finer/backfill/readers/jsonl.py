@@ -3,17 +3,16 @@
 import json
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 
 from finer.backfill.notes import Columns, Note, make_note, unreadable
 from finer_core.corpus.formats.json_stream import records
-from finer_core.corpus.sources import Source, streamed_source
+from finer_core.corpus.sources import Source
 
 _SAMPLE_LINES = 3
 
 
-def read(path: Path, name: str, columns: Columns) -> Iterator[Note]:
-    source = streamed_source(path)
+def read(source: Source, name: str, columns: Columns) -> Iterator[Note]:
+    """Yield a note for each record of a JSON file."""
     seen = has_text = has_id = False
     for place, record in _lines(source) if _is_line_based(source) else records(source):
         seen, place = True, name + place.removeprefix(source.place)

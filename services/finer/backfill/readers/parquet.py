@@ -5,17 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from finer.backfill.notes import Columns, Note, make_note
+from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
 _ROWS = 64
 _BUFFER_BYTES = 1 << 20  # without a buffer, a row group's whole column is read at once
 
 
-def read(path: Path, name: str, columns: Columns) -> Iterator[Note]:
+def read(source: Source, name: str, columns: Columns) -> Iterator[Note]:
+    """Yield a note for each row of a Parquet file."""
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
-    row = 0
+    row, path = 0, Path(source.place)
     with path.open("rb") as opened:
         try:
             file = ParquetFile(

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers, findings_lines, mention_lines
-from finer.cli.options import NodeDir, open_node
+from finer.cli.options import Encoding, NodeDir, open_node
 from finer.cli.output import show
 
 app = typer.Typer()
@@ -36,6 +36,7 @@ def add(
     annotators: Annotators = None,
     layers: Layers = None,
     keep_empty: KeepEmpty = False,
+    encoding: Encoding = None,
 ) -> None:
     """Add annotated notes to the node's sealed store: all of them, or none. The node may be running."""
     from finer.node.annotations.importer import import_annotations
@@ -52,7 +53,7 @@ def add(
             covers=[name for names in covers or () for name in names.split(",") if name.strip()],
             label_map=label_map,
             patients=patients,
-            options=ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty),
+            options=ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding),
             budget=terms.budget if terms else None,
             progress=progress,
             audit=audit.append,

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from finer.cli.options import AsJson, NodeDir, open_node
+from finer.cli.options import AsJson, Encoding, NodeDir, open_node
 from finer.cli.output import say
+from finer_core.decoding import NAME_ENCODING, decode
 from finer_core.errors import FinerError
 
 app = typer.Typer()
@@ -24,12 +25,13 @@ def forget(
     documents: Annotated[
         list[str] | None, typer.Option("--document", metavar="ID", help="A document, in the same way.")
     ] = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Delete a patient's or a document's notes for good, and print a receipt. The node may be running."""
     from finer.node.admin.forget import forget, receipt_lines
 
-    home, patients, documents = open_node(folder), _ids(patients), _ids(documents)
+    home, patients, documents = open_node(folder), _ids(patients, encoding), _ids(documents, encoding)
     if not (patients or documents):
         raise FinerError("name whom to forget, with --patient ID or --document ID.")
     receipt = forget(home, patients=patients, documents=documents)
@@ -68,12 +70,12 @@ def rotate_key(
     )
 
 
-def _ids(given: list[str] | None) -> list[str]:
+def _ids(given: list[str] | None, encoding: str | None) -> list[str]:
     """Ids on standard input, one a line, stay out of the shell's history and the list of processes."""
-    from finer_core.decoding import decode
-
     ids = [value.strip() for value in given or () if value != "-"]
     if "-" in (given or ()):
-        lines = decode(sys.stdin.buffer.read(), place="standard input").splitlines()
-        ids += filter(None, map(str.strip, lines))
+        text = decode(
+            sys.stdin.buffer.read(), place="standard input", encoding=encoding, remedy=NAME_ENCODING
+        )
+        ids += filter(None, map(str.strip, text.splitlines()))
     return ids
