@@ -162,9 +162,10 @@ def _code_page(file: IO[bytes]) -> str:
     # Other scripts have whole words outside ASCII.
     scores = _scores(sample, _LATIN + _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{3}", sample) else _LATIN)
     best = next(iter(scores))
-    # Left to itself, chardet misreads one in ten Windows-1252 notes: an accent or two is too little evidence.
+    # Alone, chardet misreads 7% of Windows-1252 notes. So the fewer characters the two read differently, the
+    # greater the lead that it needs: twice the score for two, and half as much again for three.
     disputed = sum(str(bytes([b]), best, "replace") != str(bytes([b]), WINDOWS, "replace") for b in seen)
-    if "cp1252" in scores and (disputed < 2 or scores[best] < 2 * scores["cp1252"]):
+    if "cp1252" in scores and (disputed - 1) * (scores[best] - scores["cp1252"]) <= scores["cp1252"]:
         return WINDOWS
     return best.replace("cp125", "Windows-125")
 

@@ -60,6 +60,7 @@ def test_public_notes_and_their_lines_read_right_in_windows_1252(archive):
         ("cp1254", "Hasta Ayşe Yılmaz, baş ağrısı ile başvurdu."),
         ("mac-roman", "Le patient a été opéré à Besançon."),
         ("mac-roman", "The patient’s pain is “better”."),
+        ("mac-roman", "Der Patient klagt über Übelkeit und größere Schmerzen, hält aber die Diät."),
         ("cp932", "患者は発熱があります。"),
         *((name, NAME) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-32-be")),
         *((name, "Vask") for name in ("utf-16-le", "utf-16-be")),
