@@ -1,3 +1,4 @@
+import io
 import json
 from types import SimpleNamespace
 
@@ -6,6 +7,7 @@ import pytest
 from finer_core import limits
 from finer_core.corpus.formats.json_stream import records
 from finer_core.corpus.report import Finding
+from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 from tests.corpus.samples import JSONL, mentions, record
 
@@ -39,7 +41,8 @@ def test_what_may_be_a_slip_is_reported(read):
     ("line", "cause"),
     [
         ('{"text": "Secret', "not valid JSON"),
-        ("[" * 100_000, "nested too deeply"),
+        ('{"a": ' + "[" * 100_000, "nested too deeply"),
+        ('"Secret\n' + JSONL.replace('"', ""), "not valid JSON"),
         ('["Secret"]', "not a JSON object"),
         ('{"text": "Secret", "label": [[0, 6, "NAME"]]}', '"spans" is missing'),
         ('{"text": "Secret", "spans": [{"start": 0, "end": 6, "label": "NAME"}]}', '"type" is missing'),
@@ -78,7 +81,7 @@ def test_lines_are_counted_wherever_the_file_is_cut_into_chunks(line_end):
     text = f'[{{"a": 1.5e3}},{line_end * 2} {{"a":{line_end}"é"}} ,{line_end}{{}}]'
     for size in range(1, 12):
         chunks = [text[at : at + size] for at in range(0, len(text), size)]
-        source = SimpleNamespace(place="f", chunks=lambda chunks=chunks: iter(chunks))
+        source = SimpleNamespace(place="f", head=lambda: "[", chunks=lambda chunks=chunks: iter(chunks))
         assert list(records(source)) == [
             ("f line 1, record 1", {"a": 1500}),
             ("f line 3, record 2", {"a": "é"}),
@@ -90,3 +93,21 @@ def test_a_record_past_the_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(limits, "LINE_CHARACTERS", 100_000)
     with pytest.raises(FinerError, match=r"line 3: .*more than 100,000 characters"):
         read({"a": JSONL + record("a" * 300_000)})
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("-Infinity", "1.5e3", "0.1234567890123456789012", "9" * 30, '1, "a": 2', '"\\u0000 \\\\ud83d"'),
+        *('"x\\ud83d y"', '"x\\ude00"', '"\\ud83d\\ude00"', '"a\tb"', '"\ufeffé, } NaN"', '"{\\"} {\\\\"'),
+    ],
+)
+def test_values_are_those_of_the_standard_decoder(value):
+    one = f'{{"a": {value}}}'
+    source = Source("f", lambda: io.BytesIO(f"{one}\ufeff{one}\n[{one},\n]\x1a".encode()))
+    assert [found for _, found in records(source)] == [json.loads(one, strict=False)] * 3
+
+
+def test_a_number_too_long_to_read_is_refused(read):
+    with pytest.raises(FinerError, match=r"line 3: .*too long to read"):
+        read({"a": JSONL + '{"a": ' + "1" * 5000 + "}"})

@@ -1,154 +1,164 @@
-"""JSON of any size, a record at a time: one to a line, one after another, or in an array.
+"""Reads JSON of any size, a record at a time: one to a line, one after another, or in an array.
 
-The standard decoder parses each record. Streaming parsers such as ijson do not say on which line one is.
+ijson finds where each record starts and ends, and the standard decoder reads it. ijson's own values will not
+do: it refuses NaN and raw tabs, which exports hold, and turns half of a surrogate pair into "?".
 """
 
+import io
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
+
+import ijson
 
 from finer_core import limits
 from finer_core.corpus.formats.fields import Fields, as_fields
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
-_DECODER = json.JSONDecoder(strict=False)
-# People join files with `cat`, byte order marks and all, and DOS programs end one with Ctrl-Z.
-_SPACE = re.compile(r"[\s\ufeff\x1a]*")
+_TO_BRACE = re.compile(r"[^{}]*[{}]?")
+# ijson is shown ASCII alone, without what it would refuse: a last comma, NaN, a long number, a surrogate.
+_BLANKED = bytes(byte if 32 < byte < 127 else 32 for byte in range(256))
+_MASKED = re.compile(rb",\s*(?=[\]}])|NaN|Infinity|[0-9][0-9]{18,}|\\u[dD]")
+_MASKS = {ord(","): b" ", ord("\\"): b"\\u0"}
+_CLOSING_QUOTE = re.compile(r'"(?<![^\\]\\")')
+_DEPTH = 1000
+_STEP = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 # Lists under these names hold a whole export.
 _BULK = ("projects", "documents")
 
 
-class Cursor:
-    """A position in a JSON file, which only moves forward."""
+class _Scanner:
+    """Feeds ijson a file up to one brace at a time, since it gives no positions."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._chunks = source, source.chunks()
-        self._buffer, self._at, self._line = "", 0, 1
+        self._source, self._line, self._in_string = source, 1, False
+        self.record: io.StringIO | None = None
+        self.start = 1
 
-    @property
-    def place(self) -> str:
-        """Where the next value starts."""
-        self.peek()
-        return f"{self._source.place} line {self._line}"
+    def events(self) -> Iterator[tuple[str, Any]]:
+        """Yield ijson's events. Its errors quote the text, so none is passed on."""
+        try:
+            for event in ijson.basic_parse(
+                ijson.from_iter(self._feed()), multiple_values=True, use_float=True
+            ):
+                self._in_string = False
+                yield event
+        except (ijson.JSONError, UnicodeError):
+            if self.record:
+                self.take()
+            raise self.invalid(f"up to line {self._line}") from None
 
-    def peek(self) -> str:
-        """The next character that is not white space, or "" at the end."""
-        while True:
-            space = _SPACE.match(self._buffer, self._at)
-            end = space.end() if space else self._at
-            if end < len(self._buffer):
-                self._advance(end)
-                return self._buffer[end]
-            # The last character stays, since it may be the first half of a line end.
-            self._advance(max(self._at, end - 1))
-            if not self._fill(1):
-                return ""
+    def begin(self) -> None:
+        """Start keeping the text of the record whose opening brace was just read."""
+        self.record, self.start = io.StringIO(), self._line
+        self.record.write("{")
 
-    def value(self) -> object:
-        place = self.place
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._buffer, self._at)
-            except json.JSONDecodeError as error:
-                if not self._read_on(place):
-                    line = self._line + _line_ends(self._buffer, self._at, error.pos)
-                    raise _invalid(place, f"({error.msg.removesuffix(' at')} on line {line})") from None
-            except (RecursionError, ValueError):
-                raise FinerError(
-                    f"{place}: nested too deeply, or holds a number too long to read. Export it again."
-                ) from None
+    def take(self) -> object:
+        """Decode the record that was kept."""
+        text, self.record = self.record.getvalue() if self.record else "", None
+        try:
+            return json.loads(text, strict=False)
+        except json.JSONDecodeError as error:
+            line = self.start + _line_ends(text[: error.pos])
+            raise self.invalid(f"({error.msg.removesuffix(' at')} on line {line})") from None
+        except (RecursionError, ValueError):
+            raise self.invalid("(nested too deeply, or a number too long to read)") from None
+
+    def invalid(self, where: str) -> FinerError:
+        """Make the error for a fault in the current record, or after the last one."""
+        return FinerError(
+            f"{self._source.place} line {self.start}: not valid JSON {where}. The file may be cut short: "
+            "export it again, or correct it."
+        )
+
+    def _feed(self) -> Iterator[bytes]:
+        for piece in filter(None, self._pieces()):
+            if self.record:
+                self.record.write(piece)
             else:
-                # A number near the end of the buffer may go on.
-                if len(self._buffer) - end > 2 or not self._read_on(place):
-                    self._advance(end)
-                    return value
+                self.start = self._line + _line_ends(piece[: len(piece) - len(piece.lstrip(", \t\r\n"))])
+            self._line += _line_ends(piece)
+            # ijson reads an open string anew with each piece, which takes minutes on a long note in RTF.
+            if not self._in_string or _CLOSING_QUOTE.search(piece):
+                self._in_string = True
+                plain = piece.encode(errors="replace").translate(_BLANKED)
+                yield _MASKED.sub(lambda match: _MASKS.get(match[0][0], b"1111"), plain)
+        # Without this, ijson passes over a string that opens between records and never closes.
+        yield b"\n"
 
-    def elements(self) -> Iterator[int]:
-        """Stop before each element of an array, with its number from 1. The caller reads it."""
-        return self._items("[", "]")
-
-    def members(self) -> Iterator[str]:
-        """Stop before each value of an object, with its name in lower case. The caller reads it."""
-        for _ in self._items("{", "}"):
-            if self.peek() != '"':
-                raise _invalid(self.place, "where a name in double quotes should be")
-            name = str(self.value())
-            self._take(":")
-            yield name.strip().lower()
-
-    def _items(self, opening: str, closing: str) -> Iterator[int]:
-        self._take(opening)
-        number = 0
-        while self.peek() != closing:
-            number += 1
-            yield number
-            if self.peek() != closing:
-                self._take(",")
-        self._take(closing)
-
-    def _take(self, character: str) -> None:
-        if self.peek() != character:
-            raise _invalid(self.place, f'where "{character}" should be')
-        self._at += 1
-
-    def _advance(self, end: int) -> None:
-        self._line += _line_ends(self._buffer, self._at, end)
-        self._at = end
-
-    def _read_on(self, place: str) -> bool:
-        """Double what is held of the value at `place`, so that parsing it anew stays linear."""
-        held = len(self._buffer) - self._at
-        if held > limits.LINE_CHARACTERS:
-            raise FinerError(
-                f"{place}: not valid JSON, or a record of more than {limits.LINE_CHARACTERS:,} characters. "
-                "Export it again, with one note to a record."
-            )
-        return self._fill(min(held, limits.LINE_CHARACTERS - held) + 1)
-
-    def _fill(self, wanted: int) -> bool:
-        more = []
-        while wanted > 0 and (chunk := next(self._chunks, "")):
-            more.append(chunk)
-            wanted -= len(chunk)
-        if more:
-            self._buffer, self._at = "".join([self._buffer[self._at :], *more]), 0
-        return bool(more)
+    def _pieces(self) -> Iterator[str]:
+        rest = ""
+        for chunk in self._source.chunks():
+            for piece in _TO_BRACE.findall(chunk):
+                rest += piece
+                if len(rest) + (self.record.tell() if self.record else 0) > limits.LINE_CHARACTERS:
+                    raise self.invalid(f"or a record of more than {limits.LINE_CHARACTERS:,} characters")
+                if piece.endswith(("{", "}")):
+                    yield rest
+                    rest = ""
+        yield rest
 
 
 def records(source: Source) -> Iterator[tuple[str, Fields]]:
-    """Each record with its place."""
-    cursor = Cursor(source)
-    while opening := cursor.peek():
-        for number in cursor.elements() if opening == "[" else (0,):
-            place = f"{cursor.place}, record {number}" if number else cursor.place
-            yield place, as_fields(cursor.value(), place, "a record")
+    """Yield each record with its place."""
+    for place, numbers, record in nested_records(source, ()):
+        yield f"{place}, record {numbers[0]}" if numbers else place, record
+
+
+def nested_records(source: Source, lists: tuple[str, ...]) -> Iterator[tuple[str, list[int], Fields]]:
+    """Yield the objects in the named `lists`, each list within the last, with line and numbers from 1."""
+    if not source.head():
+        return
+    scanner, depth = _Scanner(source), 0
+    path: list[Any] = []  # the name or number of the current value in each open object or array
+    for event, value in scanner.events():
+        if scanner.record:
+            if (depth := depth + _STEP.get(event, 0)) > _DEPTH:
+                raise scanner.invalid("(nested too deeply)")
+            if not depth:
+                place = f"{source.place} line {scanner.start}"
+                yield place, [n for n in path if isinstance(n, int)], as_fields(scanner.take(), place, "")
+        elif event == "map_key":
+            path[-1] = value.strip().lower()
+        elif _STEP.get(event) == -1:
+            path.pop()
+        else:
+            if path and isinstance(path[-1], int):
+                path[-1] += 1
+            wanted = not lists or tuple(path[::2]) == lists[: (len(path) + 1) // 2]
+            is_list = len(path) % 2 if lists else not path and event == "start_array"
+            if len(path) > _DEPTH or (wanted and event != ("start_array" if is_list else "start_map")):
+                what = "a list is not a JSON array" if is_list else "a record is not a JSON object"
+                raise FinerError(f"{source.place} line {scanner.start}: {what}. Export the file again.")
+            if wanted and not is_list and len(path) >= 2 * len(lists):
+                scanner.begin()
+                depth = 1
+            elif event in _STEP:
+                path.append(0 if event == "start_array" else "")
 
 
 def outline(source: Source) -> Fields:
-    """The first record as far as it can be read, to tell formats apart. A bulk list ends it, as empty."""
-    found: Fields = {}
-    cursor = Cursor(source)
-    if cursor.peek() in ("{", "["):
+    """Return the first record as far as it can be read, to tell formats apart. A bulk list ends it."""
+    builder, depth = ijson.ObjectBuilder(), 0
+    if source.head().startswith(("{", "[")):
         with suppress(FinerError):
-            if cursor.peek() == "[":
-                next(cursor.elements(), None)
-            for name in cursor.members():
-                if name in _BULK and cursor.peek() == "[":
-                    found[name] = []
+            for number, (event, value) in enumerate((scanner := _Scanner(source)).events()):
+                if not number and event == "start_array":
+                    continue
+                if not depth:
+                    if event != "start_map":
+                        break
+                    scanner.begin()
+                builder.event(event, value)
+                depth += _STEP.get(event, 0)
+                bulk = depth == 2 and event == "start_array" and builder.key.strip().lower() in _BULK
+                if bulk or not 0 < depth < _DEPTH:
                     break
-                found[name] = cursor.value()
-    return found
+    return as_fields(builder.value, "", "") if isinstance(builder.value, dict) else {}
 
 
-def _line_ends(text: str, start: int, end: int) -> int:
-    if start >= end:
-        return 0
-    return text.count("\n", start, end) or text.count("\r", start, end) - text.startswith("\r\n", end - 1)
-
-
-def _invalid(place: str, where: str) -> FinerError:
-    return FinerError(
-        f"{place}: not valid JSON {where}. The file may be cut short: export it again, or correct it."
-    )
+def _line_ends(text: str) -> int:
+    return text.count("\n") or text.count("\r")

@@ -7,7 +7,7 @@ version of a note, so the project stands as the annotator.
 from collections.abc import Iterator
 
 from finer_core.corpus.formats import fields
-from finer_core.corpus.formats.json_stream import Cursor, outline
+from finer_core.corpus.formats.json_stream import nested_records, outline
 from finer_core.corpus.raw_documents import Format, RawDocument, ReadContext
 from finer_core.corpus.report import Finding, Report
 from finer_core.corpus.sources import Source
@@ -22,26 +22,10 @@ def _recognises(source: Source) -> bool:
 
 
 def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
-    cursor = Cursor(source)
-    while cursor.peek():
-        for key in cursor.members():
-            if key != "projects":
-                cursor.value()
-                continue
-            for number in cursor.elements():
-                yield from _project(cursor, f"project {number}", source, context.report)
-
-
-def _project(cursor: Cursor, name: str, source: Source, report: Report) -> Iterator[RawDocument]:
-    """`name` is by position, since the project's own may follow its documents, and need not be unique."""
-    for key in cursor.members():
-        if key != "documents":
-            cursor.value()
-            continue
-        for number in cursor.elements():
-            place = f"{cursor.place}, document {number} of {name}"
-            document = fields.as_fields(cursor.value(), place, "a document")
-            yield _raw(document, place, f"{source.stem} {name}", report)
+    # A project goes by its position, since its own name may follow its documents, and need not be unique.
+    for line, (project, number), document in nested_records(source, ("projects", "documents")):
+        place = f"{line}, document {number} of project {project}"
+        yield _raw(document, place, f"{source.stem} project {project}", context.report)
 
 
 def _raw(document: fields.Fields, place: str, project: str, report: Report) -> RawDocument:
