@@ -111,3 +111,9 @@ def test_values_are_those_of_the_standard_decoder(value):
 def test_a_number_too_long_to_read_is_refused(read):
     with pytest.raises(FinerError, match=r"line 3: .*too long to read"):
         read({"a": JSONL + '{"a": ' + "1" * 5000 + "}"})
+
+
+@pytest.mark.parametrize("shape", ["{}", "[{}]"])
+def test_a_data_frames_unnamed_index_column_does_not_hide_the_format(read, shape):
+    row = '{"": 0, "text": "Zoë", "spans": [{"start": 0, "end": 3, "type": "NAME"}]}'
+    assert mentions(read({"a": shape.replace("{}", row)})) == [("Zoë", "NAME")]

@@ -7,13 +7,14 @@ version of a note, so the project stands as the annotator.
 from collections.abc import Iterator
 
 from finer_core.corpus.formats import fields
-from finer_core.corpus.formats.json_stream import nested_records, outline
+from finer_core.corpus.formats.json_stream import JsonStream, outline
 from finer_core.corpus.raw_documents import Format, RawDocument, ReadContext
 from finer_core.corpus.report import Finding, Report
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
 _VERDICTS_AGAINST = ("deleted", "killed", "irrelevant")
+_LEVELS = {"projects": "array", "projects.item": "map", "projects.item.documents": "array"}
 
 
 def _recognises(source: Source) -> bool:
@@ -23,9 +24,16 @@ def _recognises(source: Source) -> bool:
 
 def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     # A project goes by its position, since its own name may follow its documents, and need not be unique.
-    for line, (project, number), document in nested_records(source, ("projects", "documents")):
-        place = f"{line}, document {number} of project {project}"
-        yield _raw(document, place, f"{source.stem} project {project}", context.report)
+    stream, project, number = JsonStream(source), 0, 0
+    for prefix, event, _ in stream.events:
+        path = prefix.lower().replace(" ", "")
+        if path == "projects.item" and event == "start_map":
+            project, number = project + 1, 0
+        elif path == "projects.item.documents.item":
+            place = f"{stream.place}, document {(number := number + 1)} of project {project}"
+            yield _raw(stream.record(event, place), place, f"{source.stem} project {project}", context.report)
+        elif path in _LEVELS and _LEVELS[path] not in event:
+            raise FinerError(f"{stream.place}: not a list of projects with documents. Export the file again.")
 
 
 def _raw(document: fields.Fields, place: str, project: str, report: Report) -> RawDocument:

@@ -10,7 +10,7 @@ from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime.archive import BackupManifest, restoring, write_backup
 from finer.runtime.database import copy_database
 from finer_core.errors import FinerError
-from finer_core.federation.published import ModelCard, decode_weights
+from finer_core.federation.published import decode_weights
 from finer_core.files import locked
 
 

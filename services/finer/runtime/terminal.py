@@ -49,6 +49,6 @@ def highlight(text: str, entities: Sequence[_Marked]) -> Text:
 
 
 def inert(text: str) -> str:
-    """Make a note safe to print: any kind of space or line end stays one, and other controls are spelt out."""
+    """Make a note safe to print: spaces and line ends stay, and other controls are spelt out."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return printable("\n".join("".join(" " if c.isspace() else c for c in line) for line in lines))

@@ -9,11 +9,12 @@ import sys
 import tarfile
 from pathlib import Path
 
+from finer_core.privacy.terms import Budget
+
 from finer_core.federation.coordinator import rollback_card
 from finer_core.federation.plan import PollPlan, TrainPlan
 from finer_core.federation.published import ModelCard
 from finer_core.federation.quantiser import Quantiser
-from finer_core.privacy.terms import Budget
 from finer_core.trust.charter import SignedCharter
 from finer_core.trust.members import SIGNATURE_BYTES
 from finer_core.trust.steward import Steward

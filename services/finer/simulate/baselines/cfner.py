@@ -22,7 +22,7 @@ class CfNer(TeacherObjective):
     """Averages a token's prediction with those of its nearest neighbours under the teacher."""
 
     def prepare(self, context: TrainingContext) -> None:
-        """Find each marked or old-entity token's nearest neighbours of its kind, in the teacher's features."""
+        """Find each marked or old-entity token's nearest neighbours of its kind, by teacher features."""
         self._examples = context.examples
         sizes = [len(example.positions) for example in context.examples]
         self._starts = np.array([0, *accumulate(sizes)])
