@@ -4,10 +4,9 @@ import codecs
 import io
 import logging
 import re
+import sys
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -16,9 +15,8 @@ from finer_core.errors import FinerError
 
 BOM = "\ufeff"
 WINDOWS = "Windows-1252"
-SAVE_AS_UTF8 = "save the file as UTF-8"
-NAME_ENCODING = "name the right one with --encoding"
 
+_INPUT = "standard input"
 _CHUNK = 1 << 16
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKED = ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")
@@ -31,8 +29,6 @@ _UTF8 = re.compile(
     rb"(?<![\x80-\xff])(?:[\xc2\xc3\xce][\x80-\xbf]|\xe2[\x80-\x89][\x80-\xbf]|"
     rb"(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}){4,}+)++(?![\x80-\xff])"
 )
-# CR CR LF is what a second conversion to Windows line ends leaves. U+2028 and its kin end no line of a file.
-_LINE_END = re.compile(r"\r\r\n|\r\n|\r|\n")
 
 
 @dataclass(slots=True)
@@ -48,17 +44,17 @@ class Guesses:
             self.counts[guess] += 1
             self.first.setdefault(guess, str(place))
 
-    def lines(self, remedy: str = NAME_ENCODING) -> list[str]:
+    def lines(self) -> list[str]:
         """Describe each guessed encoding in a line."""
         return [
             f"Guessed the encoding {name} for {self.first[name]}{f' and {n - 1:,} more' * (n > 1)}. "
-            f"If that is wrong, {remedy}."
+            "If that is wrong, save it as UTF-8, or name its encoding with --encoding."
             for name, n in self.counts.items()
         ]
 
-    def warn(self, remedy: str = NAME_ENCODING) -> None:
+    def warn(self) -> None:
         """Log the `lines`, which a command shows on standard error, with control characters spelt out."""
-        for line in self.lines(remedy):
+        for line in self.lines():
             logging.getLogger("finer").warning(repr(line)[1:-1])
 
 
@@ -72,21 +68,26 @@ def codec_named(name: str | None) -> str | None:
         ) from None
 
 
-def decode(data: bytes, *, place: object, encoding: str | None = None, remedy: str = SAVE_AS_UTF8) -> str:
+def decode(data: bytes, *, place: object, encoding: str | None = None) -> str:
     """Return the text of a file, without its byte order mark and with its line ends untouched.
 
-    A guessed encoding is logged with `place` and `remedy`.
+    A guessed encoding is logged with `place`.
     """
     codec, guessed = find_encoding(io.BytesIO(data), encoding, place=place)
     (guesses := Guesses()).add(codec if guessed else None, place)
-    guesses.warn(remedy)
+    guesses.warn()
     return data.decode(codec).removeprefix(BOM)
 
 
-def read_text(path: Path, encoding: str | None = None, remedy: str = SAVE_AS_UTF8) -> str:
+def read_text(path: Path, encoding: str | None = None) -> str:
     """Read and `decode` a file that is small enough to hold in memory."""
     with path.open("rb") as file:
-        return decode(read_whole(file, place=path), place=path, encoding=encoding, remedy=remedy)
+        return decode(read_whole(file, place=path), place=path, encoding=encoding)
+
+
+def read_standard_input(encoding: str | None) -> str:
+    """Read and `decode` standard input."""
+    return decode(read_whole(sys.stdin.buffer, place=_INPUT), place=_INPUT, encoding=encoding)
 
 
 def read_whole(file: IO[bytes], *, place: object) -> bytes:
@@ -122,31 +123,6 @@ def find_encoding(file: IO[bytes], given: str | None, *, place: object) -> tuple
         "binary, is damaged, mixes encodings or is in another. Save it again as UTF-8, or name its encoding "
         "with --encoding."
     )
-
-
-def split_lines(file: IO[bytes], encoding: str, *, place: object) -> Iterator[str]:
-    """Yield each line without its end. A BOM may open any line, since people join files with `cat`."""
-    pieces: list[str] = []
-    waiting = ""
-    for chunk in codecs.iterdecode(iter(partial(file.read, _CHUNK), b""), encoding):
-        chunk = waiting + chunk
-        # The LF that completes a final CR may be in the next chunk.
-        cut = max(len(chunk.rstrip("\r")), len(chunk) - 2)
-        chunk, waiting = chunk[:cut], chunk[cut:]
-        *whole, rest = _LINE_END.split(chunk)
-        if whole:
-            whole[0] = "".join([*pieces, whole[0]])
-            pieces.clear()
-            yield from (line.lstrip(BOM) for line in whole)
-        pieces.append(rest)
-        if sum(map(len, pieces)) > limits.LINE_CHARACTERS:
-            raise FinerError(
-                f"{place}: a line is longer than {limits.LINE_CHARACTERS:,} characters. "
-                "Write one record to a line."
-            )
-    # DOS programs end a file with Ctrl-Z.
-    if last := "".join(pieces).lstrip(BOM).removesuffix("\x1a"):
-        yield last
 
 
 def _code_page(file: IO[bytes]) -> str:

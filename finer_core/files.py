@@ -68,6 +68,21 @@ def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def work_folder(path: Path, *, busy: str | None = None) -> Iterator[Path]:
+    """Yield `path` as an empty private folder, `locked` against other users of it, and remove it afterwards.
+
+    What a killed process left there goes first.
+    """
+    with locked(path.with_name(f"{path.name}.lock"), busy=busy):
+        shutil.rmtree(path, ignore_errors=True)
+        path.mkdir(mode=0o700)
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+
+
 def is_locked(path: Path) -> bool:
     """Return whether anyone holds the lock at `path`, without waiting or creating the file."""
     try:

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -19,12 +22,21 @@ def sha256_hex(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def explain(error: ValidationError) -> str:
+def _explain(error: ValidationError) -> str:
     """Say which fields are wrong and why. Pydantic's own message would quote their values."""
     return "; ".join(
         f"{'.'.join(map(str, problem['loc'])) or 'content'}: {problem['msg'].removeprefix('Value error, ')}"
         for problem in error.errors(include_input=False, include_url=False)[:5]
     )
+
+
+@contextmanager
+def refusing(before: str, after: str) -> Iterator[None]:
+    """Turn a ValidationError into a FinerError that says what is wrong, between two texts."""
+    try:
+        yield
+    except ValidationError as error:
+        raise FinerError(before + _explain(error) + after) from None
 
 
 def added_field(default: object, **constraints: Any) -> Any:
@@ -70,6 +82,18 @@ class Record(BaseModel):
                     f"{place}: written in a format that this release of FINER does not know. Upgrade FINER."
                 ) from None
             raise FinerError(
-                f"{place}: not a valid {cls.__name__} ({explain(error)}). "
+                f"{place}: not a valid {cls.__name__} ({_explain(error)}). "
                 "Check that it is the right file, or get a fresh copy."
             ) from None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read and `decode` a file."""
+        return cls.decode(path.read_bytes(), place=path)
+
+    @classmethod
+    def read_if_whole(cls, path: Path) -> Self | None:
+        """Read a file that can be made again. Returns None if it is missing or damaged."""
+        with suppress(FileNotFoundError, FinerError):
+            return cls.read(path)
+        return None

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from finer_core import limits
 from finer_core.corpus.tables import read_pairs
-from finer_core.decoding import SAVE_AS_UTF8, read_text
+from finer_core.decoding import read_text
 from finer_core.errors import FinerError
 
 LEAVE_OUT = "-"
 _SHOWN = 10
 
 
-def read_label_map(path: Path, encoding: str | None = None, remedy: str = SAVE_AS_UTF8) -> dict[str, str]:
+def read_label_map(path: Path, encoding: str | None = None) -> dict[str, str]:
     """Read CSV rows of label and type, or a JSON object. The type `-`, or JSON's null, leaves a label out."""
     found: dict[str, str] = {}
-    for place, label, name in _entries(path, read_text(path, encoding, remedy)):
+    for place, label, name in _entries(path, read_text(path, encoding)):
         if found.setdefault(label, name) != name:
             raise FinerError(f"{place}: maps a label that an earlier entry maps to another type. Keep one.")
     return found

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from finer_core.corpus.tables import Pair, read_pairs
-from finer_core.decoding import NAME_ENCODING, read_text
+from finer_core.decoding import read_text
 from finer_core.errors import FinerError
 from finer_core.text.spans import Document
 
@@ -20,9 +20,7 @@ class PatientList:
         self._claims: dict[int, int] = {}
         keys = "document|doc(ument)?id|doc|note(id)?|file(name)?|id"
         values = "patient|patientid|mrn|subject(id)?|person(id)?"
-        for pair in read_pairs(
-            read_text(path, encoding, NAME_ENCODING), place=path, keys=keys, values=values
-        ):
+        for pair in read_pairs(read_text(path, encoding), place=path, keys=keys, values=values):
             if _ROUNDED.fullmatch(pair.key) or _ROUNDED.fullmatch(pair.value):
                 raise FinerError(
                     f"{path} line {pair.line}: a spreadsheet has rounded an id to scientific notation. "

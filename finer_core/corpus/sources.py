@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
@@ -79,8 +80,11 @@ class Source:
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line with its number, from 1."""
-        with self._opened() as file:
-            yield from enumerate(decoding.split_lines(file, self.encoding, place=self.place), 1)
+        # CR CR LF is what a second conversion to Windows line ends leaves. A BOM may open any line, since
+        # people join files with `cat`, and DOS programs end a file with Ctrl-Z.
+        pairs = pairwise(chain([""], self.ended_lines()))
+        lines = (line.lstrip(decoding.BOM) for last, line in pairs if (last[-1:], line) != ("\r", "\r\n"))
+        return enumerate((kept.rstrip("\r\n") for line in lines if (kept := line.removesuffix("\x1a"))), 1)
 
     def ended_lines(self) -> Iterator[str]:
         """Each line with its own line end, for a format such as CSV in which a value may hold one."""

@@ -3,12 +3,11 @@
 import hashlib
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 
-from finer_core.errors import FinerError
 from finer_core.federation.published import ModelRef, Task
 from finer_core.federation.quantiser import Quantiser
-from finer_core.records import Record, canonical, explain
+from finer_core.records import Record, canonical, refusing
 from finer_core.weights.recipe import Recipe
 
 
@@ -41,13 +40,9 @@ _PLANS: TypeAdapter[Plan] = TypeAdapter(Annotated[Plan, Field(discriminator="pur
 
 def decode_plan(data: bytes) -> Plan:
     """Parse a plan of either purpose. Raises FinerError if it is invalid or has an unknown field."""
-    try:
+    remedy = "). Upgrade FINER here to the aggregator's release."
+    with refusing("the aggregator's plan is not one that this release understands (", remedy):
         return _PLANS.validate_json(data)
-    except ValidationError as error:
-        raise FinerError(
-            f"the aggregator's plan is not one that this release understands ({explain(error)}). "
-            "Upgrade FINER here to the aggregator's release."
-        ) from None
 
 
 def binding(plan: bytes, *, charter: str) -> bytes:

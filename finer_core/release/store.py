@@ -83,9 +83,13 @@ class ReleaseStore:
     def pointer(self) -> Pointer | None:
         """Read the pointer, or return None before any promotion. Raises FinerError if it is damaged."""
         try:
-            return Pointer.decode((self.folder / POINTER).read_bytes(), place=self.folder / POINTER)
+            return Pointer.read(self.folder / POINTER)
         except FileNotFoundError:
             return None
+
+    def whole_pointer(self) -> Pointer | None:
+        """Return the `pointer`, or None also if it is damaged."""
+        return Pointer.read_if_whole(self.folder / POINTER)
 
     def current(self) -> Release | None:
         """Open the promoted release, unverified, or return None before any promotion."""
@@ -103,30 +107,19 @@ class ReleaseStore:
             with atomic_path(target) as partial:
                 partial.mkdir()
                 yield partial
-            with suppress(FinerError):  # taggers that could not load a damaged copy try again at once
-                if (pointer := self.pointer()) and pointer.version == version:
-                    os.utime(self.folder / POINTER)
+            if (pointer := self.whole_pointer()) and pointer.version == version:
+                os.utime(self.folder / POINTER)  # taggers that could not load a damaged copy try again now
 
     def promote(self, version: str) -> Release:
         """Point taggers at `version`, once its files match their hashes."""
         with self._lock():
             release = self.get(version)
             release.verify()
-            try:
-                before = self.pointer()
-            except FinerError:  # promoting is how a damaged pointer is mended
-                before = None
+            before = self.whole_pointer()  # promoting is how a damaged pointer is mended
             if before is None or before.version != version:
                 pointer = Pointer(version=version, previous=before.version if before else None)
                 write_atomic(self.folder / POINTER, pointer.encode())
         return release
-
-    def remove(self, version: str) -> None:
-        """Delete a release, if it is there. The promoted one is refused."""
-        with self._lock():
-            if (pointer := self.pointer()) and pointer.version == version:
-                raise FinerError(f"release {version} is being served. Promote another one first.")
-            self._discard(version)
 
     def discard(self, version: str) -> None:
         """Delete a damaged release, even the promoted one, so that it can be added again."""

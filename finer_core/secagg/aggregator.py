@@ -52,7 +52,7 @@ class AggregatorSum:
     """
 
     def __init__(self, parameters: SumParameters) -> None:
-        self.terms = parameters
+        self.parameters = parameters
         # Who left and why. A site that left after its input was added is still one of the `survivors`.
         self.dropped: dict[str, Reason] = {}
         self._states: list[Collecting[Any]] = [CollectingKeys(parameters)]
@@ -103,7 +103,7 @@ class AggregatorSum:
 
     def drop(self, site: str, reason: Reason = Reason.ABSENT) -> None:
         """Stop waiting for a site that has refused, restarted or been revoked."""
-        if site in self.terms.cohort:
+        if site in self.parameters.cohort:
             self.dropped.setdefault(site, reason)
 
     def close_keys(self) -> KeyList:
@@ -168,7 +168,7 @@ class AggregatorSum:
 
     def _is_repeat(self, kind: type[Collecting[Any]], site: str, message: object) -> bool:
         """Return whether this very message was taken before. Refuses one with no claim to be heard."""
-        if site not in self.terms.cohort:
+        if site not in self.parameters.cohort:
             raise ProtocolViolation(Reason.UNLISTED_SITE, "the sender is not in this sum's cohort")
         for state in self._states:
             if isinstance(state, kind) and site in state.received:
@@ -198,12 +198,12 @@ class AggregatorSum:
             state = self._current(kind)
             for site in sorted(self.waiting_for):
                 self.drop(site)
-            if len(state.received) < self.terms.threshold:
+            if len(state.received) < self.parameters.threshold:
                 gone = ", ".join(f"{site} ({reason})" for site, reason in self.dropped.items())
                 raise SumFailed(
                     Reason.TOO_FEW_SITES,
                     f"{len(state.received)} sites answered at step {state.step}, and it takes "
-                    f"{self.terms.threshold}. Out of the sum: {gone}",
+                    f"{self.parameters.threshold}. Out of the sum: {gone}",
                 )
             yield state
 

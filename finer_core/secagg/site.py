@@ -34,7 +34,7 @@ class SiteSum:
     """
 
     def __init__(self, parameters: SumParameters, name: str, signer: Signer) -> None:
-        self.terms = parameters
+        self.parameters = parameters
         self._signer = signer
         self._states: list[object] = [Advertised(parameters, name, signer)]
         self._requests: dict[type, object] = {}

@@ -82,10 +82,5 @@ def missed(document: Document, entities: Sequence[Entity | Span]) -> list[Span]:
     return [span for span in document.spans if span.type in document.types and span not in found]
 
 
-def spurious(document: Document, entities: Sequence[Entity | Span]) -> list[Span]:
-    """Return the predictions, of covered types, that match no annotated span."""
-    return sorted(_spans(document, entities).difference(document.spans))
-
-
 def _spans(document: Document, entities: Sequence[Entity | Span]) -> set[Span]:
     return {Span(found.start, found.end, found.type) for found in entities if found.type in document.types}

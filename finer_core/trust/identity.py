@@ -6,11 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from pydantic import ValidationError
-
 from finer_core.errors import FinerError
 from finer_core.files import atomic_path, locked, write_atomic
-from finer_core.records import explain
+from finer_core.records import refusing
 from finer_core.trust.charter import Charter, CharterError, Member, SignedCharter
 from finer_core.trust.keys import Keys, private_pem
 from finer_core.trust.members import Request, Role, read_request
@@ -170,12 +168,9 @@ class Identity:
 
 
 def _request(keys: Keys, name: str, role: Role, hosts: Sequence[str]) -> Request:
-    try:
-        return Request(
-            name=name, role=role, hosts=tuple(hosts), signing_key=keys.signing.public, tls_key=keys.tls_public
-        )
-    except ValidationError as error:
-        raise FinerError(f"cannot make this identity ({explain(error)}).") from None
+    public = {"signing_key": keys.signing.public, "tls_key": keys.tls_public}
+    with refusing("cannot make this identity (", ")."):
+        return Request(name=name, role=role, hosts=tuple(hosts), **public)
 
 
 def _save(folder: Path, keys: Keys, request: Request) -> None:

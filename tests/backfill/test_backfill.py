@@ -168,7 +168,7 @@ def test_a_resumed_backfill_keeps_its_model_although_the_store_has_moved_on(sour
     backfill(source, store.folder, out, *TENS)
     assert [line["model_version"] for line in written(out)] == ["1"] * 40
 
-    store.remove("1")
+    store.discard("1")
     with pytest.raises(FinerError, match="was begun with model 1, which"):
         backfill(source, store.folder, out, *TENS)
     impostor = lexicon_release(tmp_path / "other", "1", {"word": "B-DRUG"})

@@ -3,6 +3,7 @@ import io
 import pytest
 
 from finer_core import decoding, limits
+from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 from tests.corpus.samples import ANN, CONLL, JSONL, MENTIONS, NOTE, SAVES, mentions
 
@@ -43,12 +44,12 @@ def test_a_binary_file_is_refused(data):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r", "\r\n", "\r\r\n"])
-@pytest.mark.parametrize("chunk", [1, 2, 3, 5])
-def test_lines_do_not_depend_on_where_chunks_end(monkeypatch, end, chunk):
-    monkeypatch.setattr(decoding, "_CHUNK", chunk)
+@pytest.mark.parametrize("before_edge", [0, 1, 2, 3])
+def test_lines_do_not_depend_on_where_chunks_end(end, before_edge):
     lines = ["Zoë", "", "a\u2028b\x85c", "🙂"]
-    file = io.BytesIO(end.join(lines).encode())
-    assert list(decoding.split_lines(file, "utf-8", place="x")) == lines
+    first = "x" * (io.DEFAULT_BUFFER_SIZE - before_edge)
+    source = Source("x", lambda: io.BytesIO(end.join([first, *lines]).encode()))
+    assert list(source.lines()) == list(enumerate([first, *lines], 1))
 
 
 def test_files_joined_with_their_boms_are_read(read):

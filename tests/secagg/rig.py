@@ -20,7 +20,7 @@ class Rig:
     def __init__(self, sites=4, *, length=50, max_colluders=1, seed=0):
         self.names = [f"s{n}" if sites <= 10 else f"s{n:03}" for n in range(sites)]
         self.keys = {name: SigningKey() for name in self.names}
-        self.terms = SumParameters(
+        self.parameters = SumParameters(
             attempt=secrets.token_hex(16),
             cohort={name: key.public for name, key in self.keys.items()},
             max_colluders=max_colluders,
@@ -29,8 +29,8 @@ class Rig:
         )
         random = np.random.default_rng(seed)
         self.inputs = {name: random.integers(0, 2**32, length, dtype=np.uint32) for name in self.names}
-        self.sites = {name: SiteSum(self.terms, name, self.keys[name]) for name in self.names}
-        self.aggregator = AggregatorSum(self.terms)
+        self.sites = {name: SiteSum(self.parameters, name, self.keys[name]) for name in self.names}
+        self.aggregator = AggregatorSum(self.parameters)
         self.leaves_at = {}  # site to the first step that it misses
         self.key_list = self.deliveries = self.survivors = self.request = self.total = None
 
@@ -80,7 +80,8 @@ class Rig:
     def signed(self, name, **changes):
         """An advertisement that site `name` changed and then signed properly."""
         message = replace(self.sites[name].advertise(), **changes)
-        return replace(message, signature=self.keys[name].sign(ADVERTISEMENT, self.terms.advertised(message)))
+        signature = self.keys[name].sign(ADVERTISEMENT, self.parameters.advertised(message))
+        return replace(message, signature=signature)
 
     @contextmanager
     def site_refuses(self, name, reason, *, blaming=None):

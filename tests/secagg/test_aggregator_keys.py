@@ -10,7 +10,7 @@ from tests.secagg.rig import Rig, refused
 
 BAD = {
     "another model": (
-        lambda rig: SiteSum(replace(rig.terms, binding=b"other"), "s1", rig.keys["s1"]).advertise(),
+        lambda rig: SiteSum(replace(rig.parameters, binding=b"other"), "s1", rig.keys["s1"]).advertise(),
         Reason.BAD_SIGNATURE,
     ),
     "another's name": (lambda rig: rig.reply("s2"), Reason.MALFORMED),
@@ -45,7 +45,7 @@ def test_a_retry_is_taken_even_after_the_step_closed_and_a_change_is_not():
     rig = Rig().until("mask")
     rig.aggregator.receive("s0", rig.reply("s0", "advertise"))
     with refused(Reason.CHANGED_MESSAGE, blaming="s0"):
-        rig.aggregator.receive("s0", SiteSum(rig.terms, "s0", rig.keys["s0"]).advertise())
+        rig.aggregator.receive("s0", SiteSum(rig.parameters, "s0", rig.keys["s0"]).advertise())
     rig.assert_sums(rig.names)
 
 

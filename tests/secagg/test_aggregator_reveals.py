@@ -54,7 +54,7 @@ def test_a_restored_sum_finishes(rig, tmp_path):
     rig.aggregator.save(tmp_path / "sum")
     rig.send("s0")
     rig.aggregator = AggregatorSum.restore(tmp_path / "sum")
-    assert rig.aggregator.terms == rig.terms
+    assert rig.aggregator.parameters == rig.parameters
     assert rig.aggregator.unmask_request == rig.request
     assert rig.aggregator.dropped == {"s6": Reason.ABSENT}
     rig.aggregator.receive("s0", rig.reply("s0", "confirm"))

@@ -34,23 +34,23 @@ def test_too_small_a_cohort_is_refused(sites, colluders):
 @pytest.mark.parametrize("change", [{"attempt": ""}, {"binding": b""}, {"length": 0}, {"max_colluders": -1}])
 def test_unset_terms_are_refused(change):
     with refused(Reason.BAD_TERMS):
-        replace(Rig().terms, **change)
+        replace(Rig().parameters, **change)
 
 
 def test_one_key_cannot_count_as_two_sites():
-    terms = Rig().terms
+    parameters = Rig().parameters
     with refused(Reason.BAD_TERMS):
-        replace(terms, cohort={**terms.cohort, "twin": terms.cohort["s0"]})
+        replace(parameters, cohort={**parameters.cohort, "twin": parameters.cohort["s0"]})
 
 
 def test_a_site_outside_the_cohort_does_not_start():
     with refused(Reason.LEFT_OUT):
-        SiteSum(Rig().terms, "other", SigningKey())
+        SiteSum(Rig().parameters, "other", SigningKey())
 
 
 def test_the_order_of_the_cohort_does_not_matter():
-    terms = Rig().terms
-    assert replace(terms, cohort=dict(reversed(terms.cohort.items()))).context == terms.context
+    parameters = Rig().parameters
+    assert replace(parameters, cohort=dict(reversed(parameters.cohort.items()))).context == parameters.context
 
 
 def test_digest_tells_where_its_parts_end():

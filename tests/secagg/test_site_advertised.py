@@ -21,14 +21,14 @@ def listing(rig, index, advertisement):
 
 
 def test_every_attempt_has_fresh_keys_and_seed(rig):
-    first, second = rig.sites["s0"].advertise(), SiteSum(rig.terms, "s0", rig.keys["s0"]).advertise()
+    first, second = rig.sites["s0"].advertise(), SiteSum(rig.parameters, "s0", rig.keys["s0"]).advertise()
     assert len({first.channel_key, first.mask_key, second.channel_key, second.mask_key}) == 4
     assert first.seed_commitment != second.seed_commitment
 
 
 @pytest.mark.parametrize("field", ["channel_key", "mask_key", "seed_commitment"])
 def test_site_refuses_swapped_keys(rig, field):
-    forged = SiteSum(rig.terms, "s1", SigningKey()).advertise()
+    forged = SiteSum(rig.parameters, "s1", SigningKey()).advertise()
     swapped_in = replace(rig.sites["s1"].advertise(), **{field: getattr(forged, field)})
     with rig.site_refuses("s0", Reason.BAD_SIGNATURE, blaming="s1") as site:
         site.deal(listing(rig, 1, swapped_in))
@@ -36,7 +36,7 @@ def test_site_refuses_swapped_keys(rig, field):
 
 def test_site_refuses_keys_signed_by_another_member(rig):
     with rig.site_refuses("s0", Reason.BAD_SIGNATURE, blaming="s1") as site:
-        site.deal(listing(rig, 1, SiteSum(rig.terms, "s1", rig.keys["s2"]).advertise()))
+        site.deal(listing(rig, 1, SiteSum(rig.parameters, "s1", rig.keys["s2"]).advertise()))
 
 
 def test_site_refuses_an_unlisted_site(rig):
@@ -56,20 +56,20 @@ def test_site_refuses_an_unlisted_site(rig):
     ids=lambda change: next(iter(change)),
 )
 def test_site_refuses_a_peer_that_has_other_terms(rig, change):
-    peer = SiteSum(replace(rig.terms, **change), "s1", rig.keys["s1"])
+    peer = SiteSum(replace(rig.parameters, **change), "s1", rig.keys["s1"])
     with rig.site_refuses("s0", Reason.BAD_SIGNATURE, blaming="s1") as site:
         site.deal(listing(rig, 1, peer.advertise()))
 
 
 def test_site_refuses_a_peer_that_was_shown_another_cohort(rig):
-    cohort = {**rig.terms.cohort, "s3": SigningKey().public}
-    peer = SiteSum(replace(rig.terms, cohort=cohort), "s1", rig.keys["s1"])
+    cohort = {**rig.parameters.cohort, "s3": SigningKey().public}
+    peer = SiteSum(replace(rig.parameters, cohort=cohort), "s1", rig.keys["s1"])
     with rig.site_refuses("s0", Reason.BAD_SIGNATURE, blaming="s1") as site:
         site.deal(listing(rig, 1, peer.advertise()))
 
 
 def test_a_restarted_site_refuses_its_own_earlier_keys(rig):
-    rig.sites["s0"] = SiteSum(rig.terms, "s0", rig.keys["s0"])
+    rig.sites["s0"] = SiteSum(rig.parameters, "s0", rig.keys["s0"])
     with rig.site_refuses("s0", Reason.LEFT_OUT) as site:
         site.deal(rig.key_list)
 

@@ -25,7 +25,7 @@ def test_site_reveals_one_kind_of_share_for_each_dealer():
 def test_two_survivor_sets_cannot_both_be_unmasked_even_with_a_colluder():
     """s3 signs both sets. The one without s0 gets its quorum, so s0's seed must stay hidden."""
     rig = Rig().until("confirm")
-    roster, with_s0, without_s0 = Roster(rig.terms, rig.key_list), tuple(rig.names), ("s1", "s2", "s3")
+    roster, with_s0, without_s0 = Roster(rig.parameters, rig.key_list), tuple(rig.names), ("s1", "s2", "s3")
     own = rig.sites["s0"].confirm(SurvivorSet(with_s0))
     others = [rig.sites[name].confirm(SurvivorSet(without_s0)) for name in ("s1", "s2")]
     reply = rig.sites["s1"].unmask(UnmaskRequest((*others, signed_by(rig, "s3", roster, without_s0))))
@@ -47,7 +47,7 @@ def test_only_survivors_count_as_signers():
     rig = Rig()
     rig.leaves_at = {"s3": "mask"}
     rig.until("unmask")
-    outsider = signed_by(rig, "s3", Roster(rig.terms, rig.key_list), rig.survivors.sites)
+    outsider = signed_by(rig, "s3", Roster(rig.parameters, rig.key_list), rig.survivors.sites)
     with rig.site_refuses("s0", Reason.UNLISTED_SITE) as site:
         site.unmask(UnmaskRequest((*rig.request.confirmations[:2], outsider)))
 
@@ -56,8 +56,8 @@ def test_only_survivors_count_as_signers():
 def test_a_confirmation_holds_for_one_key_list_and_attempt(other):
     rig = Rig().until("unmask")
     roster = {
-        "key list": Roster(rig.terms, KeyList(rig.key_list.advertisements[:3])),
-        "attempt": Roster(replace(rig.terms, attempt="earlier"), rig.key_list),
+        "key list": Roster(rig.parameters, KeyList(rig.key_list.advertisements[:3])),
+        "attempt": Roster(replace(rig.parameters, attempt="earlier"), rig.key_list),
     }[other]
     replayed = signed_by(rig, "s1", roster, rig.survivors.sites)
     with rig.site_refuses("s0", Reason.BAD_SIGNATURE, blaming="s1") as site:

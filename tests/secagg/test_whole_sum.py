@@ -30,7 +30,7 @@ def counted(rig):
 def test_the_total_is_the_plain_sum_with_the_most_drop_outs_allowed(sites, remembered_inverses):
     chance = random.Random(sites)
     rig = Rig(sites, length=chance.randint(1, 300), seed=sites)
-    leavers = chance.sample(rig.names, sites - rig.terms.threshold)
+    leavers = chance.sample(rig.names, sites - rig.parameters.threshold)
     rig.leaves_at = dict(zip(leavers, itertools.cycle(chance.sample(STEPS, len(STEPS)))))
     rig.assert_sums(counted(rig))
     assert rig.aggregator.dropped == dict.fromkeys(leavers, Reason.ABSENT)
@@ -59,12 +59,12 @@ def test_an_upload_is_uniform_and_uncorrelated_with_its_input_even_without_its_o
         name: vector % 1000 + np.arange(length, dtype=np.uint32) for name, vector in rig.inputs.items()
     }
     rig.assert_sums(rig.names)
-    roster = Roster(rig.terms, rig.key_list)
+    roster = Roster(rig.parameters, rig.key_list)
     for n, name in enumerate(rig.names):
         seen = np.frombuffer(b"".join(rig.reply(name, "mask")), "<u4")
         # Once the sum is over the aggregator knows the seed, and only the pairwise masks are left.
         seed = shamir.combine((roster.places[h], rig.reply(h, "unmask").seeds[n].value) for h in rig.names)
-        assert rig.terms.seed_commitment(name, seed) == roster.keys[name].seed_commitment
+        assert rig.parameters.seed_commitment(name, seed) == roster.keys[name].seed_commitment
         peeled = np.empty_like(seen)
         add_masks(seen, [-own_mask(roster, name, seed)], out=peeled)
         for view in (seen, peeled):

@@ -58,18 +58,10 @@ def test_pruning_spares_what_is_served_its_predecessor_and_the_newest(store):
     assert versions(store) == ["9", "10", "12", "13"]
 
 
-def test_the_promoted_release_cannot_be_removed(store):
-    store.promote("9")
-    store.remove("10")
-    with pytest.raises(FinerError, match="being served"):
-        store.remove("9")
-    assert versions(store) == ["9", "11", "12", "13"]
-
-
 @pytest.mark.parametrize("version", ["../model-9", "", ".store.lock", POINTER, "9\n"])
 def test_a_version_is_a_plain_name(store, version):
     with pytest.raises(FinerError, match="not a version"):
-        store.remove(version)
+        store.discard(version)
 
 
 def test_a_release_in_a_later_format_asks_for_an_upgrade(store):

@@ -78,7 +78,7 @@ def test_a_call_in_flight_ends_on_its_version_even_if_that_is_deleted(tagger, st
         slow = stub.Tag.future(request("abcdefghijklmnopqrstuvwxyz " * 4000 + "Quorn"))
         tagger.wait_for(lambda: tagger.metric("batch_tokens_count"))
         promote(tagger, store, "drug")
-        store.remove("name")
+        store.discard("name")
         assert (slow.result().model_version, found(slow.result().results[0])) == ("name", ANSWERS["name"])
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from finer_core.text.scoring import Counts, missed, score, spurious
+from finer_core.text.scoring import Counts, missed, score
 from finer_core.text.spans import Document, Span
 
 GOLD = (Span(0, 2, "A"), Span(3, 5, "A"), Span(6, 8, "B"))
@@ -17,7 +17,6 @@ def test_only_exact_spans_of_covered_types_count():
 
 def test_mistakes_are_listed():
     assert missed(NOTE, FOUND) == list(GOLD[1:])
-    assert spurious(NOTE, FOUND) == FOUND[1:3]
 
 
 def test_nothing_scores_zero():

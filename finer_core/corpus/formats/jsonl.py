@@ -27,12 +27,7 @@ def encode_line(document: Document) -> bytes:
         # Right offsets that happen to look shifted need their text, or reading would refuse them.
         for written, span in zip(spans, document.spans, strict=True):
             written["text"] = document.text[span.start : span.end]
-    record = {
-        "id": document.id,
-        "text": document.text,
-        "spans": spans,
-        "types": sorted(document.types),
-    }
+    record = {"id": document.id, "text": document.text, "spans": spans, "types": sorted(document.types)}
     if document.patient is not None:
         record["patient"] = document.patient
     line = json.dumps(record, ensure_ascii=False)

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from finer.aggregator.storage.directory import AggregatorDirectory
@@ -11,7 +9,7 @@ from finer.runtime.archive import BackupManifest, restoring, write_backup
 from finer.runtime.database import copy_database
 from finer_core.errors import FinerError
 from finer_core.federation.published import decode_weights
-from finer_core.files import locked
+from finer_core.files import work_folder
 
 
 def back_up(home: AggregatorDirectory, target: Path) -> BackupManifest:
@@ -19,8 +17,8 @@ def back_up(home: AggregatorDirectory, target: Path) -> BackupManifest:
 
     Safe while the aggregator runs. A round in progress is left out. Raises FinerError if a model is damaged.
     """
-    registry = home.registry
-    with _staging(home) as staging:
+    registry, busy = home.registry, f"{home.folder}: another backup of it is being made."
+    with work_folder(home.folder / ".backup", busy=busy) as staging:
         files = {home.database.name: staging / home.database.name}
         # Hard links hold the weights that go with this copy of the cards, whatever is pruned afterwards.
         with registry.frozen():
@@ -55,16 +53,3 @@ def restore(source: Path, folder: Path) -> BackupManifest:
         home.rounds.request("restore")
         home.audit().append("restored", backup_made=manifest.created.isoformat())
     return manifest
-
-
-@contextmanager
-def _staging(home: AggregatorDirectory) -> Iterator[Path]:
-    """Yield an empty, locked folder: always the same, so the next backup clears what a killed one left."""
-    folder = home.folder / ".backup"
-    with locked(home.folder / ".backup.lock", busy=f"{home.folder}: another backup of it is being made."):
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder)

@@ -12,7 +12,7 @@ from finer.aggregator.mailbox import Answer
 from finer.aggregator.recovery import Recovery
 from finer.aggregator.step_runner import StepRunner
 from finer.aggregator.storage.directory import AggregatorDirectory
-from finer.runtime.wire import CHUNK_BYTES, PROTOCOL, SITTING_OUT, from_wire, to_wire
+from finer.runtime.wire import PROTOCOL, SITTING_OUT, FileChunks, from_wire, to_wire
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import Total
@@ -180,11 +180,13 @@ class RemoteConsortium:
     ) -> None:
         step = running.step
         wire = {site: to_wire(request) for site, request in requests.items()}
-        answers = self._ask(step, wire, terms=running.terms, seconds=seconds or self._deadlines.step)
+        answers = self._ask(
+            step, wire, parameters=running.parameters, seconds=seconds or self._deadlines.step
+        )
         for site, answer in answers:
             try:
                 if isinstance(answer, Path):
-                    running.add_input(site, partial(_chunks, answer))
+                    running.add_input(site, FileChunks(answer).__iter__)
                 else:
                     running.receive(site, from_wire(_MESSAGES[step], answer))
             except SumFailed:
@@ -193,9 +195,14 @@ class RemoteConsortium:
                 self._drop(site, step, violation.reason)
 
     def _ask(
-        self, step: str, requests: Mapping[str, Any], *, terms: SumParameters | None = None, seconds: float
+        self,
+        step: str,
+        requests: Mapping[str, Any],
+        *,
+        parameters: SumParameters | None = None,
+        seconds: float,
     ) -> Iterator[tuple[str, Any]]:
-        attempt, size = (terms.attempt, 4 * terms.length) if terms else ("", 0)
+        attempt, size = (parameters.attempt, 4 * parameters.length) if parameters else ("", 0)
         instructions = {
             site: pb.Instruction(attempt=attempt, upload_bytes=size, **{step: request})
             for site, request in requests.items()
@@ -253,8 +260,3 @@ def _problem(step: str, answer: Answer) -> str | None:
     if answer.HasField("declined"):
         return answer.declined.reason
     return None if answer.WhichOneof("answer") == _ANSWERS.get(step, "") else "malformed"
-
-
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(partial(file.read, CHUNK_BYTES), b"")

@@ -21,11 +21,7 @@ from finer_core.federation.published import ModelCard
 _REFRESH_SECONDS = 0.2
 _RETRY_SECONDS = 2
 _RECORD_CALLS_SECONDS = 60
-_CAUSES = {
-    "types": "new types",
-    "entropy": "a change of text",
-    "examples": "new examples",
-}
+_CAUSES = {"types": "new types", "entropy": "a change of text", "examples": "new examples"}
 
 
 @dataclass(frozen=True)

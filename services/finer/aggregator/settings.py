@@ -1,14 +1,14 @@
 """The aggregator's settings, as aggregator.toml gives them."""
 
 from datetime import UTC, datetime
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator
 from pydantic_settings import SettingsConfigDict
 
 from finer.runtime.address import Address
-from finer.runtime.settings import OptionalPath, Settings
+from finer.runtime.settings import OptionalPath, Settings, ZoneName
 from finer_core.federation.coordinator import DEFAULT_MAX_WEIGHT
 from finer_core.federation.detector import TaskRules
 from finer_core.limits import MAX_COUNT
@@ -20,7 +20,7 @@ class Schedule(Record):
     """When rounds open without an operator's request."""
 
     cron: str = Field("", description='When rounds open, such as "0 2 * * *". Empty means only on demand.')
-    timezone: str = Field("UTC", description='The zone of `cron`, such as "Europe/Madrid".')
+    timezone: ZoneName = Field("UTC", description='The zone of `cron`, such as "Europe/Madrid".')
     catch_up: bool = Field(True, description="After downtime, run one round if any were missed.")
 
     @field_validator("cron")
@@ -32,15 +32,6 @@ class Schedule(Record):
         except (CronSimError, StopIteration) as error:
             raise ValueError(f"not a cron line that ever fires ({error})") from None
         return cron
-
-    @field_validator("timezone")
-    @classmethod
-    def _valid_zone(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError('not an IANA time zone, such as "Europe/Madrid"') from None
-        return name
 
     def next_after(self, moment: datetime) -> datetime | None:
         """Return the first scheduled time after `moment`, or None if there is none."""

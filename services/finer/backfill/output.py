@@ -71,16 +71,15 @@ class Output:
         foreign = (p for p in self.folder.iterdir() if not p.name.startswith(".") and p.name != "lost+found")
         if not self._job.exists() and any(foreign):
             raise FinerError(f"{self.folder}: holds other files than a backfill's. Give --out a new folder.")
-        with locked(
-            self.folder / ".lock", busy=f"{self.folder}: another backfill is writing here. Let it end."
-        ):
+        busy = f"{self.folder}: another backfill is writing here. Let it end."
+        with locked(self.folder / ".lock", busy=busy):
             for folder in (self.folder, self.shards, self._receipts):
                 remove_partials(folder)
             yield
 
     def job(self) -> Job | None:
         """Return the job that an earlier run began here, or None."""
-        return Job.decode(self._job.read_bytes(), place=self._job) if self._job.exists() else None
+        return Job.read(self._job) if self._job.exists() else None
 
     def begin(self, job: Job) -> None:
         """Record the job, and mark the folder incomplete by deleting its summary and failures."""
@@ -97,11 +96,8 @@ class Output:
 
     def receipt(self, number: int) -> ShardReceipt | None:
         """Return a shard's receipt, or None unless the shard is there and is the one it was written for."""
-        try:
-            receipt = self._read_receipt(number)
-            return receipt if file_hash(self._shard(number)) == receipt.shard_digest else None
-        except (FileNotFoundError, FinerError):
-            return None
+        receipt, shard = ShardReceipt.read_if_whole(self._receipt(number)), self._shard(number)
+        return receipt if receipt and shard.exists() and file_hash(shard) == receipt.shard_digest else None
 
     def write(self, shard: Shard) -> None:
         """Write a shard and then its receipt, each atomically."""
@@ -125,7 +121,7 @@ class Output:
         """Gather the failures, and write the summary that marks the folder complete."""
         tagged = failed = entities = 0
         with atomic_path(self.failures) as partial, partial.open("wb") as file:
-            for receipt in map(self._read_receipt, range(shards)):
+            for receipt in (ShardReceipt.read(self._receipt(number)) for number in range(shards)):
                 file.writelines(failure.encode() + b"\n" for failure in receipt.failures)
                 tagged, entities = tagged + receipt.tagged, entities + receipt.entities
                 failed += len(receipt.failures)
@@ -139,9 +135,6 @@ class Output:
         )
         write_atomic(self._summary, summary.encode() + b"\n")
         return summary
-
-    def _read_receipt(self, number: int) -> ShardReceipt:
-        return ShardReceipt.decode(self._receipt(number).read_bytes(), place=self._receipt(number))
 
     def _shard(self, number: int) -> Path:
         return self.shards / f"part-{number:07}.jsonl"

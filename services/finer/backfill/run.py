@@ -135,7 +135,7 @@ def _survey(archive: Archive) -> Survey:
     if archive.passed_over:
         tell(f"Files passed over: {archive.passed_over:,}. --format and --match choose which are read.")
     survey = archive.survey()
-    survey.guesses.warn("name the right one with --encoding, and give --out a new folder")
+    survey.guesses.warn()
     if survey.unnamed:
         tell(f"Notes without an id, known by their source only: {survey.unnamed:,}. See --id-field.")
     if survey.failures:

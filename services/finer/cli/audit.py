@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from finer.runtime.failures import printable
+from finer.cli.output import say
 from finer_core.errors import FinerError
 
 app = typer.Typer(no_args_is_help=True, help="Check a node's or an aggregator's audit log.")
@@ -38,8 +38,8 @@ def verify(
             f"{path}: none of its {head.entries} entries has the head given. If that head was copied in "
             "full, the log has since been cut back, rewritten or restored from an older backup."
         )
-    print(
-        printable(f"{path}: intact. Entries signed by {identity.name}: {head.entries}, the last at {last}.")
+    say(
+        f"{path}: intact. Entries signed by {identity.name}: {head.entries}, the last at {last}.",
+        f"Head: {head.digest}",
+        "Keep the head elsewhere and pass it as --head next time: only that shows entries cut off the end.",
     )
-    print(f"Head: {head.digest}")
-    print("Keep the head elsewhere and pass it as --head next time: only that shows entries cut off the end.")

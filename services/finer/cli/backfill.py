@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from finer.cli.options import AsJson, Encoding
+from finer.cli.options import AsJson, Encoding, Mask, MinScore, OnlyTypes
 from finer.cli.output import say
 from finer_core.errors import FinerError
 from finer_core.inference.options import DeviceChoice, EngineOptions, PrecisionChoice
@@ -41,13 +41,9 @@ def backfill(
     redact: Annotated[
         bool, typer.Option("--redact", help="Also write each note with a type in place of each entity.")
     ] = False,
-    mask: Annotated[bool, typer.Option("--mask", help="Redact with asterisks of the same length.")] = False,
-    types: Annotated[
-        list[str] | None, typer.Option("--type", help="Only this type; may be repeated.")
-    ] = None,
-    min_score: Annotated[
-        float, typer.Option(min=0, max=1, help="Only entities with this score or more.")
-    ] = 0,
+    mask: Mask = False,
+    types: OnlyTypes = None,
+    min_score: MinScore = 0,
     offset_unit: Annotated[
         Literal["code_points", "utf16", "utf8"], typer.Option(help="What offsets count.")
     ] = "code_points",

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from pydantic import ValidationError
 
-from finer.cli.options import Encoding
+from finer.cli.options import AsJson, Encoding, OnlyTypes
 from finer.cli.output import show
 from finer_core.errors import FinerError
 from finer_core.inference.options import EngineOptions
-from finer_core.records import explain
+from finer_core.records import refusing
 
 app = typer.Typer()
 
@@ -25,13 +24,11 @@ def evaluate(
             "--model", help="A release, a release store or a Hugging Face token classifier. One or two."
         ),
     ],
-    types: Annotated[
-        list[str] | None, typer.Option("--type", help="Only this type; may be repeated.")
-    ] = None,
+    types: OnlyTypes = None,
     show_missed: Annotated[
         bool, typer.Option("--missed", help="List the spans that each model missed, with their text.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
     device: Annotated[str, typer.Option(help="Where to run: auto, cuda or cpu.")] = "auto",
     precision: Annotated[str, typer.Option(help="Number format: auto, fp32, fp16 or int8.")] = "auto",
     encoding: Encoding = None,
@@ -39,10 +36,8 @@ def evaluate(
     """Score one or two models on a corpus: precision, recall and F1 by type, on exact spans."""
     if len(models) > 2:
         raise FinerError("--model: give it once, or twice to compare.")
-    try:
+    with refusing("", ". See finer evaluate --help."):
         options = EngineOptions.model_validate({"device": device, "precision": precision})
-    except ValidationError as error:
-        raise FinerError(f"{explain(error)}. See finer evaluate --help.") from None
 
     from finer.evaluation import evaluate_model, listed, missed_spans, score_lines, score_record
     from finer_core.corpus.reading import load_corpus
@@ -54,9 +49,8 @@ def evaluate(
     documents = [document.annotated_for(wanted) for document in corpus.documents]
     evaluations = [evaluate_model(model, documents, wanted, options) for model in models]
     if as_json:
-        print(
-            json.dumps({"models": [score_record(e, show_missed=show_missed) for e in evaluations]}, indent=1)
-        )
+        records = [score_record(evaluation, show_missed=show_missed) for evaluation in evaluations]
+        print(json.dumps({"models": records}, indent=1))
         return
     lines = score_lines(evaluations)
     for evaluation in evaluations if show_missed else ():

@@ -19,6 +19,12 @@ Encoding = Annotated[
         metavar="NAME", callback=codec_named, help="The encoding of text that is not UTF-8. Guessed if unset."
     ),
 ]
+LabelMap = Annotated[
+    Path | None, typer.Option("--map", metavar="FILE", help="Rows of label,type. The type - drops a label.")
+]
+OnlyTypes = Annotated[list[str] | None, typer.Option("--type", help="Only this type; may be repeated.")]
+MinScore = Annotated[float, typer.Option(min=0, max=1, help="Only entities with this score or more.")]
+Mask = Annotated[bool, typer.Option("--mask", help="Redact with asterisks of the same length.")]
 Assignments = Annotated[
     list[str] | None,
     typer.Option(

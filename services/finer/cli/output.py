@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from finer.runtime.failures import printable
+from finer.runtime.failures import one_line, printable
 
 
 def say(*lines: str) -> None:
@@ -18,13 +18,10 @@ def show_status(
     report: dict[str, Any], lines: Callable[[dict[str, Any]], list[str]], *, as_json: bool
 ) -> None:
     """Print a report as one JSON object, or as `lines` lays it out."""
-    if as_json:
-        print(json.dumps(report))
-    else:
-        say(*lines(report))
+    say(*([json.dumps(report)] if as_json else lines(report)))
 
 
 def show(lines: Iterable[str], *, err: bool = False) -> None:
     """Print each item on one line, spelling out any line break inside it."""
     for line in lines:
-        typer.echo(printable(line).replace("\n", "\\n"), err=err)
+        typer.echo(one_line(line), err=err)

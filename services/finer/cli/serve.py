@@ -4,11 +4,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
 from finer.tagger.settings import TaggerSettings
-from finer_core.errors import FinerError
-from finer_core.records import explain
+from finer_core.records import refusing
 
 app = typer.Typer()
 
@@ -56,10 +54,8 @@ def serve(
 ) -> None:
     """Serve a model over gRPC, without a node."""
     given = {name: value for name, value in context.params.items() if name != "model" and value is not None}
-    try:
+    with refusing("", ". See finer serve --help."):
         settings = TaggerSettings(**given)
-    except ValidationError as error:
-        raise FinerError(f"{explain(error)}. See finer serve --help.") from None
 
     from finer.tagger.server import run
 

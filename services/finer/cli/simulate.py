@@ -2,20 +2,16 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
 from finer.cli.options import Encoding
-from finer.runtime.failures import printable
+from finer.cli.output import say
 from finer.simulate.scenario import Scenario
 from finer_core.errors import FinerError
-from finer_core.records import explain
+from finer_core.records import refusing
 from finer_core.weights.recipe import Recipe
-
-if TYPE_CHECKING:
-    from finer_core.corpus.reading import Corpus
 
 app = typer.Typer()
 
@@ -72,15 +68,17 @@ def simulate(
     given["order"] = [name.strip() for name in (order or "").split(",") if name.strip()]
     if not math.isfinite(strength):
         raise FinerError("--strength: give a finite number, such as 0.5 or 2.")
-    try:
+    with refusing("", ". See finer simulate --help."):
         scenario, recipe = Scenario(**given), Recipe(**_pairs(settings or []))
-    except ValidationError as error:
-        raise FinerError(f"{explain(error)}. See finer simulate --help.") from None
 
     from finer_core.corpus.reading import load_corpus
 
     training, testing = load_corpus(train, encoding), load_corpus(test, encoding)
-    _check_overlap(training, testing, test)
+    if training.types.isdisjoint(testing.types):
+        raise FinerError(
+            f"{test}: annotates none of the training corpus's types, so every score would be 0. "
+            "Check both corpora with finer data check."
+        )
 
     from finer.simulate.methods import METHODS, method_named
     from finer.simulate.progress import Progress
@@ -100,12 +98,9 @@ def simulate(
             results.append(result := workspace.run(experiment, progress))
         write_result(out, results[0])
         write_report(out / "report.html", results[0], workspace.results())
-        print(
-            f"{experiment.method}: mean micro-F1 {result.mean_micro_f1:.1f}, "
-            f"mean macro-F1 {result.mean_macro_f1:.1f}",
-            flush=True,
-        )
-    print(printable(f"Wrote {out / 'result.json'} and {out / 'report.html'}"))
+        means = f"mean micro-F1 {result.mean_micro_f1:.1f}, mean macro-F1 {result.mean_macro_f1:.1f}"
+        say(f"{experiment.method}: {means}")
+    say(f"Wrote {out / 'result.json'} and {out / 'report.html'}")
 
 
 def _pairs(settings: list[str]) -> dict[str, Any]:
@@ -117,11 +112,3 @@ def _pairs(settings: list[str]) -> dict[str, Any]:
             raise FinerError(f"--set {setting}: give NAME=VALUE, where NAME is one of {', '.join(known)}.")
         pairs[name] = value.strip()
     return pairs
-
-
-def _check_overlap(training: "Corpus", testing: "Corpus", test: Path) -> None:
-    if training.types.isdisjoint(testing.types):
-        raise FinerError(
-            f"{test}: annotates none of the training corpus's types, so every score would be 0. "
-            "Check both corpora with finer data check."
-        )

@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from pydantic import ValidationError
 
 from finer.cli.output import say
 from finer.runtime.terminal import table
 from finer_core.errors import FinerError
 from finer_core.privacy.config import Budget, Unit
-from finer_core.records import explain
+from finer_core.records import refusing
 
 if TYPE_CHECKING:
     from finer_core.trust.charter import Charter
@@ -176,10 +175,8 @@ def _open(folder: Path) -> "Steward":
 
 def _budget(held: Budget | None, epsilon: float | None, delta: float | None, unit: Unit | None) -> Budget:
     given = {"epsilon": epsilon, "delta": delta, "unit": unit}
-    try:
+    with refusing("no charter was signed (", "). Check --epsilon and --delta."):
         return Budget.model_validate(dict(held or {}) | {k: v for k, v in given.items() if v is not None})
-    except ValidationError as error:
-        raise FinerError(f"no charter was signed ({explain(error)}). Check --epsilon and --delta.") from None
 
 
 def _read(files: list[Path]) -> list["Request"]:

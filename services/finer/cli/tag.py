@@ -10,10 +10,10 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from finer.cli.options import Encoding
-from finer.runtime.failures import describe, printable
+from finer.cli.options import Encoding, Mask, MinScore, OnlyTypes
+from finer.runtime.failures import describe, one_line, printable
 from finer.runtime.terminal import highlight, inert
-from finer_core.decoding import NAME_ENCODING, decode, read_text, read_whole
+from finer_core.decoding import read_standard_input, read_text
 from finer_core.errors import FinerError
 
 if TYPE_CHECKING:
@@ -32,14 +32,10 @@ def tag(
     redact: Annotated[
         bool, typer.Option("--redact", help="Print notes with a type in place of each entity.")
     ] = False,
-    mask: Annotated[bool, typer.Option("--mask", help="Redact with asterisks of the same length.")] = False,
+    mask: Mask = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a note.")] = False,
-    types: Annotated[
-        list[str] | None, typer.Option("--type", help="Only this type; may be repeated.")
-    ] = None,
-    min_score: Annotated[
-        float, typer.Option(min=0, max=1, help="Only entities with this score or more.")
-    ] = 0,
+    types: OnlyTypes = None,
+    min_score: MinScore = 0,
     ca: Annotated[Path | None, typer.Option(help="The authorities to trust, PEM.")] = None,
     cert: Annotated[Path | None, typer.Option(help="This caller's certificate, for mutual TLS.")] = None,
     key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
@@ -56,7 +52,7 @@ def tag(
     with Client(server, insecure=insecure, ca=ca, cert=cert, key=key, timeout=timeout, retries=4) as client:
         for path in files:
             try:
-                text = _read(path, encoding)
+                text = read_standard_input(encoding) if str(path) == "-" else read_text(path, encoding)
             except (FinerError, OSError) as error:
                 problem: str | None = describe(error)
             else:
@@ -73,13 +69,6 @@ def tag(
         raise typer.Exit(1)
 
 
-def _read(path: Path, encoding: str | None) -> str:
-    if str(path) != "-":
-        return read_text(path, encoding, NAME_ENCODING)
-    data = read_whole(sys.stdin.buffer, place="standard input")
-    return decode(data, place="standard input", encoding=encoding, remedy=NAME_ENCODING)
-
-
 def _record(name: str, result: "Result", *, redacted: bool) -> dict[str, object]:
     entities = [asdict(entity) | {"score": round(entity.score, 4)} for entity in result.entities]
     record: dict[str, object] = {"id": name, "model_version": result.model_version, "entities": entities}
@@ -88,7 +77,7 @@ def _record(name: str, result: "Result", *, redacted: bool) -> dict[str, object]
 
 def _show(name: str, text: str, result: "Result", *, redacted: bool, several: bool) -> None:
     """Print a result: the note on a terminal; in a pipe, the exact redacted note or a line an entity."""
-    heading = f"==> {_cell(name)} <==\n" if several else ""
+    heading = f"==> {one_line(name)} <==\n" if several else ""
     if sys.stdout.isatty():
         shown = Text(inert(result.redacted_text)) if redacted else highlight(text, result.entities)
         shown.rstrip()
@@ -98,10 +87,6 @@ def _show(name: str, text: str, result: "Result", *, redacted: bool, several: bo
         output = heading + result.redacted_text + ("\n" if several else "")
     else:
         rows = ((name, e.start, e.end, e.type, f"{e.score:.4f}", e.text) for e in result.entities)
-        output = "".join("\t".join(_cell(str(cell)) for cell in row) + "\n" for row in rows)
+        output = "".join("\t".join(one_line(cell) for cell in row) + "\n" for row in rows)
     sys.stdout.buffer.write(output.encode())
     sys.stdout.buffer.flush()
-
-
-def _cell(text: str) -> str:
-    return printable(text).replace("\n", "\\n")

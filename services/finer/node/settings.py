@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import urlsplit
-from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
 from pydantic_settings import SettingsConfigDict
 
 from finer.node.training_hours import parse_window
 from finer.runtime.address import Address
-from finer.runtime.settings import OptionalPath, Settings
+from finer.runtime.settings import OptionalPath, Settings, ZoneName
 from finer.tagger.settings import TaggerSettings
 from finer_core.federation.gate import GateRules
 from finer_core.inference.options import DeviceChoice
@@ -28,7 +27,7 @@ class LearnerSettings(Record):
     hours: tuple[str, ...] = Field(
         (), description='When to train, such as ["Mon-Fri 19:00-07:00", "Sat-Sun"]. Empty means always.'
     )
-    timezone: str = Field("UTC", description='The IANA zone of those hours, such as "Europe/Oslo".')
+    timezone: ZoneName = Field("UTC", description='The IANA zone of those hours, such as "Europe/Oslo".')
     memory_mb: int = Field(
         0, ge=0, description="Stop training once the learner holds this many MiB of RAM. 0 for no cap."
     )
@@ -40,15 +39,6 @@ class LearnerSettings(Record):
         for window in hours:
             parse_window(window)
         return hours
-
-    @field_validator("timezone")
-    @classmethod
-    def _is_zone(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (KeyError, ValueError, OSError):
-            raise ValueError('not an IANA time zone that this host knows, such as "Europe/Oslo"') from None
-        return name
 
 
 class GateSettings(GateRules):

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from finer_core.errors import FinerError, StorageError
 
@@ -50,6 +51,20 @@ class Database:
             yield connection
             connection.execute("COMMIT")
 
+    def rows(self, query: str, *parameters: object) -> list[Any]:
+        """Run one query, and return its rows."""
+        with self.connect() as connection:
+            return connection.execute(query, parameters).fetchall()
+
+    def value(self, query: str, *parameters: object) -> Any:
+        """Run one query, and return its first row's first column, or None if it has no row."""
+        return next((row[0] for row in self.rows(query, *parameters)), None)
+
+    def execute(self, statement: str, *parameters: object) -> int:
+        """Run one statement in a transaction of its own, and return how many rows it changed."""
+        with self.write() as connection:
+            return connection.execute(statement, parameters).rowcount
+
     def scrub(self) -> None:
         """Rebuild the file and empty the WAL, so that no copy of a deleted row is left.
 
@@ -70,6 +85,13 @@ class Database:
                 f"{self.path}: has format {version}, and this release reads up to {newest}. Upgrade FINER."
             )
         return version
+
+
+class TableStore:
+    """The base of a class that owns some of a database's tables."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
 
 def copy_database(source: Path, target: Path) -> None:

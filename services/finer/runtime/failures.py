@@ -11,6 +11,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
+def one_line(value: object) -> str:
+    """Make a value `printable`, with its line breaks spelt out too."""
+    return printable(str(value)).replace("\n", "\\n")
+
+
 def describe(error: BaseException) -> str:
     """Return a message for `error` that holds no note text: an unexpected one gives only type and place."""
     if isinstance(error, FinerError):

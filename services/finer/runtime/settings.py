@@ -5,14 +5,15 @@ import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
+from zoneinfo import ZoneInfo
 
 import tomlkit
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from finer_core.decoding import read_text
 from finer_core.errors import FinerError
-from finer_core.records import explain
+from finer_core.records import refusing
 
 # TOML has no null, so an empty string stands for "not set".
 OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: value or None)]
@@ -21,6 +22,17 @@ OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: value or Non
 _NO_BREAK_SPACE = re.compile(
     r"""(?s)("{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#[^\n]*)|\xa0"""
 )
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError('not an IANA time zone that this host knows, such as "Europe/Oslo"') from None
+    return name
+
+
+ZoneName = Annotated[str, AfterValidator(_known_zone)]
 
 
 class Settings(BaseSettings):
@@ -88,13 +100,9 @@ def render_settings(kind: type[S], values: dict[str, Any], assignments: Sequence
 
 
 def _checked(kind: type[S], values: dict[str, Any], path: object) -> S:
-    try:
+    where = f"there or in the {kind.model_config['env_prefix']}* environment variables"
+    with refusing(f"{path}: ", f". Correct it {where}; docs/settings.md lists every setting."):
         return kind(**values)
-    except ValidationError as error:
-        raise FinerError(
-            f"{path}: {explain(error)}. Correct it there or in the {kind.model_config['env_prefix']}* "
-            "environment variables; docs/settings.md lists every setting."
-        ) from None
 
 
 def _table(kind: type[BaseModel], values: dict[str, Any], *, prefix: str) -> list[str]:

@@ -2,24 +2,18 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from finer.runtime.failures import printable
+from finer.runtime.failures import one_line, printable
+
+if TYPE_CHECKING:
+    from finer.client import Entity
 
 _COLOURS = ("cyan", "green", "yellow", "magenta", "bright_red", "bright_blue", "orange3", "spring_green2")
-
-
-class _Marked(Protocol):
-    @property
-    def start(self) -> int: ...
-    @property
-    def end(self) -> int: ...
-    @property
-    def type(self) -> str: ...
 
 
 def table(rows: Iterable[Sequence[object]], align: str) -> list[str]:
@@ -30,12 +24,12 @@ def table(rows: Iterable[Sequence[object]], align: str) -> list[str]:
     columns = (Column(justify="right" if side == ">" else "left") for side in align)
     grid = Table.grid(*columns, padding=(0, 2))
     for row in rows:
-        grid.add_row(*(Text(printable(str(cell)).replace("\n", "\\n")) for cell in row))
+        grid.add_row(*(Text(one_line(cell)) for cell in row))
     lines = Console(width=1 << 20, height=1).render_lines(grid, pad=False)
     return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
-def highlight(text: str, entities: Sequence[_Marked]) -> Text:
+def highlight(text: str, entities: Sequence["Entity"]) -> Text:
     """Return the note with each entity coloured and followed by its type. Entities must be in order."""
     shown = Text()
     read = 0

@@ -2,6 +2,8 @@
 
 import dataclasses
 import typing
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -14,6 +16,17 @@ LISTEN_SECONDS = 20
 SITTING_OUT = ("no_examples", "no_budget", "paused", "outside_hours")
 
 T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class FileChunks:
+    """A file in pieces that fit a message. It can be read again, for a second try."""
+
+    path: Path
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
 
 def to_wire(message: Any) -> Any:

@@ -26,8 +26,7 @@ class TaggerSettings(EngineOptions):
         None, description="Require callers to show a certificate from these authorities, PEM."
     )
     allow: tuple[str, ...] = Field(
-        (),
-        description="Admit only certificates with one of these names. Empty admits all.",
+        (), description="Admit only certificates with one of these names. Empty admits all."
     )
     metrics_listen: Annotated[Address | None, _OrEmpty] = Field(
         None, description="Where Prometheus scrapes /metrics. Empty serves none."

@@ -28,8 +28,7 @@ class ModelRegistry:
 
     def is_empty(self) -> bool:
         """Return whether even model 0 has yet to be published."""
-        with self._database.read() as rows:
-            return rows.execute("SELECT 1 FROM models").fetchone() is None
+        return not self._database.rows("SELECT 1 FROM models LIMIT 1")
 
     def latest(self) -> ModelCard:
         """Return the newest model's card, or raise FinerError if there is none."""
@@ -61,9 +60,7 @@ class ModelRegistry:
 
     def published_at(self, version: int) -> float:
         """Return when an existing version was recorded here, in seconds since 1970."""
-        with self._database.read() as rows:
-            query = "SELECT published_at FROM models WHERE version = ?"
-            return float(rows.execute(query, (version,)).fetchone()[0])
+        return float(self._database.value("SELECT published_at FROM models WHERE version = ?", version))
 
     def card(self, version: int) -> ModelCard | None:
         """Return a version's card, or None if there is no such version."""
@@ -72,10 +69,8 @@ class ModelRegistry:
 
     def card_bytes(self, version: int) -> bytes | None:
         """Return a version's card as it is stored and signed, or None if there is no such version."""
-        with self._database.read() as rows:
-            query = "SELECT card FROM models WHERE version = ?"
-            row = rows.execute(query, (min(version, _LARGEST_VERSION),)).fetchone()
-        return row["card"] if row else None
+        query = "SELECT card FROM models WHERE version = ?"
+        return self._database.value(query, min(version, _LARGEST_VERSION)) or None
 
     def weights_path(self, version: int) -> Path:
         """Return where a version's weights belong. The file may have been pruned."""
@@ -83,13 +78,11 @@ class ModelRegistry:
 
     def accept(self, ref: ModelRef) -> None:
         """Mark a model as accepted by the sites, so that it can become a teacher."""
-        with self._database.write() as rows:
-            rows.execute("UPDATE models SET accepted = 1 WHERE version = ?", (ref.version,))
+        self._database.execute("UPDATE models SET accepted = 1 WHERE version = ?", ref.version)
 
     def unaccept(self, ref: ModelRef) -> None:
         """Remove a model's accepted mark, so that no new task takes it as its teacher."""
-        with self._database.write() as rows:
-            rows.execute("UPDATE models SET accepted = 0 WHERE version = ?", (ref.version,))
+        self._database.execute("UPDATE models SET accepted = 0 WHERE version = ?", ref.version)
 
     def load(self, ref: ModelRef) -> Model:
         """Read a model's weights. Raises FinerError if they are missing or do not match its card."""
@@ -153,6 +146,5 @@ class ModelRegistry:
             rows.execute("INSERT OR IGNORE INTO flags VALUES ('tasks_paused')")
 
     def _cards(self, clause: str, *parameters: int) -> list[ModelCard]:
-        with self._database.read() as rows:
-            found = rows.execute(f"SELECT card FROM models {clause}", parameters).fetchall()
+        found = self._database.rows(f"SELECT card FROM models {clause}", *parameters)
         return [ModelCard.decode(row["card"], place=self._database.path) for row in found]

@@ -36,8 +36,7 @@ class PendingUpdate:
         path = self._folder / str(round) / "plan.json"
         if not path.exists():
             return None
-        saved = _SavedPlan.decode(path.read_bytes(), place=path)
-        return saved.plan, AggregatorSum.restore(path.with_name("sum"))
+        return _SavedPlan.read(path).plan, AggregatorSum.restore(path.with_name("sum"))
 
     def clear(self) -> None:
         """Delete the saved update, of whichever round."""

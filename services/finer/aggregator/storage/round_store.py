@@ -5,9 +5,9 @@ import sqlite3
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
-from finer.runtime.database import Database
+from finer.runtime.database import TableStore
 
 # A round that a restore asked for goes no further than the check-in.
 Trigger = Literal["schedule", "operator", "restore"]
@@ -44,11 +44,8 @@ class Step:
     deadline: float
 
 
-class RoundStore:
+class RoundStore(TableStore):
     """Stores the rounds, how far the schedule has got, and each site's last call and features."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     def request(self, trigger: Trigger) -> int:
         """Queue a round, and return its number. Requests made while one is queued share it."""
@@ -57,9 +54,7 @@ class RoundStore:
 
     def unfinished(self) -> Round | None:
         """Return the round to work on: one that has begun, or else the queued one, or else None."""
-        with self._database.read() as rows:
-            row = rows.execute("SELECT * FROM rounds WHERE ended_at IS NULL ORDER BY number").fetchone()
-        return _round(row) if row else None
+        return next(iter(self._rounds("WHERE ended_at IS NULL ORDER BY number")), None)
 
     def progress(
         self,
@@ -109,32 +104,25 @@ class RoundStore:
 
     def get(self, number: int) -> Round:
         """Return the round with this number, which must exist."""
-        with self._database.read() as rows:
-            return _round(rows.execute("SELECT * FROM rounds WHERE number = ?", (number,)).fetchone())
+        return self._rounds("WHERE number = ?", number)[0]
 
     def recent(self, count: int) -> list[Round]:
         """Return the last `count` rounds, newest first, any queued one included."""
-        with self._database.read() as rows:
-            query = "SELECT * FROM rounds ORDER BY number DESC LIMIT ?"
-            return [_round(row) for row in rows.execute(query, (count,))]
+        return self._rounds("ORDER BY number DESC LIMIT ?", count)
 
     def failures_in_a_row(self) -> int:
         """Count the rounds that have failed since the last one that published or was idle."""
-        with self._database.read() as rows:
-            last = "SELECT number FROM rounds WHERE state IN ('published', 'idle') ORDER BY 1 DESC LIMIT 1"
-            query = f"SELECT count(*) FROM rounds WHERE state = 'failed' AND number > coalesce(({last}), 0)"
-            return int(rows.execute(query).fetchone()[0])
+        last = "SELECT number FROM rounds WHERE state IN ('published', 'idle') ORDER BY 1 DESC LIMIT 1"
+        query = f"SELECT count(*) FROM rounds WHERE state = 'failed' AND number > coalesce(({last}), 0)"
+        return int(self._database.value(query))
 
     def replaces_a_failure(self, number: int) -> bool:
         """Return whether this round was queued in place of one that failed."""
-        with self._database.read() as rows:
-            query = "SELECT 1 FROM rounds WHERE successor = ? AND state = 'failed'"
-            return rows.execute(query, (number,)).fetchone() is not None
+        return bool(self._rounds("WHERE successor = ? AND state = 'failed'", number))
 
     def last_seen(self) -> dict[str, float]:
         """Return when each site last called, in seconds since 1970, as far as it has been recorded."""
-        with self._database.read() as rows:
-            return dict(rows.execute("SELECT site, last_seen FROM calls").fetchall())
+        return dict(self._database.rows("SELECT site, last_seen FROM calls"))
 
     def record_calls(self, last_seen: Mapping[str, float]) -> None:
         """Store when these sites last called, and leave the other sites' times as they are."""
@@ -143,8 +131,7 @@ class RoundStore:
 
     def features(self) -> dict[str, list[str]]:
         """Return the features that each site listed when it last took part."""
-        with self._database.read() as rows:
-            return {site: json.loads(names) for site, names in rows.execute("SELECT * FROM features")}
+        return {site: json.loads(names) for site, names in self._database.rows("SELECT * FROM features")}
 
     def record_features(self, features: Mapping[str, Collection[str]]) -> None:
         """Store the features that sites listed at a check-in."""
@@ -154,14 +141,16 @@ class RoundStore:
 
     def schedule_handled_until(self) -> float | None:
         """Return the Unix time up to which scheduled rounds were queued, or None before the first start."""
-        with self._database.read() as rows:
-            row = rows.execute("SELECT handled_until FROM schedule").fetchone()
-        return row[0] if row else None
+        return cast(float | None, self._database.value("SELECT handled_until FROM schedule"))
 
     def set_schedule_handled_until(self, moment: float) -> None:
         """Record that no scheduled round is owed up to the Unix time `moment`."""
-        with self._database.write() as rows:
-            rows.execute("INSERT OR REPLACE INTO schedule VALUES (1, ?)", (moment,))
+        self._database.execute("INSERT OR REPLACE INTO schedule VALUES (1, ?)", moment)
+
+    def _rounds(self, clause: str, *parameters: int) -> list[Round]:
+        rows = self._database.rows(f"SELECT * FROM rounds {clause}", *parameters)
+        lists = ("waiting_for", "working", "dropped")
+        return [Round(**dict(row) | {name: json.loads(row[name]) for name in lists}) for row in rows]
 
 
 def _record_calls(rows: sqlite3.Connection, last_seen: Mapping[str, float]) -> None:
@@ -179,8 +168,3 @@ def _queue(rows: sqlite3.Connection, trigger: Trigger) -> int:
 
 def _hand_on(rows: sqlite3.Connection, number: int, trigger: Trigger) -> None:
     rows.execute("UPDATE rounds SET successor = ? WHERE number = ?", (_queue(rows, trigger), number))
-
-
-def _round(row: sqlite3.Row) -> Round:
-    lists = ("waiting_for", "working", "dropped")
-    return Round(**dict(row) | {name: json.loads(row[name]) for name in lists})

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers, findings_lines, mention_lines
-from finer.cli.options import Encoding, NodeDir, open_node
+from finer.cli.options import Encoding, LabelMap, NodeDir, open_node
 from finer.cli.output import show
 
 app = typer.Typer()
@@ -28,9 +28,7 @@ def add(
             "Without it, the types found in each PATH.",
         ),
     ] = None,
-    label_map: Annotated[
-        Path | None, typer.Option("--map", metavar="FILE", help="CSV rows of label,type.")
-    ] = None,
+    label_map: LabelMap = None,
     patients: Annotated[Path | None, typer.Option(metavar="CSV", help="Rows of document,patient.")] = None,
     format: FormatOption = None,
     annotators: Annotators = None,
@@ -44,7 +42,7 @@ def add(
     from finer_core.corpus.raw_documents import ReadOptions
 
     home = open_node(folder)
-    store, audit, terms = home.examples, home.audit(), dp_config(home)
+    store, audit, dp = home.examples, home.audit(), dp_config(home)
     with _progress() as progress:
         imported, added = import_annotations(
             paths,
@@ -54,7 +52,7 @@ def add(
             label_map=label_map,
             patients=patients,
             options=ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding),
-            budget=terms.budget if terms else None,
+            budget=dp.budget if dp else None,
             progress=progress,
             audit=audit.append,
         )
@@ -75,13 +73,8 @@ def add(
     lines += mention_lines(imported.report, imported.types, flag_rare=False)
     lines += findings_lines(imported.report)
     aside = f", {counts.set_aside:,} set aside" if counts.set_aside else ""
-    show(
-        [
-            *lines,
-            "",
-            f"The store has {counts.training:,} notes for training, {counts.holdout:,} held out{aside}.",
-        ]
-    )
+    total = f"The store has {counts.training:,} notes for training, {counts.holdout:,} held out{aside}."
+    show([*lines, "", total])
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """`finer node`'s commands for the privacy officer."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from finer.cli.options import AsJson, Encoding, NodeDir, open_node
 from finer.cli.output import say
-from finer_core.decoding import NAME_ENCODING, decode
+from finer_core.decoding import read_standard_input
 from finer_core.errors import FinerError
 
 app = typer.Typer()
@@ -80,8 +79,5 @@ def _ids(given: list[str] | None, encoding: str | None) -> list[str]:
     """
     ids = [value.strip() for value in given or () if value != "-"]
     if "-" in (given or ()):
-        text = decode(
-            sys.stdin.buffer.read(), place="standard input", encoding=encoding, remedy=NAME_ENCODING
-        )
-        ids += filter(None, map(str.strip, text.splitlines()))
+        ids += filter(None, map(str.strip, read_standard_input(encoding).splitlines()))
     return ids

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from finer.cli.options import AsJson, NodeDir, open_node
+from finer.cli.options import AsJson, Encoding, LabelMap, NodeDir, open_node
 from finer.cli.output import say, show_status
 from finer_core.errors import FinerError
 
@@ -80,16 +80,14 @@ def rollback(
 def incumbent(
     model: Annotated[str, typer.Argument(help="A release, or a Hugging Face token classifier.")],
     folder: NodeDir,
-    label_map: Annotated[
-        Path | None,
-        typer.Option("--map", metavar="FILE", help="CSV rows of label,type. The type - leaves a label out."),
-    ] = None,
+    label_map: LabelMap = None,
+    encoding: Encoding = None,
 ) -> None:
     """Serve the site's own model until one of the federation's beats it on the hold-out."""
     from finer.node.releases.incumbent import set_incumbent
 
     with _changing(folder) as (home, _):
-        set_incumbent(home, model, label_map)
+        set_incumbent(home, model, label_map, encoding)
     if not home.journal.serving.state().serves_incumbent:
         say("That release already beats the incumbent. `finer node rollback` would serve the incumbent.")
 

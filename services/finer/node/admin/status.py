@@ -1,7 +1,6 @@
 """What `finer node status` reports. It reads the folder, so it works while the node is down."""
 
 import math
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -11,7 +10,6 @@ from finer.node.privacy.budget import BudgetTracker, dp_config
 from finer.node.rounds.availability import in_hours
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime.terminal import table
-from finer_core.errors import FinerError
 from finer_core.files import is_locked
 
 
@@ -19,9 +17,7 @@ def status(home: NodeDirectory) -> dict[str, Any]:
     """Return the node's state as `finer node status --json` prints it."""
     charter = home.identity.held_charter().charter
     counts, report, learner = home.examples.counts(), home.journal.gate.last_report(), home.settings.learner
-    gate = pointer = None
-    with suppress(FinerError):
-        pointer = home.releases.pointer()
+    gate, pointer = None, home.releases.whole_pointer()
     if report:
         types = {
             check.type: {

@@ -11,7 +11,6 @@ from finer_core.corpus.patients import PatientList
 from finer_core.corpus.raw_documents import ReadOptions
 from finer_core.corpus.reading import DEFAULTS, stream_corpus, survey_corpus
 from finer_core.corpus.report import Finding, Report
-from finer_core.decoding import NAME_ENCODING
 from finer_core.errors import FinerError
 from finer_core.privacy.config import Budget
 from finer_core.text.spans import Document
@@ -66,7 +65,7 @@ def import_annotations(
             "under differential privacy, the annotated types may not be worked out from the notes. "
             "Name them with --covers TYPE."
         )
-    mapping = read_label_map(label_map, options.encoding, NAME_ENCODING) if label_map else {}
+    mapping = read_label_map(label_map, options.encoding) if label_map else {}
     patient_list = PatientList(patients, options.encoding) if patients else None
     plans = []
     for path in paths:

@@ -20,9 +20,11 @@ from finer_core.release.manifest import FILES, MANIFEST, Release, ReleaseManifes
 from finer_core.text.scoring import Counts
 
 
-def set_incumbent(home: NodeDirectory, model: str, label_map: Path | None) -> None:
+def set_incumbent(
+    home: NodeDirectory, model: str, label_map: Path | None, encoding: str | None = None
+) -> None:
     """Copy `model` into the node's store under the catalogue's type names, and serve it unless beaten."""
-    mapped, source = read_label_map(label_map) if label_map else {}, resolve_release(model)
+    mapped, source = read_label_map(label_map, encoding) if label_map else {}, resolve_release(model)
     manifest = _renamed(source, mapped, home.catalogue(), place=model)
     load_engine(source, home.settings.tagger)
     store, name = home.releases, manifest.version

@@ -3,7 +3,6 @@
 The journal holds the decision, and the store's pointer follows it. So a damaged pointer can be mended.
 """
 
-from contextlib import suppress
 from typing import Literal
 
 from finer.node.storage.directory import NodeDirectory
@@ -176,9 +175,7 @@ class ReleaseManager:
     def _commit(self, state: ServingState) -> None:
         if state != self._home.journal.serving.state():
             self._home.journal.serving.record(state)
-        pointer = None
-        with suppress(FinerError):
-            pointer = self._home.releases.pointer()
+        pointer = self._home.releases.whole_pointer()
         if state.current and state.current != (pointer and pointer.version):
             self._home.releases.promote(state.current)
 

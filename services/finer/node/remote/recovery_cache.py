@@ -1,21 +1,16 @@
 """What a site holds for the aggregator, which takes it back after a restore from an older backup."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from finer.node.storage.directory import NodeDirectory
-from finer.runtime.wire import CHUNK_BYTES
+from finer.runtime.wire import FileChunks
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.published import ModelCard
 from finer_core.files import write_atomic
 from finer_core.records import Record
-
-R = TypeVar("R", bound=Record)
 
 
 class _Ticket(Record):
@@ -28,17 +23,6 @@ class _SignedCard(Record):
     format: Literal[1] = 1
     card: bytes
     signature: bytes
-
-
-@dataclass(frozen=True)
-class _Chunks:
-    """A file's contents in chunks, read anew for each try of an upload."""
-
-    path: Path
-
-    def __iter__(self) -> Iterator[bytes]:
-        with self.path.open("rb") as file:
-            yield from iter(partial(file.read, CHUNK_BYTES), b"")
 
 
 class RecoveryCache:
@@ -54,7 +38,7 @@ class RecoveryCache:
     def keep_card(self, version: int, signed: pb.GetModelCardResponse) -> None:
         """Store a signed card, unless the same one is there."""
         record = _SignedCard(card=signed.card, signature=signed.signature)
-        if _read(_SignedCard, self._card(version)) != record:
+        if _SignedCard.read_if_whole(self._card(version)) != record:
             write_atomic(self._card(version), record.encode())
 
     def newest_version(self) -> int:
@@ -63,7 +47,10 @@ class RecoveryCache:
 
     def check_in(self, instruction: pb.Instruction) -> pb.Keepsakes:
         """Return what the site holds, for its answer to a check-in, and keep this ticket for the next."""
-        charter, held = self._home.identity.held_charter(), _read(_Ticket, self._folder / "ticket.json")
+        charter, held = (
+            self._home.identity.held_charter(),
+            _Ticket.read_if_whole(self._folder / "ticket.json"),
+        )
         if held is None or held.round < instruction.round:
             ticket = _Ticket(round=instruction.round, ticket=instruction.check_in.ticket)
             write_atomic(self._folder / "ticket.json", ticket.encode())
@@ -73,12 +60,12 @@ class RecoveryCache:
             models=self._models(),
         )
 
-    def hand_back(self, instruction: pb.Instruction) -> pb.ReplyRequest | _Chunks:
+    def hand_back(self, instruction: pb.Instruction) -> pb.ReplyRequest | FileChunks:
         """Return the weights that the aggregator asks for, or a decline unless a check-in would list them."""
         version = instruction.hand_back.version
         listed = [held for held in self._models() if held.weights_bytes == instruction.upload_bytes > 0]
         if any(ModelCard.decode(held.card, place=self._folder).ref.version == version for held in listed):
-            return _Chunks(self._weights(version))
+            return FileChunks(self._weights(version))
         return pb.ReplyRequest(instruction_id=instruction.id, declined=pb.Declined(reason="not_held"))
 
     def _models(self) -> list[pb.HeldModel]:
@@ -96,11 +83,11 @@ class RecoveryCache:
         return [
             pb.HeldModel(card=signed.card, signature=signed.signature, weights_bytes=self._size(version))
             for version in sorted({ref.version for c in cards for ref in (c.ref, c.task.teacher) if ref})
-            if (signed := _read(_SignedCard, self._card(version)))
+            if (signed := _SignedCard.read_if_whole(self._card(version)))
         ]
 
     def _decoded(self, version: int) -> ModelCard | None:
-        signed = _read(_SignedCard, self._card(version))
+        signed = _SignedCard.read_if_whole(self._card(version))
         with suppress(FinerError):
             return ModelCard.decode(signed.card, place=self._card(version)) if signed else None
         return None
@@ -116,10 +103,3 @@ class RecoveryCache:
 
     def _weights(self, version: int) -> Path:
         return self._folder / f"{version}.safetensors"
-
-
-def _read(kind: type[R], path: Path) -> R | None:
-    """Read a record, or return None if it is missing or damaged: the other sites hold their copies."""
-    with suppress(FileNotFoundError, FinerError):
-        return kind.decode(path.read_bytes(), place=path)
-    return None

@@ -84,7 +84,7 @@ class Participant:
             )
             attestation = self._charge(self._contribution)
             return pb.ReplyRequest(advertisement=to_wire(self._sum.advertise()), checkpoint=attestation)
-        if self._sum is None or self._sum.terms.attempt != instruction.attempt:
+        if self._sum is None or self._sum.parameters.attempt != instruction.attempt:
             raise Declined("unknown_attempt", "this site is not in that secure sum.")
         return self._sum_step(step, instruction, self._contribution, self._sum)
 
@@ -168,7 +168,7 @@ class Participant:
         self, step: str, instruction: pb.Instruction, contribution: Contribution, running: SiteSum
     ) -> Answer:
         plan = contribution.plan
-        facts = {"round": plan.round, "purpose": plan.purpose, "attempt": running.terms.attempt}
+        facts = {"round": plan.round, "purpose": plan.purpose, "attempt": running.parameters.attempt}
         if step == "deal":
             return pb.ReplyRequest(dealt=to_wire(running.deal(from_wire(messages.KeyList, instruction.deal))))
         if step == "mask":
@@ -188,7 +188,10 @@ class Participant:
                 # After that record, so that `finer node forget` either stops this update or names its model.
                 self._check_still_allowed(contribution)
                 self._audit.append(
-                    "masked_vector_sent", **facts, model=plan.model.version, cohort=[*running.terms.cohort]
+                    "masked_vector_sent",
+                    **facts,
+                    model=plan.model.version,
+                    cohort=[*running.parameters.cohort],
                 )
                 self._sent = True
             return masked

@@ -39,24 +39,16 @@ class Contribution:
     types: tuple[str, ...] = ()  # of the model that an update trained
 
 
+@dataclass(eq=False, repr=False)
 class PlanExecutor:
     """Turns the aggregator's plan into this site's poll answers or model update."""
 
-    def __init__(
-        self,
-        home: NodeDirectory,
-        models: ModelCache,
-        trainer: LocalTrainer,
-        retention: Retention,
-        replay: Replay,
-        private: PrivateRound,
-    ) -> None:
-        self._replay = replay
-        self._private = private
-        self._home = home
-        self._models = models
-        self._trainer = trainer
-        self._retention = retention
+    _home: NodeDirectory
+    _models: ModelCache
+    _trainer: LocalTrainer
+    _retention: Retention
+    _replay: Replay
+    _private: PrivateRound
 
     def prepare(self, plan_bytes: bytes, *, round: int) -> Contribution:
         """Check a plan, then poll or train as it asks. Raises Declined if the site will not follow it."""

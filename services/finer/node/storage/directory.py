@@ -1,8 +1,7 @@
 """A node's folder, and the stores in it."""
 
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +16,7 @@ from finer.runtime.member import MemberDirectory
 from finer.runtime.settings import load_settings
 from finer.tagger.settings import TaggerSettings
 from finer_core.errors import FinerError
-from finer_core.files import locked
+from finer_core.files import locked, work_folder
 from finer_core.release.store import ReleaseStore
 from finer_core.trust.sealing import Sealer
 
@@ -26,20 +25,12 @@ LEARNER_LOCK = ".learner.lock"
 RESTORING = ".restoring"
 
 
-@contextmanager
-def scratch(folder: Path) -> Iterator[Path]:
-    """Yield an empty working folder, to one at a time of the commands that copy, delete or seal notes.
+def scratch(folder: Path) -> AbstractContextManager[Path]:
+    """Lend an empty working folder to one at a time of the commands that copy, delete or seal notes.
 
     What a killed backup or restore left there, sealed notes included, goes when the next one begins.
     """
-    work = folder / ".scratch"
-    with locked(folder / ".scratch.lock"):
-        shutil.rmtree(work, ignore_errors=True)
-        work.mkdir(mode=0o700)
-        try:
-            yield work
-        finally:
-            shutil.rmtree(work, ignore_errors=True)
+    return work_folder(folder / ".scratch")
 
 
 class NodeDirectory(MemberDirectory):

@@ -74,8 +74,7 @@ class ExampleStore:
 
     def revision(self) -> int:
         """Return a number that rises with every import that changed something, and every withdrawal."""
-        with self._database.read() as connection:
-            return int(_state(connection)["revision"])
+        return int(self._database.value("SELECT revision FROM state"))
 
     def training(self, *, after: int = 0, upto: int | None = None) -> list[Document]:
         """Return the training documents last changed at `after < revision <= upto`, in order of import."""
@@ -91,8 +90,7 @@ class ExampleStore:
 
     def declared(self) -> dict[str, int]:
         """Return each type that the operator declared for an import, with the last such revision."""
-        with self._database.read() as connection:
-            return dict(connection.execute("SELECT type, revision FROM declared").fetchall())
+        return dict(self._database.rows("SELECT type, revision FROM declared"))
 
     def keys(self, document: Document) -> NoteKeys:
         """Return the keyed hashes by which the store and the privacy ledger know a document."""
@@ -100,30 +98,22 @@ class ExampleStore:
 
     def training_keys(self, *, upto: int | None = None) -> dict[NoteKeys, bool]:
         """Return the training notes' keys, and for each whether its coverage was declared."""
-        with self._database.read() as connection:
-            rows = connection.execute(
-                "SELECT content, patient, declared FROM notes NOT INDEXED "
-                "WHERE side = 'training' AND revision <= coalesce(?, revision)",
-                (upto,),
-            )
-            return {NoteKeys(content, patient): bool(declared) for content, patient, declared in rows}
+        query = "SELECT content, patient, declared FROM notes NOT INDEXED WHERE side = 'training'"
+        rows = self._database.rows(f"{query} AND revision <= coalesce(?, revision)", upto)
+        return {NoteKeys(content, patient): bool(declared) for content, patient, declared in rows}
 
     def withdrawals(self) -> int:
         """Count the times that notes were forgotten. A rise voids whatever was made from notes before it."""
-        with self._database.read() as connection:
-            return int(_state(connection)["withdrawals"])
+        return int(self._database.value("SELECT withdrawals FROM state"))
 
     def counts(self) -> ExampleCounts:
         """Count the notes on each side, without unsealing any."""
-        sides: Counter[str] = Counter()
-        by_type: Counter[str] = Counter()
-        with self._database.read() as connection:
-            for side, coverage, count in connection.execute(
-                "SELECT side, coverage, count(*) FROM notes GROUP BY side, coverage"
-            ):
-                sides[side] += count
-                if side == "training":
-                    by_type.update(dict.fromkeys(json.loads(coverage), count))
+        sides, by_type = Counter[str](), Counter[str]()
+        query = "SELECT side, coverage, count(*) FROM notes GROUP BY side, coverage"
+        for side, coverage, count in self._database.rows(query):
+            sides[side] += count
+            if side == "training":
+                by_type.update(dict.fromkeys(json.loads(coverage), count))
         return ExampleCounts(
             sides["training"], sides["holdout"], sides["aside"], dict(sorted(by_type.items()))
         )
@@ -205,8 +195,7 @@ class ExampleStore:
 
     def skip_past(self, revision: int) -> None:
         """Raise the revision past this one, which a newer copy of the store has used."""
-        with self._database.write() as connection:
-            connection.execute("UPDATE state SET revision = ?1 + 1 WHERE revision < ?1", (revision,))
+        self._database.execute("UPDATE state SET revision = ?1 + 1 WHERE revision < ?1", revision)
 
     def erase(self, withdrawn: tombstones.Withdrawn) -> None:
         """Delete the tombstones of withdrawn notes, and scrub the file of every copy."""

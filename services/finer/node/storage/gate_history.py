@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import astuple, dataclass
 from typing import Literal
 
-from finer.runtime.database import Database
+from finer.runtime.database import TableStore
 from finer_core.federation.gate import TypeCheck
 from finer_core.federation.published import ModelCard, ModelRef
 from finer_core.records import Record
@@ -46,11 +46,8 @@ class Baseline:
     counts: Counts
 
 
-class GateHistory:
+class GateHistory(TableStore):
     """Stores the gate's reports, with what the operator has overruled or rolled back."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     def report(self, release: str) -> GateReport | None:
         """Return a release's report, or None if the gate has not judged it."""
@@ -62,9 +59,9 @@ class GateHistory:
 
     def reports_in_force(self) -> list[GateReport]:
         """Return, oldest first, the reports that were accepted or overruled, and not rolled back."""
-        with self._database.read() as rows:
-            found = rows.execute("SELECT report, overruled FROM verdicts WHERE NOT withdrawn ORDER BY rowid")
-            reports = [(GateReport.decode(row[0], place=self._database.path), row[1]) for row in found]
+        query = "SELECT report, overruled FROM verdicts WHERE NOT withdrawn ORDER BY rowid"
+        found, place = self._database.rows(query), self._database.path
+        reports = [(GateReport.decode(data, place=place), overruled) for data, overruled in found]
         return [report for report, overruled in reports if overruled or report.accepted]
 
     def withdraw_reports(self, releases: Collection[str]) -> None:
@@ -74,35 +71,23 @@ class GateHistory:
 
     def reinstate(self, release: str, *, overruled: bool) -> None:
         """Undo a release's rollback. `overruled` also puts it in force against the gate's verdict."""
-        with self._database.write() as rows:
-            query = "UPDATE verdicts SET withdrawn = 0, overruled = overruled OR ? WHERE release = ?"
-            rows.execute(query, (overruled, release))
+        query = "UPDATE verdicts SET withdrawn = 0, overruled = overruled OR ? WHERE release = ?"
+        self._database.execute(query, overruled, release)
 
     def record_report(self, report: GateReport, baselines: Mapping[str, Baseline]) -> None:
         """Add a report and replace all the baselines, in one transaction."""
+        best = [(name, bar.release, bar.revision, *astuple(bar.counts)) for name, bar in baselines.items()]
         with self._database.write() as rows:
-            rows.execute(
-                "INSERT INTO verdicts (release, report, at) VALUES (?, ?, ?)",
-                (report.release, report.encode(), time.time()),
-            )
+            insert = "INSERT INTO verdicts (release, report, at) VALUES (?, ?, ?)"
+            rows.execute(insert, (report.release, report.encode(), time.time()))
             rows.execute("DELETE FROM best")
-            rows.executemany(
-                "INSERT INTO best VALUES (?, ?, ?, ?, ?, ?)",
-                [
-                    (name, entry.release, entry.revision, *astuple(entry.counts))
-                    for name, entry in baselines.items()
-                ],
-            )
+            rows.executemany("INSERT INTO best VALUES (?, ?, ?, ?, ?, ?)", best)
 
     def baselines(self) -> dict[str, Baseline]:
         """Return each type's baseline, as recorded with the last report."""
-        with self._database.read() as rows:
-            return {
-                name: Baseline(release, revision, Counts(*counts))
-                for name, release, revision, *counts in rows.execute("SELECT * FROM best")
-            }
+        rows = self._database.rows("SELECT * FROM best")
+        return {name: Baseline(release, revision, Counts(*rest)) for name, release, revision, *rest in rows}
 
     def _find(self, clause: str, *parameters: str) -> GateReport | None:
-        with self._database.read() as rows:
-            row = rows.execute(f"SELECT report FROM verdicts {clause}", parameters).fetchone()
-        return GateReport.decode(row[0], place=self._database.path) if row else None
+        data = self._database.value(f"SELECT report FROM verdicts {clause}", *parameters)
+        return None if data is None else GateReport.decode(data, place=self._database.path)

@@ -60,11 +60,8 @@ class Journal:
 
     def newest_revision(self) -> int:
         """Return the highest revision of the examples that anything here refers to."""
-        with self._database.read() as rows:
-            tables = " UNION ALL ".join(
-                f"SELECT revision FROM {t}" for t in ("updates", "best", "generators")
-            )
-            newest = rows.execute(f"SELECT max(revision) FROM ({tables})").fetchone()[0] or 0
+        tables = " UNION ALL ".join(f"SELECT revision FROM {t}" for t in ("updates", "best", "generators"))
+        newest = self._database.value(f"SELECT max(revision) FROM ({tables})") or 0
         report = self.gate.last_report()
         return max(newest, report.revision if report else 0)
 
@@ -73,11 +70,8 @@ class Journal:
         return other._known() <= self._known()
 
     def _known(self) -> set[str]:
-        with self._database.read() as rows:
-            query = (
-                "SELECT id FROM attempts UNION SELECT release FROM verdicts UNION SELECT only FROM controls"
-            )
-            return {str(row[0]) for row in rows.execute(query)}
+        query = "SELECT id FROM attempts UNION SELECT release FROM verdicts UNION SELECT only FROM controls"
+        return {str(row[0]) for row in self._database.rows(query)}
 
     def scrub(self) -> None:
         """Rebuild the file, so that no copy of a deleted generator is left."""

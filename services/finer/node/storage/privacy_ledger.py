@@ -39,8 +39,7 @@ class PrivacyLedger:
 
     def groups(self) -> dict[bytes, int]:
         """Return, for each unit, the number of the first charge that it paid."""
-        with self._database.read() as rows:
-            return dict(rows.execute("SELECT key, first FROM units").fetchall())
+        return dict(self._database.rows("SELECT key, first FROM units"))
 
     def charge(self, charge: Charge, *, number: int, units: Iterable[bytes]) -> bool:
         """Record a charge durably, and return False if this very charge was made before.
@@ -61,21 +60,16 @@ class PrivacyLedger:
 
         It holds the site back until `reconcile`.
         """
-        with self._database.write() as rows:
-            query = "INSERT OR IGNORE INTO echoes (checkpoint, signed) VALUES (?, ?)"
-            return rows.execute(query, (attestation.encode(), signed)).rowcount == 1
+        query = "INSERT OR IGNORE INTO echoes (checkpoint, signed) VALUES (?, ?)"
+        return self._database.execute(query, attestation.encode(), signed) == 1
 
     def is_behind(self) -> bool:
         """Return whether an attestation that was ahead of this ledger awaits `reconcile`."""
-        with self._database.read() as rows:
-            return rows.execute("SELECT 1 FROM echoes WHERE NOT reconciled").fetchone() is not None
+        return bool(self._database.rows("SELECT 1 FROM echoes WHERE NOT reconciled"))
 
     def has_unsigned_echo(self) -> bool:
         """Return whether such an attestation lacks a signature by this site's key."""
-        with self._database.read() as rows:
-            return (
-                rows.execute("SELECT 1 FROM echoes WHERE NOT (reconciled OR signed)").fetchone() is not None
-            )
+        return bool(self._database.rows("SELECT 1 FROM echoes WHERE NOT (reconciled OR signed)"))
 
     def reconcile(self, *, patients: Sequence[bytes], documents: Sequence[bytes], unsigned: bool) -> int:
         """Add the lost rounds, and count them. Units that the ledger does not know pay for them all."""
@@ -99,8 +93,7 @@ class PrivacyLedger:
 
     def forgotten(self) -> set[tuple[Kind, bytes, bytes]]:
         """Return the kind, keyed hash and request id of all that `record_forgotten` was given."""
-        with self._database.read() as rows:
-            return {(kind, key, request) for kind, key, request in rows.execute("SELECT * FROM forgotten")}
+        return {(kind, key, request) for kind, key, request in self._database.rows("SELECT * FROM forgotten")}
 
     def _charges(self, rows: sqlite3.Connection) -> list[Charge]:
         found = rows.execute("SELECT charge FROM charges ORDER BY number")

@@ -3,27 +3,22 @@
 from collections.abc import Collection
 from itertools import pairwise
 
-from finer.runtime.database import Database
+from finer.runtime.database import TableStore
 from finer_core.trust.sealing import Sealer
 
 GENERATOR_CONTEXT = b"review generator"
 
 
-class ReplayModels:
+class ReplayModels(TableStore):
     """Stores one review generator for each stretch of the examples' revisions."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     def generators(self) -> dict[int, bytes]:
         """Return the sealed generators, by the last revision of the examples that each was made from."""
-        with self._database.read() as rows:
-            return {row[0]: row[1] for row in rows.execute("SELECT * FROM generators ORDER BY revision")}
+        return dict(self._database.rows("SELECT revision, sealed FROM generators ORDER BY revision"))
 
     def record_generator(self, revision: int, sealed: bytes) -> None:
         """Store the sealed generator of the notes since the previous one, up to `revision`."""
-        with self._database.write() as rows:
-            rows.execute("INSERT INTO generators VALUES (?, ?)", (revision, sealed))
+        self._database.execute("INSERT INTO generators VALUES (?, ?)", revision, sealed)
 
     def drop_generators(self, revisions: Collection[tuple[int, int]]) -> int:
         """Delete and count those made from any revision within one of these ranges."""

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from finer.runtime.database import Database
+from finer.runtime.database import TableStore
 from finer_core.records import Record
 
 
@@ -62,19 +62,14 @@ class ServingState(Record):
         return self.replace(served=served, waiting=None if self.waiting == release else self.waiting)
 
 
-class ServingStateStore:
+class ServingStateStore(TableStore):
     """Stores the node's one `ServingState`."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     def state(self) -> ServingState:
         """Return the stored state, or an empty one if none was recorded."""
-        with self._database.read() as rows:
-            row = rows.execute("SELECT controls FROM controls").fetchone()
-        return ServingState.decode(row[0], place=self._database.path) if row else ServingState()
+        data = self._database.value("SELECT controls FROM controls")
+        return ServingState() if data is None else ServingState.decode(data, place=self._database.path)
 
     def record(self, state: ServingState) -> None:
         """Replace the stored state. Call it within `NodeDirectory.changing_serving_state`."""
-        with self._database.write() as rows:
-            rows.execute("REPLACE INTO controls VALUES (1, ?)", (state.encode(),))
+        self._database.execute("REPLACE INTO controls VALUES (1, ?)", state.encode())

@@ -4,40 +4,33 @@ import json
 import time
 from collections.abc import Collection
 
-from finer.runtime.database import Database
+from finer.runtime.database import TableStore
 from finer_core.federation.published import ModelRef
 
 _DAY = 86_400
 
 
-class UpdateLog:
+class UpdateLog(TableStore):
     """Follows each update from sent, through summed, to published or withdrawn."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     def record_attempt(self, attempt: str, *, purpose: str) -> bool:
         """Record that this site joins a secure sum, and return False if it has seen the attempt before."""
-        with self._database.write() as rows:
-            query = "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?)"
-            return rows.execute(query, (attempt, purpose, time.time())).rowcount == 1
+        query = "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?)"
+        return self._database.execute(query, attempt, purpose, time.time()) == 1
 
     def sums_today(self, purpose: str) -> int:
         """Count the sums joined within a day of now, either way, since the clock may have been set back."""
-        with self._database.read() as rows:
-            query = "SELECT count(*) FROM attempts WHERE purpose = ? AND abs(at - ?) < ?"
-            return int(rows.execute(query, (purpose, time.time(), _DAY)).fetchone()[0])
+        query = "SELECT count(*) FROM attempts WHERE purpose = ? AND abs(at - ?) < ?"
+        return int(self._database.value(query, purpose, time.time(), _DAY))
 
     def rounds_sent(self, parent: ModelRef) -> set[int]:
         """Return the rounds in which an update trained from `parent` left this site, and led to no model."""
-        with self._database.read() as rows:
-            query = "SELECT round FROM updates WHERE parent = ? AND state IN ('sent', 'summed')"
-            return {row[0] for row in rows.execute(query, (parent.digest,))}
+        query = "SELECT round FROM updates WHERE parent = ? AND state IN ('sent', 'summed')"
+        return {round for (round,) in self._database.rows(query, parent.digest)}
 
     def has_sent(self, round: int) -> bool:
         """Return whether an update for this round has left the site, from any parent."""
-        with self._database.read() as rows:
-            return rows.execute("SELECT 1 FROM updates WHERE round = ?", (round,)).fetchone() is not None
+        return bool(self._database.rows("SELECT 1 FROM updates WHERE round = ?", round))
 
     def record_sent(
         self,
@@ -50,11 +43,8 @@ class UpdateLog:
         types: Collection[str] = (),
     ) -> None:
         """Record an update that is about to leave. `unit` is None without differential privacy."""
-        with self._database.write() as rows:
-            rows.execute(
-                "INSERT INTO updates VALUES (?, ?, ?, ?, 'sent', ?, ?, ?)",
-                (parent.digest, round, task, revision, parent.version + 1, unit, json.dumps(sorted(types))),
-            )
+        values = (parent.digest, round, task, revision, parent.version + 1, unit, json.dumps(sorted(types)))
+        self._database.execute("INSERT INTO updates VALUES (?, ?, ?, ?, 'sent', ?, ?, ?)", *values)
 
     def record_summed(self, parent: ModelRef, round: int) -> None:
         """Mark a sent update as being in a total whose survivors this site has signed."""
@@ -66,49 +56,35 @@ class UpdateLog:
 
     def record_withdrawn(self, stretches: Collection[tuple[int, int]]) -> None:
         """Mark the updates in these ranges of model versions as lost to later models, by a rollback."""
+        query = "UPDATE updates SET state = 'withdrawn' WHERE state = 'published' AND model BETWEEN ? AND ?"
         with self._database.write() as rows:
-            query = (
-                "UPDATE updates SET state = 'withdrawn' WHERE state = 'published' AND model BETWEEN ? AND ?"
-            )
             rows.executemany(query, stretches)
 
     def learned_revision(self, *, before_task: int | None = None) -> int:
         """Return the newest revision of the examples that went into a published model, or 0."""
-        with self._database.read() as rows:
-            query = (
-                "SELECT max(revision) FROM updates WHERE state = 'published' AND (?1 IS NULL OR task < ?1)"
-            )
-            return rows.execute(query, (before_task,)).fetchone()[0] or 0
+        query = "SELECT max(revision) FROM updates WHERE state = 'published' AND (?1 IS NULL OR task < ?1)"
+        return self._database.value(query, before_task) or 0
 
     def learned_types(self, *, before_task: int) -> frozenset[str]:
         """Return the types of the model that this site last trained, with success, before a task."""
-        with self._database.read() as rows:
-            query = "SELECT types FROM updates WHERE state = 'published' AND task < ? ORDER BY rowid DESC"
-            row = rows.execute(query, (before_task,)).fetchone()
-        return frozenset(json.loads(row[0]) if row and row[0] else ())
+        query = "SELECT types FROM updates WHERE state = 'published' AND task < ? ORDER BY rowid DESC LIMIT 1"
+        return frozenset(json.loads(self._database.value(query, before_task) or "[]"))
 
     def learned_without_dp(self) -> int:
         """Return the newest revision whose every training note went into a published model, or 0."""
-        with self._database.read() as rows:
-            query = "SELECT max(revision) FROM updates WHERE state = 'published' AND unit IS NULL"
-            return rows.execute(query).fetchone()[0] or 0
+        query = "SELECT max(revision) FROM updates WHERE state = 'published' AND unit IS NULL"
+        return self._database.value(query) or 0
 
     def models_since(self, revision: int) -> tuple[set[int], set[int]]:
         """Return the models that updates from this revision on went into, and those that they may have."""
-        with self._database.read() as rows:
-            query = (
-                "SELECT model, state IN ('published', 'withdrawn') FROM updates "
-                "WHERE revision >= ? AND model IS NOT NULL"
-            )
-            found = rows.execute(query, (revision,)).fetchall()
+        query = "SELECT model, state IN ('published', 'withdrawn') FROM updates WHERE revision >= ?"
+        found = self._database.rows(f"{query} AND model IS NOT NULL", revision)
         return {model for model, seen in found if seen}, {model for model, seen in found if not seen}
 
     def count_by_unit(self) -> dict[str | None, int]:
         """Count the updates sent under each unit of differential privacy. None is for those without it."""
-        with self._database.read() as rows:
-            return dict(rows.execute("SELECT unit, count(*) FROM updates GROUP BY unit").fetchall())
+        return dict(self._database.rows("SELECT unit, count(*) FROM updates GROUP BY unit"))
 
     def _advance(self, parent: ModelRef, round: int, old: str, new: str) -> None:
-        with self._database.write() as rows:
-            query = "UPDATE updates SET state = ? WHERE parent = ? AND round = ? AND state = ?"
-            rows.execute(query, (new, parent.digest, round, old))
+        query = "UPDATE updates SET state = ? WHERE parent = ? AND round = ? AND state = ?"
+        self._database.execute(query, new, parent.digest, round, old)
