@@ -15,7 +15,7 @@ _SHOWN = 10
 
 
 class Adjudicator:
-    """A curated version comes first, then the `preferred` annotators' in order, then anybody's.
+    """Chooses a note's version: a curated one, then the `preferred` annotators' in order, then anybody's.
 
     An annotator's last version replaces their earlier ones. Annotators of equal rank must agree.
     """
@@ -32,6 +32,7 @@ class Adjudicator:
         )
 
     def enter(self, documents: Iterable[RawDocument], *, place: object) -> None:
+        """Index every version, in a first pass over the files."""
         self._index.executemany(
             "INSERT OR REPLACE INTO versions VALUES (?, ?, ?, ?, ?)",
             (self._row(raw, number) for number, raw in enumerate(documents)),
@@ -43,7 +44,7 @@ class Adjudicator:
             )
 
     def is_chosen(self, raw: RawDocument) -> bool:
-        """Ask of every draft that was entered, in the same order."""
+        """Say whether `raw` is the version to learn from. Ask of every one entered, in the same order."""
         number, self._asked = self._asked, self._asked + 1
         rows = self._index.execute(
             "SELECT rank, annotator, number, spans FROM versions WHERE note = ? ORDER BY rank, number",
@@ -85,7 +86,7 @@ class Adjudicator:
 
 @contextmanager
 def open_adjudicator(preferred: Sequence[str]) -> Iterator[Adjudicator]:
-    """The index is a temporary file, to keep memory flat. It holds hashes under a key that is never saved."""
+    """Open an adjudicator on a temporary file, which holds only hashes under a key that is never saved."""
     try:
         with closing(sqlite3.connect("", check_same_thread=False)) as index:
             yield Adjudicator(index, preferred)

@@ -26,7 +26,7 @@ def read_label_map(path: Path, encoding: str | None = None) -> dict[str, str]:
 
 
 def catalogue_type(name: str, catalogue: Sequence[str], *, place: str) -> str:
-    """The catalogue's spelling of `name`."""
+    """Return the catalogue's spelling of `name`, or refuse a name that it lacks."""
     if (found := _spelling(name, catalogue)) is None:
         raise FinerError(f"{place}: {_unknown(name, catalogue)}. Name a type of the catalogue.")
     return found
@@ -35,7 +35,7 @@ def catalogue_type(name: str, catalogue: Sequence[str], *, place: str) -> str:
 def resolve_labels(
     labels: Mapping[str, str], label_map: Mapping[str, str], catalogue: Sequence[str]
 ) -> dict[str, str | None]:
-    """Each label's type, or None if it is left out. `labels` gives the place at which each was found.
+    """Return each label's type, or None if it is left out. `labels` gives the place where each was found.
 
     Every label that has no type is refused at once, so that one edit of the map can settle them all.
     """

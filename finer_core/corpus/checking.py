@@ -15,7 +15,7 @@ Relabel = Callable[[str], str | None]
 
 
 def check(raw: RawDocument, report: Report, *, relabel: Relabel) -> Document | None:
-    """The document that `draft` stands for, covering only what it declares. None if it has no text."""
+    """Check and repair `raw` into a document that covers only what it declares. None if it has no text."""
     if len(raw.text) > limits.NOTE_CHARACTERS:
         raise FinerError(
             f"{raw.place}: a document of more than {limits.NOTE_CHARACTERS:,} characters. "
@@ -62,7 +62,7 @@ def check(raw: RawDocument, report: Report, *, relabel: Relabel) -> Document | N
 
 
 def flatten(spans: Iterable[Span]) -> tuple[tuple[Span, ...], list[tuple[Span, Finding]]]:
-    """Of spans that overlap keep the longest, then the earliest, then the first type by name.
+    """Resolve overlaps: keep the longest span, then the earliest, then the first type by name.
 
     Returns those kept, in order, and each of the others with the reason.
     """
@@ -100,7 +100,7 @@ def _register(label: str, place: str, report: Report) -> None:
 
 
 def _spans(text: str, mention: Mention, name: str, report: Report) -> Iterator[Span]:
-    """A span for each piece. Pieces with only white space between them, as at a line break, are one."""
+    """Yield a span for each piece. Pieces with only white space between them are one."""
     joined: list[tuple[int, int]] = []
     for start, end in sorted(mention.pieces):
         if joined and not text[joined[-1][1] : start].strip():

@@ -28,6 +28,7 @@ _NAMES = ", ".join(sorted(FORMATS))
 
 
 def format_named(name: str | None) -> Format | None:
+    """Return the format that `--format` names, however it is spelt."""
     if name is None:
         return None
     for format in FORMATS.values():
@@ -39,7 +40,7 @@ def format_named(name: str | None) -> Format | None:
 def annotation_files(
     listing: Listing, forced: Format | None, report: Report, *, alone: bool
 ) -> Iterator[tuple[Source, Format]]:
-    """`alone` says that the user named one file, which then must hold annotations."""
+    """Yield each file that holds annotations, with its format. A file named `alone` must hold some."""
     texts = {
         source.sibling_key(format.text_suffix)
         for format in FORMATS.values()
@@ -60,7 +61,7 @@ def annotation_files(
 
 
 def with_partners(path: Path, listing: Listing) -> Listing:
-    """One half of a stand-off pair stands for both."""
+    """Add the other half of a stand-off pair to the listing of one file."""
     whole = dict(listing)
     for format in FORMATS.values():
         pair = (*format.suffixes, format.text_suffix or "")
@@ -73,7 +74,7 @@ def with_partners(path: Path, listing: Listing) -> Listing:
 
 
 def _detect(source: Source, only: Format | None, *, required: bool) -> Format | None:
-    """The format of `source`, or None for a file such as a README that merely lies among the annotations."""
+    """Return the format of `source`, or None for a file such as a README among the annotations."""
     by_name = next((format for format in FORMATS.values() if source.suffix in format.suffixes), None)
     try:
         unsupported = None if by_name and by_name.text_suffix else why_unsupported(source)

@@ -7,7 +7,7 @@ from finer_core.text.spans import Document, Span
 
 
 def note_identity(text: str) -> bytes:
-    """What a note keeps through any export: its characters but for white space."""
+    """Return what a note keeps through any export: its characters but for white space."""
     return "".join(text.split()).encode()
 
 
@@ -23,7 +23,7 @@ def merge(earlier: Document, later: Document) -> tuple[Document, int]:
 
 
 def _carried(document: Document, text: str) -> list[Span]:
-    """The document's spans over `text`, which is its own text but for white space."""
+    """Move the document's spans onto `text`, which is its own text but for white space."""
     if text == document.text:
         return list(document.spans)
     old, new = ([n for n, c in enumerate(each) if not c.isspace()] for each in (document.text, text))

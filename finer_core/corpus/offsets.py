@@ -31,7 +31,7 @@ _LINE_END = re.compile(r"\r{0,2}\n|\r")
 
 
 def align(raw: RawDocument, report: Report) -> tuple[str, Sequence[Mention]]:
-    """The note without a byte order mark, and its mentions with offsets into that.
+    """Return the note without a byte order mark, and its mentions with offsets into that.
 
     Offsets are changed only when one way of counting makes every quoted text match. Without quotes nothing
     proves a repair, so offsets that look shifted are refused, unless a browser's known habits explain them.
@@ -68,7 +68,7 @@ def align(raw: RawDocument, report: Report) -> tuple[str, Sequence[Mention]]:
 
 
 def suspected_counting(text: str, mentions: Sequence[Mention]) -> str | None:
-    """A way of counting under which spans that miss the edges of words would all meet them."""
+    """Name a way of counting under which spans that miss the edges of words would all meet them."""
     if all(fits(text, mention) for mention in mentions) and _ragged_edges(text, mentions) < 2:
         return None
     for counting, recounted in _recount(text, mentions, quoted=False):
@@ -78,11 +78,12 @@ def suspected_counting(text: str, mentions: Sequence[Mention]) -> str | None:
 
 
 def inside_word(text: str, offset: int) -> bool:
+    """Say whether `offset` lies between two letters or digits."""
     return 0 < offset < len(text) and text[offset - 1 : offset + 1].isalnum()
 
 
 def _extended(text: str, mention: Mention) -> Mention:
-    """The mention with its end made exclusive, if it was the position of the quote's last character."""
+    """Make the mention's end exclusive, if it was the position of the quote's last character."""
     start, end = mention.pieces[0]
     if len(mention.pieces) > 1 or fits(text, mention) or text[start : end + 1] != mention.quote:
         return mention
@@ -90,7 +91,7 @@ def _extended(text: str, mention: Mention) -> Mention:
 
 
 def _as_a_browser_counts(text: str, mentions: Sequence[Mention]) -> list[Mention] | None:
-    """The mentions recounted in the way that leaves the fewest edges ragged, if that mends two in three."""
+    """Recount the mentions in the way that leaves the fewest edges ragged, if that mends two in three."""
 
     def raggedness(spans: Sequence[Mention]) -> float:
         return _ragged_edges(text, spans) if all(fits(text, span) for span in spans) else math.inf
@@ -109,7 +110,7 @@ def _as_a_browser_counts(text: str, mentions: Sequence[Mention]) -> list[Mention
 
 
 def fits(text: str, mention: Mention) -> bool:
-    """Whether the mention lies within the text and, but for white space, matches its quote."""
+    """Say whether the mention lies within the text and, but for white space, matches its quote."""
     if not all(0 <= start <= end <= len(text) for start, end in mention.pieces):
         return False
     if mention.quote is None:
@@ -135,7 +136,7 @@ def _ragged_edges(text: str, mentions: Sequence[Mention]) -> int:
 
 
 def _recount(text: str, mentions: Sequence[Mention], *, quoted: bool) -> Iterator[tuple[str, list[Mention]]]:
-    """The mentions under each other way of counting that makes a difference in `text`."""
+    """Yield the mentions under each other way of counting that makes a difference in `text`."""
     marks = [""]
     if text.startswith(BOM):
         marks.append("no byte order mark")
@@ -168,7 +169,7 @@ def _recount(text: str, mentions: Sequence[Mention], *, quoted: bool) -> Iterato
 
 
 def _index(counted: list[int], offset: int) -> int:
-    """The last position with that offset, or -1 if it lies outside the text or inside a character."""
+    """Return the last position with that offset, or -1 outside the text or inside a character."""
     index = bisect_right(counted, offset) - 1
     return index if counted[index] == offset else -1
 

@@ -14,6 +14,8 @@ _ROUNDED = re.compile(r"[0-9](?:[.,][0-9]+)?E\+[0-9]+", re.IGNORECASE)
 
 
 class PatientList:
+    """Assigns documents to patients by a CSV file of document,patient rows."""
+
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self._path = path
         self._rows: dict[str, Pair] = {}
@@ -38,7 +40,7 @@ class PatientList:
                 )
 
     def assign(self, document: Document, *, place: str) -> Document:
-        """`document` with its patient. A row with a blank patient says that there is none to give."""
+        """Return `document` with its patient. A row with a blank patient says that there is none to give."""
         key = _key(document.id)
         # A spreadsheet drops a number's leading zeros.
         row = self._rows.get(key) or (self._rows.get(key.lstrip("0") or "0") if key.isdecimal() else None)

@@ -9,7 +9,7 @@ from finer_core.corpus.sources import Listing, Source
 
 @dataclass(frozen=True, slots=True)
 class ReadOptions:
-    """What the user says where the files leave it open."""
+    """The user's choices where the files leave it open."""
 
     format: str | None = None
     annotators: tuple[str, ...] = ()
@@ -24,6 +24,8 @@ class ReadOptions:
 
 @dataclass(frozen=True, slots=True)
 class ReadContext:
+    """The other files, the report and the options, as a format's reader is given them."""
+
     listing: Listing
     report: Report
     options: ReadOptions
@@ -41,6 +43,8 @@ class Mention:
 
 @dataclass(frozen=True, slots=True)
 class RawDocument:
+    """A note and its mentions as a file states them, before any check."""
+
     place: str
     text: str = field(repr=False)
     mentions: Sequence[Mention]
@@ -58,11 +62,14 @@ class RawDocument:
 
     @property
     def untouched(self) -> bool:
+        """Whether nothing shows that an annotator has read the note."""
         return not (self.submitted or self.mentions)
 
 
 @dataclass(frozen=True, slots=True)
 class Format:
+    """An annotation format: how to recognise its files, and how to read one."""
+
     name: str
     suffixes: tuple[str, ...]
     """A file so named is read in this format unless some format recognises its content."""

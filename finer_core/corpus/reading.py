@@ -19,6 +19,8 @@ DEFAULTS = ReadOptions()
 
 @dataclass(frozen=True, slots=True)
 class Corpus:
+    """Annotated documents in memory, with their types and the report of reading them."""
+
     documents: tuple[Document, ...]
     types: frozenset[str]
     report: Report
@@ -26,13 +28,15 @@ class Corpus:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """A checked document, and the place that it came from."""
+
     document: Document
     place: str
     declared: bool
     """Whether the document declares its coverage."""
 
     def covering(self, types: frozenset[str]) -> Document:
-        """The document, with `types` as its coverage unless it declares its own."""
+        """Return the document, with `types` as its coverage unless it declares its own."""
         return self.document if self.declared else replace(self.document, types=types)
 
 
@@ -123,7 +127,7 @@ def _raw_documents(path: Path, options: ReadOptions, report: Report) -> Iterator
 
 
 def _check_layers(path: Path, options: ReadOptions, found: set[str]) -> None:
-    """A file lists only the layers that it uses, so a misspelt one would pass for notes without mentions."""
+    """Refuse a layer that no file uses, since a misspelt one would pass for notes without mentions."""
     for layer in options.layers:
         if found and layer.strip().casefold() not in map(str.casefold, found):
             raise FinerError(f"{path}: has no layer {layer}. Choose from {', '.join(sorted(found))}.")

@@ -9,7 +9,7 @@ from finer_core.decoding import Guesses
 
 
 class Finding(Enum):
-    """Something that reading met: what was done about it, and to what."""
+    """A kind of thing that reading meets: what is done about it, and to what."""
 
     WINDOWS_1252 = "repaired", "files not in UTF-8, read as Windows-1252"
     OFFSETS = "repaired", "documents whose offsets counted line ends or characters in another way"
@@ -47,6 +47,8 @@ class Finding(Enum):
 
 @dataclass(slots=True)
 class Report:
+    """Counts what a corpus holds, and what reading it repaired or dropped."""
+
     formats: Counter[str] = field(default_factory=Counter)
     """Files read, by format."""
     documents: int = 0
@@ -66,6 +68,7 @@ class Report:
     guesses: Guesses = field(default_factory=Guesses)
 
     def note(self, finding: Finding, place: str, count: int = 1) -> None:
+        """Count a finding `count` times, and remember where it was first met."""
         if count:
             self.findings[finding] += count
             self.first_place.setdefault(finding, place)

@@ -36,8 +36,6 @@ class Source:
     `given` is the encoding to take in place of a guess. `guess` is the guessed one, once the file was read.
     """
 
-    __slots__ = ("_encoding", "_open", "given", "guess", "place")
-
     def __init__(self, place: str, opener: Opener, given: str | None = None) -> None:
         self.place, self._open, self.given = place, opener, given
         self._encoding: str | None = None
@@ -45,10 +43,12 @@ class Source:
 
     @property
     def stem(self) -> str:
+        """The file's name without its folder and suffix."""
         return PurePosixPath(self.place).stem
 
     @property
     def suffix(self) -> str:
+        """The file's suffix, in lower case."""
         return PurePosixPath(self.place).suffix.lower()
 
     @property
@@ -65,21 +65,22 @@ class Source:
         self.given, self._encoding, self.guess = encoding, None, None
 
     def text(self) -> str:
-        """The whole text, with its byte order mark if it has one: some tools' offsets count it."""
+        """Return the whole text, with its byte order mark if it has one: some tools' offsets count it."""
         with self._opened() as file:
             return decoding.read_whole(file, place=self.place).decode(self.encoding)
 
     def head(self) -> str:
-        """The start of the text, from its first visible character."""
+        """Return the start of the text, from its first visible character."""
         starts = (chunk.lstrip(f"{decoding.BOM} \t\r\n") for chunk in self.chunks())
         return next(filter(None, starts), "")[:_HEAD_CHARACTERS]
 
     def chunks(self) -> Iterator[str]:
+        """Yield the text in pieces."""
         with self._opened() as file:
             yield from codecs.iterdecode(iter(partial(file.read, 1 << 16), b""), self.encoding)
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line with its number, from 1."""
+        """Yield each line without its end, with its number from 1."""
         # CR CR LF is what a second conversion to Windows line ends leaves. A BOM may open any line, since
         # people join files with `cat`, and DOS programs end a file with Ctrl-Z.
         pairs = pairwise(chain([""], self.ended_lines()))
@@ -87,7 +88,7 @@ class Source:
         return enumerate((kept.rstrip("\r\n") for line in lines if (kept := line.removesuffix("\x1a"))), 1)
 
     def ended_lines(self) -> Iterator[str]:
-        """Each line with its own line end, for a format such as CSV in which a value may hold one."""
+        """Yield each line with its own line end, for a format such as CSV in which a value may hold one."""
         with self._opened() as file, io.TextIOWrapper(file, self.encoding, newline="") as text:
             for line in iter(partial(text.readline, limits.LINE_CHARACTERS), ""):
                 if len(line) == limits.LINE_CHARACTERS:
@@ -98,7 +99,7 @@ class Source:
                 yield line
 
     def sibling_key(self, suffix: str) -> str:
-        """The key in a `Listing` of the file with the same name but for its `suffix`."""
+        """Return the key in a `Listing` of the file with the same name but for its `suffix`."""
         return self.place[: len(self.place) - len(self.suffix)] + suffix
 
     @contextmanager
@@ -138,11 +139,12 @@ def open_sources(path: Path) -> Iterator[Listing]:
 
 
 def plain_source(path: Path) -> Source:
+    """Open a file as it is, or a pipe, within the limits on size."""
     return Source(str(path), _opener(path))
 
 
 def streamed_source(path: Path, encoding: str | None = None) -> Source:
-    """A file of any size, which is unpacked on each reading if its name ends in .gz."""
+    """Open a file of any size, which is unpacked on each reading if its name ends in .gz."""
     if path.suffix.lower() == ".gz":
         return Source(str(path), lambda: cast(IO[bytes], gzip.GzipFile(path)), encoding)
     return Source(str(path), lambda: path.open("rb"), encoding)
@@ -163,7 +165,7 @@ def _hidden(name: str) -> bool:
 
 
 def walk(folder: Path) -> Iterator[Path]:
-    """The files under `folder`, hidden ones aside, always in the same order."""
+    """Yield the files under `folder`, hidden ones aside, always in the same order."""
 
     def fail(error: OSError) -> None:
         raise error
@@ -232,7 +234,7 @@ def _member_place(place: str, name: str) -> str | None:
 
 
 def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
-    """zipfile lets a bad name or offset through as another kind of error."""
+    """Open a zip archive. zipfile lets a bad name or offset through as another kind of error."""
     try:
         archive = zipfile.ZipFile(file)
     except (ValueError, OSError):

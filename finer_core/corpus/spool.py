@@ -14,7 +14,7 @@ _CHUNK = 1 << 16
 
 
 class Spool:
-    """What goes into `file` is compressed, and encrypted under keys that are never saved."""
+    """Keeps streams in `file`, compressed, and encrypted under keys that are never saved."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

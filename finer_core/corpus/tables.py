@@ -14,13 +14,15 @@ _SAMPLE_ROWS = 50
 
 @dataclass(frozen=True, slots=True)
 class Pair:
+    """The key and the value in one row of a table."""
+
     line: int
     key: str = field(repr=False)
     value: str = field(repr=False)
 
 
 def read_pairs(text: str, *, place: object, keys: str, values: str) -> Iterator[Pair]:
-    """Each row's key and value. `keys` and `values` are patterns for their columns' headings.
+    """Yield each row's key and value. `keys` and `values` are patterns for their columns' headings.
 
     Without a heading row the table must have just those two columns, in that order. Titles above a heading,
     blank rows and blank columns are passed over.
@@ -57,13 +59,13 @@ def read_pairs(text: str, *, place: object, keys: str, values: str) -> Iterator[
 
 
 def plain_cell(cell: str) -> str:
-    """A cell without padding, or the ="..." that keeps a spreadsheet from taking it for a number."""
+    """Strip a cell of padding, and of the ="..." that keeps a spreadsheet from taking it for a number."""
     cell = cell.strip().strip("\ufeff\u200b\x1a")
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 
 
 def find_column(cells: Sequence[str], pattern: str) -> int | None:
-    """The column headed by the earliest of the pattern's alternatives."""
+    """Return the column headed by the earliest of the pattern's alternatives."""
     headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
     found = (n for name in pattern.split("|") for n, text in enumerate(headings) if re.fullmatch(name, text))
     return next(found, None)

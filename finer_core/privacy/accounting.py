@@ -17,26 +17,8 @@ from numpy.typing import NDArray
 
 from finer_core.privacy.config import Budget, PrivateRecipe
 
-ORDERS = (
-    1.5,
-    *(n / 4 for n in range(8, 16)),
-    4,
-    4.5,
-    5,
-    5.5,
-    *range(6, 33),
-    40,
-    48,
-    56,
-    64,
-    80,
-    96,
-    128,
-    192,
-    256,
-    384,
-    512,
-)
+_HIGH_ORDERS = (40, 48, 56, 64, 80, 96, 128, 192, 256, 384, 512)
+ORDERS = (1.5, *(n / 4 for n in range(8, 16)), 4, 4.5, 5, 5.5, *range(6, 33), *_HIGH_ORDERS)
 
 _LEAST_NOISE = 0.25
 _PRECISION = 1.001

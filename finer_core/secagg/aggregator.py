@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from finer_core.secagg import saved
+from finer_core.secagg import messages, saved
 from finer_core.secagg.aggregator_states import (
     Collecting,
     CollectingConfirmations,
@@ -17,27 +17,16 @@ from finer_core.secagg.aggregator_states import (
 )
 from finer_core.secagg.errors import ProtocolViolation, Reason, SumFailed
 from finer_core.secagg.masks import Vector
-from finer_core.secagg.messages import (
-    Advertisement,
-    Confirmation,
-    DealtShares,
-    KeyList,
-    RevealedShares,
-    ShareDelivery,
-    SiteMessage,
-    SurvivorSet,
-    UnmaskRequest,
-)
 from finer_core.secagg.parameters import SumParameters
 
 _State = TypeVar("_State", bound=Collecting[Any])
 _TAKEN_BY: dict[
     type, type[CollectingKeys | CollectingShares | CollectingConfirmations | CollectingReveals]
 ] = {
-    Advertisement: CollectingKeys,
-    DealtShares: CollectingShares,
-    Confirmation: CollectingConfirmations,
-    RevealedShares: CollectingReveals,
+    messages.Advertisement: CollectingKeys,
+    messages.DealtShares: CollectingShares,
+    messages.Confirmation: CollectingConfirmations,
+    messages.RevealedShares: CollectingReveals,
 }
 
 
@@ -77,11 +66,11 @@ class AggregatorSum:
         return state.survivors.sites if isinstance(state, CollectingConfirmations | CollectingReveals) else ()
 
     @property
-    def unmask_request(self) -> UnmaskRequest:
+    def unmask_request(self) -> messages.UnmaskRequest:
         """The request from `close_confirmations`, to send again after `restore`."""
         return self._current(CollectingReveals).request
 
-    def receive(self, site: str, message: SiteMessage) -> None:
+    def receive(self, site: str, message: messages.SiteMessage) -> None:
         """Check and keep a site's message for the current step. An exact repeat is ignored."""
         kind = _TAKEN_BY[type(message)]
         with self._guard():
@@ -106,25 +95,25 @@ class AggregatorSum:
         if site in self.parameters.cohort:
             self.dropped.setdefault(site, reason)
 
-    def close_keys(self) -> KeyList:
+    def close_keys(self) -> messages.KeyList:
         """End step 1, and return the key list for the sites that advertised."""
         with self._closing(CollectingKeys) as state:
             self._states.append(following := state.close())
             return following.roster.key_list
 
-    def close_shares(self) -> dict[str, ShareDelivery]:
+    def close_shares(self) -> dict[str, messages.ShareDelivery]:
         """End step 2, and return each dealing site's delivery of shares, by name."""
         with self._closing(CollectingShares) as state:
             self._states.append(following := state.close())
             return dict(following.deliveries)
 
-    def close_inputs(self) -> SurvivorSet:
+    def close_inputs(self) -> messages.SurvivorSet:
         """End step 3, and return the survivor set for its members to sign."""
         with self._closing(CollectingInputs) as state:
             self._states.append(following := state.close())
             return following.survivors
 
-    def close_confirmations(self) -> UnmaskRequest:
+    def close_confirmations(self) -> messages.UnmaskRequest:
         """End step 4, and return the request for shares.
 
         Call `save` before sending it: inputs that reach unmasking may not be summed again.

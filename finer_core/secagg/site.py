@@ -6,18 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from finer_core.secagg import messages
 from finer_core.secagg.errors import ProtocolViolation, Reason
 from finer_core.secagg.masks import MaskedInput, Vector
-from finer_core.secagg.messages import (
-    Advertisement,
-    Confirmation,
-    DealtShares,
-    KeyList,
-    RevealedShares,
-    ShareDelivery,
-    SurvivorSet,
-    UnmaskRequest,
-)
 from finer_core.secagg.parameters import SumParameters
 from finer_core.secagg.site_states import Advertised, Confirmed, Dealt, Masked, Revealed
 from finer_core.trust.signatures import Signer
@@ -40,19 +31,19 @@ class SiteSum:
         self._requests: dict[type, object] = {}
         self._refused: tuple[Reason, str, str | None] | None = None
 
-    def advertise(self) -> Advertisement:
+    def advertise(self) -> messages.Advertisement:
         """Return this attempt's signed public keys and seed commitment (step 1)."""
         with self._guard():
             return self._state(Advertised).reply
 
-    def deal(self, key_list: KeyList) -> DealtShares:
+    def deal(self, key_list: messages.KeyList) -> messages.DealtShares:
         """Check the key list, and return encrypted shares for every site in it (step 2)."""
         with self._guard():
             if self._is_new(key_list):
                 self._states.append(self._state(Advertised).deal(key_list))
             return self._state(Dealt).reply
 
-    def mask(self, delivery: ShareDelivery, vector: Vector) -> MaskedInput:
+    def mask(self, delivery: messages.ShareDelivery, vector: Vector) -> MaskedInput:
         """Mask a copy of `vector`, which the caller is then free to change or drop (step 3)."""
         with self._guard():
             is_new = self._is_new(delivery)
@@ -65,14 +56,14 @@ class SiteSum:
                 )
             return self._state(Masked).reply
 
-    def confirm(self, survivors: SurvivorSet) -> Confirmation:
+    def confirm(self, survivors: messages.SurvivorSet) -> messages.Confirmation:
         """Check the survivor set, which must include this site, and sign it (step 4)."""
         with self._guard():
             if self._is_new(survivors):
                 self._states.append(self._state(Masked).confirm(survivors, self._signer))
             return self._state(Confirmed).reply
 
-    def unmask(self, request: UnmaskRequest) -> RevealedShares:
+    def unmask(self, request: messages.UnmaskRequest) -> messages.RevealedShares:
         """Check the confirmations, and reveal one of the two shares from each dealer (step 5)."""
         with self._guard():
             if self._is_new(request):

@@ -13,7 +13,7 @@ _BEGIN = re.compile(r"-----BEGIN FINER ([A-Z]{1,20})-----")
 
 
 def read_text_file(path: Path) -> bytes:
-    """The text of a file, as UTF-8 without a BOM."""
+    """Return the text of a small file, as UTF-8 without a BOM."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -27,7 +27,7 @@ def read_text_file(path: Path) -> bytes:
 
 
 def armour(kind: str, data: bytes) -> bytes:
-    """Base64 between two marker lines, as in PEM."""
+    """Write `data` as base64 between two marker lines, as in PEM."""
     label = f"FINER {kind.upper()}".encode()
     return b"-----BEGIN %s-----\n%s-----END %s-----\n" % (label, base64.encodebytes(data), label)
 

@@ -43,6 +43,7 @@ class Identity:
         self.request = read_request(self.request_file)
         self.name = self.request.name
         self.role = self.request.role
+        self.command = "node" if self.role == "site" else "aggregator"  # the group of `finer` that runs it
         self.public_key = self.request.signing_key
         self._held: tuple[bytes, SignedCharter] | None = None
 
@@ -111,10 +112,9 @@ class Identity:
         try:
             content = path.read_bytes()
         except FileNotFoundError:
-            command = "node" if self.role == "site" else "aggregator"
             raise FinerError(
                 f"{self.name} has not joined a federation. Send {self.request_file} to the steward, and give "
-                f"the welcome file that comes back to `finer {command} join`."
+                f"the welcome file that comes back to `finer {self.command} join`."
             ) from None
         held = self._held
         if held is None or held[0] != content:

@@ -22,6 +22,8 @@ _TAG_HEADINGS = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Layout:
+    """The separator and width of a CoNLL file, and the columns of its token and its tag."""
+
     separator: str
     """A tab stands for spaces as well, on a line that has no tab."""
     width: int
@@ -32,6 +34,7 @@ class Layout:
 
 
 def split_cells(line: str, separator: str) -> list[str]:
+    """Split a CoNLL line into its cells."""
     if separator != "\t":
         try:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
@@ -50,7 +53,7 @@ def split_cells(line: str, separator: str) -> list[str]:
 
 
 def tabbed_cells(line: str) -> list[str]:
-    """The cells of a row in which an empty one keeps its place, without what a spreadsheet adds."""
+    """Split a row at tabs, so that an empty cell keeps its place, and undo what a spreadsheet adds."""
     cells = [cell.strip() for cell in line.strip().split("\t")] if line.strip() else []
     if cells and cells[0].startswith('"'):
         # Every cell is quoted, the empty ones too.
@@ -62,12 +65,13 @@ def tabbed_cells(line: str) -> list[str]:
 
 
 def is_heading(cells: Sequence[str]) -> bool:
+    """Say whether a row names a token column and a tag column."""
     names = set(map(_heading, cells))
     return bool(names & _TOKEN_HEADINGS and names & _TAG_HEADINGS) and "o" not in names
 
 
 def find_layout(source: Source) -> Layout | None:
-    """The layout that the file's first lines suggest, or None if they are not columns."""
+    """Return the layout that the file's first lines suggest, or None if they are not columns."""
     lines = (line for _, line in source.lines() if line.strip() and not DOCUMENT_START.match(line))
     sample = [line for line in islice(lines, _SAMPLE_LINES) if not line.lstrip().startswith("#")]
     layouts = [layout for separator in _SEPARATORS if (layout := _layout(sample, separator))]

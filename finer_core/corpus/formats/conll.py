@@ -116,7 +116,7 @@ def _rows(source: Source, layout: Layout) -> Iterator[tuple[int, _Row]]:
 
 
 def _respaced(line: str, cells: list[str], layout: Layout) -> list[str]:
-    """An indented row, or one whose columns are parted by tabs and spaces both."""
+    """Split again an indented row, or one whose columns are parted by tabs and spaces both."""
     words = line.split()
     return words if len(words) == layout.width else cells
 

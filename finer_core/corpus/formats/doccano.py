@@ -45,7 +45,7 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
 
 
 def _mention(value: object, place: str) -> tuple[str | None, Mention]:
-    """The span, and who marked it if it says."""
+    """Return who marked the span, if it says, and the span."""
     if isinstance(value, list) and len(value) in (3, 4):
         return None, fields.mention(place, value[2], value[0], value[1], *value[3:])
     if not isinstance(value, dict):

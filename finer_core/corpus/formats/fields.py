@@ -10,13 +10,14 @@ _REMEDY = "Correct it, or export the file again."
 
 
 def as_fields(value: object, place: str, what: str) -> Fields:
+    """Return a JSON object with its names in lower case, or refuse `what` as not being one."""
     if not isinstance(value, dict):
         raise FinerError(f"{place}: {what} is not a JSON object. {_REMEDY}")
     return {key.strip().lower(): item for key, item in value.items()}
 
 
 def objects(record: Fields, key: str, place: str) -> list[Fields]:
-    """The list of objects under `key`, which may be missing."""
+    """Return the list of objects under `key`, which may be missing."""
     value = record.get(key)
     if value is not None and not isinstance(value, list):
         raise FinerError(f'{place}: "{key}" is not a list. {_REMEDY}')
@@ -24,6 +25,7 @@ def objects(record: Fields, key: str, place: str) -> list[Fields]:
 
 
 def flag(record: Fields, key: str, place: str, *, default: bool = False) -> bool:
+    """Return the truth value under `key`, however an exporter wrote it."""
     value = record.get(key)
     if value is None:
         return default
@@ -34,12 +36,12 @@ def flag(record: Fields, key: str, place: str, *, default: bool = False) -> bool
 
 
 def word(record: Fields, key: str) -> str:
-    """A keyword in lower case, or "" if there is none."""
+    """Return a keyword in lower case, or "" if there is none."""
     return (name(record.get(key)) or "").lower()
 
 
 def whole_number(value: object) -> int | None:
-    """Data frames write 12 as 12.0, and some exporters as "12"."""
+    """Return a whole number, which data frames write as 12.0 and some exporters as "12", or None."""
     if type(value) is int:
         return value
     if isinstance(value, str) and value.strip().isdecimal() and len(value) < 16:
@@ -50,14 +52,14 @@ def whole_number(value: object) -> int | None:
 
 
 def name(value: object) -> str | None:
-    """A string or a whole number as a name. None if it is blank or of another kind."""
+    """Return a string or a whole number as a name, or None if it is blank or of another kind."""
     if isinstance(value, str):
         return value.strip() or None
     return None if (number := whole_number(value)) is None else str(number)
 
 
 def identity(*records: object) -> tuple[str | None, str | None]:
-    """The note's id and patient, from the first of `records` that has each: a site's fields or the tool's."""
+    """Return the note's id and patient, each from the first of `records` that has it."""
     known = [as_fields(record, "", "") for record in records if isinstance(record, dict)]
 
     def first(*keys: str) -> str | None:
@@ -67,6 +69,7 @@ def identity(*records: object) -> tuple[str | None, str | None]:
 
 
 def mention(place: str, label: object, start: object, end: object, quote: object = None) -> Mention:
+    """Make a mention of a span's values, and refuse any of the wrong kind."""
     first, stop = whole_number(start), whole_number(end)
     if first is None or stop is None:
         raise FinerError(f"{place}: a span's start or end is missing or not a whole number. {_REMEDY}")

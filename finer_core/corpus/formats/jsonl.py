@@ -21,7 +21,7 @@ _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def encode_line(document: Document) -> bytes:
-    """The document as one line of UTF-8, with its line end."""
+    """Encode the document as one line of UTF-8, with its line end."""
     spans = [{"start": span.start, "end": span.end, "type": span.type} for span in document.spans]
     if suspected_counting(document.text, [Mention("", s.type, ((s.start, s.end),)) for s in document.spans]):
         # Right offsets that happen to look shifted need their text, or reading would refuse them.

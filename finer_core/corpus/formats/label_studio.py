@@ -91,7 +91,7 @@ def _min_regions(record: Fields) -> list[object]:
 
 
 def _standing(task: Fields, place: str, report: Report) -> Iterator[Fields]:
-    """The annotations that a person submitted, and that no reviewer turned down."""
+    """Yield the annotations that a person submitted, and that no reviewer turned down."""
     annotations = fields.objects(task, "annotations" if task.get("annotations") else "completions", place)
     report.note(Finding.UNSUBMITTED, place, not annotations)
     for annotation in annotations:
@@ -140,7 +140,7 @@ def _marked(annotation: Fields, place: str, report: Report) -> _Marked:
 
 
 def _field(data: Fields, target: str, mentions: list[Mention], place: str) -> str:
-    """The field that holds the note. A result names the tag that showed it, which is often named alike."""
+    """Find the field that holds the note. A result names the tag that showed it, often named alike."""
     texts = {key: value for key, value in data.items() if isinstance(value, str)}
     ends = max((end for mention in mentions for _, end in mention.pieces), default=0)
     # An offset in UTF-16 units is at most twice that in characters.
@@ -165,7 +165,7 @@ def _holds_quotes(text: str, mentions: list[Mention]) -> bool:
 
 
 def _usual_field(source: Source) -> str:
-    """The field that the file's first span is in, for the tasks that have none."""
+    """Find the field that the file's first span is in, for the tasks that have none."""
     unheard = Report()
     for place, task, data in _tasks(source):
         for annotation in _standing(task, place, unheard):
@@ -175,7 +175,7 @@ def _usual_field(source: Source) -> str:
 
 
 def _unescaped(mention: Mention, text: str) -> Mention:
-    """The editor spells a line break in a span's text as a backslash and an n."""
+    """Undo the editor's spelling of a line break in a span's text as a backslash and an n."""
     if mention.quote is None or "\\n" not in mention.quote or mention.quote in text:
         return mention
     return replace(mention, quote=mention.quote.replace("\\n", "\n"))

@@ -29,6 +29,7 @@ _TEXT = (
 
 
 def why_unsupported(source: Source) -> FinerError | None:
+    """Return the error for a file in a format that FINER can name but not read, or None."""
     if (found := _identify(source)) is None:
         return None
     return FinerError(

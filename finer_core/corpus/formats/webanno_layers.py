@@ -12,6 +12,8 @@ _BUILT_IN = "de.tudarmstadt.ukp."
 
 @dataclass(frozen=True, slots=True)
 class Column:
+    """A column of labels: its position, its layer and its feature."""
+
     index: int
     layer: str
     feature: str
@@ -19,11 +21,12 @@ class Column:
 
     @property
     def name(self) -> str:
+        """The column as `--layer` names it."""
         return f"{self.layer}.{self.feature}".rstrip(".")
 
 
 def choose_columns(headers: Sequence[str], context: ReadContext, *, place: str) -> tuple[list[Column], int]:
-    """The columns to read, and how many a row has. Each header is like T_SP=webanno.custom.Drug|kind|dose.
+    """Return the columns to read, and a row's width. A header is like T_SP=webanno.custom.Drug|kind|dose.
 
     Unless the user chose some, the candidates are the named entity layer and the project's own layers.
     """

@@ -23,7 +23,7 @@ class FolderMetrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """Yield the gauges, without those of rounds if the database cannot be read."""
-        folder, charter = self._home.folder, self._home.identity.held_charter().charter
+        folder, charter = self._home.folder, self._home.charter
         yield _gauge("disk_free_bytes", "Free space for the folder.", shutil.disk_usage(folder).free)
         yield _gauge("last_backup_timestamp_seconds", "The last backup, or 0 for none.", last_backup(folder))
         yield _gauge("charter_sites", "Sites in the charter.", len(charter.sites))

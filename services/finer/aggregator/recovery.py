@@ -113,7 +113,7 @@ class Recovery:
         ]
 
     def _offers(self, caches: Mapping[str, pb.Keepsakes]) -> dict[ModelRef, _Offer]:
-        federation = self._home.identity.held_charter().charter.federation
+        federation = self._home.charter.federation
         offers: dict[ModelRef, _Offer] = {}
         for site, cache in caches.items():
             for held in cache.models:

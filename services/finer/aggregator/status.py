@@ -23,7 +23,7 @@ _WORK = {
 
 def status(home: AggregatorDirectory) -> dict[str, Any]:
     """Return the report that `status --json` prints: the charter, sites, model and last ten rounds."""
-    charter = home.identity.held_charter().charter
+    charter = home.charter
     due = home.settings.schedule.next_after(datetime.now(UTC))
     model = None
     if not home.registry.is_empty():

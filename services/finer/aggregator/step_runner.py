@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from finer.aggregator import metrics
@@ -19,27 +20,20 @@ class RoundSuperseded(FinerError):
     """A rollback was published while the round ran."""
 
 
+@dataclass(eq=False, repr=False)
 class StepRunner:
     """Sends each step of one round to the sites, and records its progress in the round store.
 
     `dropped` says who left the round, at which step and why. `latest_version` returns the newest model's.
     """
 
-    def __init__(
-        self,
-        home: AggregatorDirectory,
-        mailbox: InstructionMailbox,
-        round: int,
-        *,
-        latest_version: Callable[[], int],
-    ) -> None:
-        self._home = home
-        self._mailbox = mailbox
-        self._latest_version = latest_version
-        self._recorded: object = None
-        self.round = round
-        self.model: int | None = None  # the version that the round builds on, once it has a plan
-        self.dropped: dict[str, str] = {}
+    _home: AggregatorDirectory
+    _mailbox: InstructionMailbox
+    round: int
+    latest_version: Callable[[], int]
+    model: int | None = None  # the version that the round builds on, once it has a plan
+    dropped: dict[str, str] = field(default_factory=dict)
+    _recorded: object = None
 
     def ask(
         self, name: str, instructions: Mapping[str, pb.Instruction], *, seconds: float
@@ -55,9 +49,9 @@ class StepRunner:
             instruction.round = self.round
 
         def watch() -> None:
-            if (newest := self._latest_version()) != self.model and self.model is not None:
+            if (newest := self.latest_version()) != self.model and self.model is not None:
                 raise RoundSuperseded(f"given up, since model {newest} was published meanwhile")
-            for site in waiting - set(self._home.identity.held_charter().charter.sites):
+            for site in waiting - set(self._home.charter.sites):
                 revoked = pb.ReplyRequest(declined=pb.Declined(reason="revoked"))
                 self._mailbox.answer(site, instructions[site].id, revoked)
             self._show(step, waiting)

@@ -34,7 +34,7 @@ _SHARD_CHARACTERS = 2_000_000
 
 
 class InputOptions(Record):
-    """Whatever decides which notes go into which shard."""
+    """The options that decide which notes go into which shard."""
 
     input_format: Kind | None = None
     match: str | None = None
@@ -47,7 +47,7 @@ class InputOptions(Record):
 
 @dataclass
 class Survey:
-    """What a first reading of the whole input found."""
+    """The counts and digests from a first reading of the whole input."""
 
     digests: list[str] = field(default_factory=list)  # of each batch
     notes: int = 0
@@ -60,6 +60,8 @@ class Survey:
 
 @dataclass(frozen=True)
 class Archive:
+    """A backfill's input, which gives the same batches of notes on every reading."""
+
     path: Path
     kind: Kind
     reading: InputOptions
@@ -67,6 +69,7 @@ class Archive:
 
     @classmethod
     def open(cls, path: Path, reading: InputOptions) -> "Archive":
+        """Find out what kind of files `path` holds, and refuse a mix or none."""
         if not path.exists():
             raise FinerError(f"{path}: no such file or folder. Check the path.")
         if not path.is_dir():
@@ -161,5 +164,5 @@ def _kind_in_folder(path: Path, reading: InputOptions) -> Kind | None:
 
 
 def _spelt(name: str) -> str:
-    """A file's name, with any bytes that are not UTF-8 spelt out."""
+    """Spell out any bytes of a file's name that are not UTF-8."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

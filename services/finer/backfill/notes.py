@@ -29,6 +29,7 @@ class Note(Record):
     error: str = ""
 
     def failed(self, code: ErrorCode, error: str) -> "Note":
+        """Return this note as one that could not be tagged, without its text."""
         return Note(source=self.source, id=self.id, error_code=code, error=error)
 
     def __repr_args__(self) -> list[tuple[str, str]]:
@@ -42,6 +43,7 @@ class Batch(Record):
     notes: tuple[Note, ...]
 
     def digest(self) -> str:
+        """Hash the notes, so that a resumed backfill can tell that they have changed."""
         hasher = hashlib.sha256()
         for note in self.notes:
             text = note.text.encode()
@@ -50,11 +52,12 @@ class Batch(Record):
 
 
 def unreadable(source: str, error: str) -> Note:
+    """Make the failed note for a record that could not be read."""
     return Note(source=source, error_code="unreadable", error=error)
 
 
 def make_note(source: str, name: object, text: object) -> Note:
-    """A note from two values of any kind. Data frames write the id 12 as 12.0."""
+    """Make a note from an id and a text of any kind. Data frames write the id 12 as 12.0."""
     if isinstance(name, float) and fields.whole_number(name) is None and name == name:
         return unreadable(
             source, "its id is a fraction, or a number too large to be exact. Write it as text."
@@ -80,12 +83,12 @@ class Columns:
     id: str | None = None
 
     def find(self, names: Sequence[str]) -> tuple[int | None, int | None]:
-        """The positions of the text and the id among `names`."""
+        """Return the positions of the text and the id among `names`."""
         names = tuple(names)
         return _position(names, self.text, _TEXT), _position(names, self.id, _ID)
 
     def require(self, names: Sequence[str], *, place: str) -> tuple[int, int | None]:
-        """As `find`, for a table. A message never lists `names`: without a heading row, they are a note."""
+        """Find a table's columns, or refuse it. No message lists `names`, which may be a note."""
         text, name = self.find(names)
         if text is None:
             raise self.no_text(place)
@@ -94,10 +97,12 @@ class Columns:
         return text, name
 
     def no_text(self, place: str) -> FinerError:
+        """Make the error for a file without the text's field."""
         wanted = self.text or "text, note_text or the like"
         return FinerError(f"{place}: has no field or column called {wanted}. Name it with --text-field.")
 
     def no_id(self, place: str) -> FinerError:
+        """Make the error for a file without the id's field."""
         return FinerError(f"{place}: has no field or column called {self.id}. Check --id-field.")
 
 
@@ -110,7 +115,7 @@ def _position(names: tuple[str, ...], given: str | None, usual: str) -> int | No
 
 
 def _is_unicode(text: str) -> bool:
-    """False for half of a surrogate pair, which JSON can spell and which stands for a stray byte."""
+    """Return False for half of a surrogate pair, which JSON can spell and which is a stray byte."""
     try:
         text.encode()
     except UnicodeEncodeError:

@@ -38,7 +38,7 @@ def init(
     create_member(folder, name="aggregator", role="aggregator", hosts=hosts, settings=settings)
     home = _open(folder)
     say(f"Made {folder}. The schedule and the other settings are in {home.settings_file}.")
-    membership.show_request(home, command="aggregator")
+    membership.show_request(home)
 
 
 @app.command()
@@ -66,7 +66,7 @@ def renew(
     """Ask the steward for a new certificate, with other hosts if given. The old one serves meanwhile."""
     home = _open(folder)
     home.identity.renew(hosts or None)
-    membership.show_request(home, command="aggregator")
+    membership.show_request(home)
 
 
 @app.command()
@@ -178,7 +178,7 @@ def restore(
     if folder is None:
         raise FinerError("name the folder to restore into with --dir, or give --check.")
     made = f"of {restore(file, folder).created:%Y-%m-%d %H:%M} UTC"
-    held = _open(folder).identity.held_charter().charter
+    held = _open(folder).charter
     say(
         f"Restored {folder} from the backup {made}, with version {held.version} of the charter.",
         "If the steward has signed a newer one, install it now with `finer aggregator charter`.",

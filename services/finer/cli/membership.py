@@ -17,12 +17,12 @@ Fingerprint = Annotated[
 ]
 
 
-def show_request(home: "MemberDirectory", *, command: str) -> None:
+def show_request(home: "MemberDirectory") -> None:
     """Print where a member's request file is, its fingerprint, and what to do with it."""
     say(
         f"Next: send {home.identity.request_file} to the steward, who will ask you for its fingerprint:",
         f"  {home.identity.request.fingerprint}",
-        f"Give the welcome file that comes back to `finer {command} join`.",
+        f"Give the welcome file that comes back to `finer {home.identity.command} join`.",
     )
 
 
@@ -30,8 +30,7 @@ def join(home: "MemberDirectory", welcome: Path, fingerprint: str | None) -> Non
     """Join the federation with a welcome file, and ask for a check of a fingerprint that was not given."""
     pinned = home.identity.joined
     charter = home.join(welcome, fingerprint=fingerprint).charter
-    say(
-        f"{home.identity.name} is a member of {charter.name}, under version {charter.version} of its charter."
-    )
+    name = home.identity.name
+    say(f"{name} is a member of {charter.name}, under version {charter.version} of its charter.")
     if fingerprint is None and not pinned:
         say(f"Confirm this fingerprint with the steward before you go on: {charter.fingerprint}")

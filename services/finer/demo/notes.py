@@ -115,7 +115,7 @@ class _Writer:
                 gap = choice((" ", " ", ""))
                 return choice(words.DOSE_AMOUNTS.split()) + gap + choice(words.DOSE_UNITS.split())
             case "DISEASE":
-                return choice(self._open(words.DISEASES))
+                return choice(self._open(words.DISEASES.split(", ")))
             case _ if slot in _NUMBERS:
                 return str(randint(*_NUMBERS[slot]))
             case _:

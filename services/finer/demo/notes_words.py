@@ -41,37 +41,12 @@ DOSE_AMOUNTS = "0.5 1 2 2.5 4 5 10 12.5 20 25 40 50 75 100 150 250 500"
 DOSE_UNITS = "mg mg mg mg mcg g mL units"
 
 DISEASES = (
-    "asthma",
-    "gout",
-    "hypertension",
-    "pneumonia",
-    "type 2 diabetes",
-    "atrial fibrillation",
-    "heart failure",
-    "chronic kidney disease",
-    "migraine",
-    "epilepsy",
-    "anemia",
-    "cellulitis",
-    "COPD",
-    "hypothyroidism",
-    "rheumatoid arthritis",
-    "psoriasis",
-    "depression",
-    "osteoporosis",
-    "sepsis",
-    "pancreatitis",
-    "urinary tract infection",
-    "pulmonary embolism",
-    "glaucoma",
-    "bronchitis",
-    "angina",
-    "lung cancer",
+    "asthma, gout, hypertension, pneumonia, type 2 diabetes, atrial fibrillation, heart failure, "
+    "chronic kidney disease, migraine, epilepsy, anemia, cellulitis, COPD, hypothyroidism, "
+    "rheumatoid arthritis, psoriasis, depression, osteoporosis, sepsis, pancreatitis, "
+    "urinary tract infection, pulmonary embolism, glaucoma, bronchitis, angina, lung cancer, "
     # Eponyms, which look like people's names.
-    "Parkinson disease",
-    "Crohn disease",
-    "Graves disease",
-    "Hodgkin lymphoma",
+    "Parkinson disease, Crohn disease, Graves disease, Hodgkin lymphoma"
 )
 
 # Text that is no entity, though it stands where one might, or looks like one.

@@ -26,16 +26,8 @@ from finer_core.text.spans import Document, Entity
 
 TAGGER_PORT = 50051
 _MARK = ".finer-demo"
-_MADE = (
-    "steward",
-    AGGREGATOR,
-    f"{AGGREGATOR}.log",
-    "site-[1-5]",
-    "site-[1-5].key",
-    "site-[1-5].log",
-    "exports",
-)
-_WRITTEN = ("result.json", "addresses.json")
+_MEMBERS = ("steward", AGGREGATOR, f"{AGGREGATOR}.log", "site-[1-5]", "site-[1-5].key", "site-[1-5].log")
+_WRITTEN = ("exports", "result.json", "addresses.json")
 
 
 class DemoResult(Record):
@@ -76,7 +68,7 @@ def run_demo(scenario: DemoScenario, folder: Path, *, encoder: str, keep: bool) 
 
 
 def _leftovers(folder: Path) -> list[Path]:
-    return [path for pattern in (*_MADE, *_WRITTEN) for path in folder.glob(pattern)]
+    return [path for pattern in (*_MEMBERS, *_WRITTEN) for path in folder.glob(pattern)]
 
 
 class _Demo:

@@ -97,7 +97,7 @@ def _node_disks(home: NodeDirectory) -> Iterator[Finding]:
 def _aggregator(folder: Path) -> Iterator[Finding]:
     member = MemberDirectory(folder, "aggregator")
     joined = yield from _member(member)
-    sites = len(member.identity.held_charter().charter.sites) if joined else 0
+    sites = len(member.charter.sites) if joined else 0
     # Every site's upload may wait on the disk at once, beside the masked total and the new model.
     needed = (sites + 2) * _largest(folder.glob("models/*"))
     yield from attempt("disk", lambda: host.disk(folder, round_bytes=needed))
@@ -121,14 +121,14 @@ def _aggregator(folder: Path) -> Iterator[Finding]:
 
 def _base_model(home: MemberDirectory, folder: Path | None) -> Iterator[Finding]:
     """Open the base model as the aggregator does, so one that is only on the hub is downloaded and cached."""
-    charter = home.identity.held_charter().charter
+    charter = home.charter
     if folder is None and charter.encoder.name.startswith("/") and not Path(charter.encoder.name).is_dir():
         remedy = f"Copy it to this host, and name the copy as base_model in {home.settings_file}."
         yield fail(
             "base_model", f"it is the steward's folder {charter.encoder.name}, which is not here", remedy
         )
         return
-    yield ok("base_model", f"{home.open_base_model(charter, folder).folder} is the one that the charter pins")
+    yield ok("base_model", f"{home.open_base_model(folder).folder} is the one that the charter pins")
 
 
 def _member(home: MemberDirectory) -> Generator[Finding, None, bool]:

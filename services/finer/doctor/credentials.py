@@ -57,8 +57,7 @@ def certificate(identity: Identity) -> Iterator[Finding]:
     if own.not_valid_before_utc > datetime.now(UTC):
         found = f"it is before {own.not_valid_before_utc:%Y-%m-%d}, when the certificate begins"
         yield fail("clock", found, SET_CLOCK)
-    command = "node" if identity.role == "site" else "aggregator"
-    remedy = f"Run `finer {command} renew`, and send the request to the steward."
+    remedy = f"Run `finer {identity.command} renew`, and send the request to the steward."
     yield expiring("certificate", f"{identity.name}'s certificate", own.not_valid_after_utc, remedy)
 
 

@@ -67,7 +67,7 @@ def write_backup(target: Path, home: MemberDirectory, files: Mapping[str, Path])
         manifest = BackupManifest(
             role=home.identity.role,
             name=home.identity.name,
-            federation=home.identity.held_charter().charter.federation,
+            federation=home.charter.federation,
             created=datetime.now(UTC),
             files={name: _copy(file, None) for name, file in opened.items()},
         )
@@ -114,7 +114,7 @@ def restoring(source: Path, folder: Path, *, role: Role) -> Iterator[tuple[Path,
 def last_backup(folder: Path) -> float:
     """Return when the newest backup of `folder` was made, in seconds since 1970, or 0 for never."""
     with suppress(OSError, FinerError):
-        return _Stamp.decode((folder / _STAMP).read_bytes(), place=_STAMP).created.timestamp()
+        return _Stamp.read(folder / _STAMP).created.timestamp()
     return 0
 
 

@@ -55,6 +55,11 @@ class MemberDirectory:
         """The member's keys, certificate and charter."""
         return Identity(self.folder / "identity")
 
+    @property
+    def charter(self) -> Charter:
+        """The charter that this member holds, even if it has expired."""
+        return self.identity.held_charter().charter
+
     def audit(self) -> AuditLog:
         """Return the member's audit log, whose entries its identity signs."""
         return AuditLog(self.folder / "audit.log", self.identity)
@@ -69,11 +74,12 @@ class MemberDirectory:
         with self._auditing_charter():
             self.identity.accept_charter(signed)
 
-    def open_base_model(self, charter: Charter, folder: Path | None) -> BaseCheckpoint:
+    def open_base_model(self, folder: Path | None) -> BaseCheckpoint:
         """Open the charter's base model, from `folder` (relative to this one) if given, else by its name.
 
         Raises FinerError if its files are not those that the charter pins.
         """
+        charter = self.charter
         source = self.folder / folder if folder else charter.encoder.name
         base = open_checkpoint(source)
         if base.digest() != charter.encoder.digest:

@@ -2,17 +2,10 @@
 
 from dataclasses import dataclass
 
+from finer.simulate.baselines import logits
 from finer.simulate.baselines.cfner import CfNer
 from finer.simulate.baselines.cosine import Lucir, PodNet
 from finer.simulate.baselines.cpfd import Cpfd
-from finer.simulate.baselines.logits import (
-    Dld,
-    ExtendNer,
-    Finetune,
-    LearnStage,
-    SelfTraining,
-    TeacherObjective,
-)
 from finer.simulate.baselines.paper import FslNoPap, FslNoPl, FslNoPrd, FslPaper
 from finer_core.errors import FinerError
 from finer_core.learning.fsl import Fsl
@@ -23,7 +16,7 @@ from finer_core.learning.objective import Objective, TrainingContext
 class Method:
     """What a simulated method trains with: its objective, its head and the sites that take part."""
 
-    later: type[TeacherObjective] | None = None  # the objective once there is a teacher, if it is another
+    later: type[logits.TeacherObjective] | None = None  # the objective with a teacher, if it is another
     coverage: bool = False  # whether it is FSL with coverage, or else starts from plain cross-entropy
     reviews: bool = False
     cosine: bool = False
@@ -34,7 +27,7 @@ class Method:
         """Build the objective for one site's round. `strength` scales a baseline's distillation terms."""
         if self.later and context.teacher:
             return self.later(context, strength)
-        return Fsl(context) if self.coverage else Finetune(context)
+        return Fsl(context) if self.coverage else logits.Finetune(context)
 
 
 METHODS = {
@@ -44,11 +37,11 @@ METHODS = {
     "fsl-no-pl": Method(FslNoPl),
     "fsl-no-pap": Method(FslNoPap),
     "fsl-no-prd": Method(FslNoPrd),
-    "learn-review": Method(LearnStage, reviews=True),
+    "learn-review": Method(logits.LearnStage, reviews=True),
     "finetune": Method(),
-    "self-training": Method(SelfTraining),
-    "extendner": Method(ExtendNer),
-    "dld": Method(Dld),
+    "self-training": Method(logits.SelfTraining),
+    "extendner": Method(logits.ExtendNer),
+    "dld": Method(logits.Dld),
     "lucir": Method(Lucir, cosine=True),
     "podnet": Method(PodNet, cosine=True),
     "cfner": Method(CfNer),

@@ -4,6 +4,7 @@ from typing import Self
 
 import rich.progress
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TimeElapsedColumn
 from rich.text import Text
 
 from finer.runtime.failures import printable
@@ -16,16 +17,9 @@ class Progress(Watcher):
 
     def __init__(self) -> None:
         self._console = Console(stderr=True)
-        self._bar = rich.progress.Progress(
-            rich.progress.TextColumn("{task.description}"),
-            rich.progress.BarColumn(),
-            rich.progress.MofNCompleteColumn(),
-            rich.progress.TextColumn("rounds"),
-            rich.progress.TimeElapsedColumn(),
-            console=self._console,
-            transient=True,
-            disable=not self._console.is_terminal,
-        )
+        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), "rounds", TimeElapsedColumn())
+        hidden = not self._console.is_terminal
+        self._bar = rich.progress.Progress(*columns, console=self._console, transient=True, disable=hidden)
         self._task, self._name = self._bar.add_task("starting", total=None), ""
 
     def __enter__(self) -> Self:

@@ -84,22 +84,20 @@ class Workspace:
         """
         method_named(experiment.method)
         folder = self.folder / "runs" / f"{experiment.method}-{self._key(experiment.model_dump(mode='json'))}"
-        federation = None if (folder / RESULT).exists() else self._federation(experiment)
+        finished = (folder / RESULT).exists()
+        federation = None if finished else Federation(experiment, self.base, self.train, device=self.device)
         busy = f"{folder}: another process is running this simulation. Wait for it."
         with locked(folder / "lock", busy=busy):
             if federation and not (folder / RESULT).exists():
                 steps = self._continue(federation, experiment, folder, watcher or Watcher())
                 write_result(folder, Result.of(steps, experiment, self.sources))
             _prune(folder, keep=None)
-        return _read_result(folder / RESULT)
+        return Result.read(folder / RESULT)
 
     def results(self) -> list[Result]:
         """Return the finished runs on this test corpus, oldest first."""
         paths = sorted(self.folder.glob(f"runs/*/{RESULT}"), key=lambda path: path.stat().st_mtime_ns)
-        return [result for result in map(_read_result, paths) if result.sources.test == self.sources.test]
-
-    def _federation(self, experiment: Experiment) -> Federation:
-        return Federation(experiment, self.base, self.train, device=self.device)
+        return [result for result in map(Result.read, paths) if result.sources.test == self.sources.test]
 
     def _continue(
         self, federation: Federation, experiment: Experiment, folder: Path, watcher: Watcher
@@ -152,10 +150,6 @@ def write_result(folder: Path, result: Result) -> None:
     write_atomic(folder / RESULT, result.model_dump_json(indent=1).encode() + b"\n")
 
 
-def _read_result(path: Path) -> Result:
-    return Result.decode(path.read_bytes(), place=path)
-
-
 def _save(target: Path, latest: Published, steps: tuple[Step, ...]) -> None:
     with atomic_path(target) as partial:
         partial.mkdir(mode=0o700)  # a model can memorise the text that it was trained on
@@ -166,7 +160,7 @@ def _save(target: Path, latest: Published, steps: tuple[Step, ...]) -> None:
 def load_task(folder: Path) -> tuple[Published, tuple[Step, ...]]:
     """Read a saved task's model and the scores so far. Raises FinerError if it is damaged."""
     try:
-        saved = Saved.decode((folder / "state.json").read_bytes(), place=folder)
+        saved = Saved.read(folder / "state.json")
         model = decode_weights(saved.card, (folder / "weights.safetensors").read_bytes(), place=folder)
     except (FinerError, FileNotFoundError):
         raise FinerError(

@@ -50,4 +50,4 @@ class AggregatorDirectory(MemberDirectory):
 
     def base_model(self) -> BaseCheckpoint:
         """Open the base model, checked against the charter each time so that no damaged file is served."""
-        return self.open_base_model(self.identity.held_charter().charter, self.settings.base_model)
+        return self.open_base_model(self.settings.base_model)

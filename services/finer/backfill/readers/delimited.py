@@ -41,7 +41,7 @@ def read(source: Source, name: str, columns: Columns) -> Iterator[Note]:
 
 
 def _heading(source: Source, columns: Columns) -> tuple[str, _Row]:
-    """The separator, and the first row that names the text's column under it. Titles may come before."""
+    """Find the separator, and the first row that names the text's column. Titles may come before."""
     found: list[tuple[str, _Row]] = []
     for delimiter in DELIMITERS:
         with suppress(FinerError):

@@ -47,7 +47,7 @@ def add(
         imported, added = import_annotations(
             paths,
             store,
-            catalogue=home.catalogue(),
+            catalogue=home.charter.types,
             covers=[name for names in covers or () for name in names.split(",") if name.strip()],
             label_map=label_map,
             patients=patients,

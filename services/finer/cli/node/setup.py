@@ -56,7 +56,7 @@ def init(
         f"Made {folder}. Its settings are in {home.settings_file}{to_do}.",
         f"Back up {key_file} apart from the folder: without it the examples cannot be opened.",
     )
-    membership.show_request(home, command="node")
+    membership.show_request(home)
 
 
 @app.command()
@@ -70,7 +70,7 @@ def renew(folder: NodeDir) -> None:
     """Ask the steward for a new certificate. The old one serves meanwhile."""
     home = open_node(folder)
     home.identity.renew()
-    membership.show_request(home, command="node")
+    membership.show_request(home)
 
 
 @app.command()

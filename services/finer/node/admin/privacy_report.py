@@ -16,7 +16,7 @@ def report(home: NodeDirectory) -> str:
 
     It holds no note text and no ids.
     """
-    charter, dp = home.identity.held_charter().charter, dp_config(home)
+    charter, dp = home.charter, dp_config(home)
     budget = dp.budget if dp else None
     sections = {
         "What leaves this site": _leaving(home, budget),
@@ -47,7 +47,7 @@ def report(home: NodeDirectory) -> str:
 
 
 def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
-    settings, floor = home.settings, home.identity.held_charter().charter.privacy
+    settings, floor = home.settings, home.charter.privacy
     route = ", through the configured proxy" if settings.proxy else ""
     fewest = max(floor.max_colluders + 2, settings.policy.min_sites)
     scores = "; a vote on a change of text; the gate's verdict and hold-out counts"
@@ -79,7 +79,7 @@ def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
 
 
 def _policy(home: NodeDirectory, budget: Budget | None) -> list[str]:
-    charter, settings = home.identity.held_charter().charter, home.settings
+    charter, settings = home.charter, home.settings
     floor, policy, tagger = charter.privacy, settings.policy, settings.tagger
     if tagger.insecure:
         access = "in PLAIN TEXT, from anyone who can reach that address"
@@ -141,7 +141,7 @@ def _kept(home: NodeDirectory, budget: Budget | None) -> list[str]:
 
 
 def _risks(home: NodeDirectory, budget: Budget | None) -> list[str]:
-    floor = home.identity.held_charter().charter.privacy
+    floor = home.charter.privacy
     if budget:
         risks = [
             f"Epsilon bounds what updates show of one {budget.unit} at this site. A patient at several sites "

@@ -15,7 +15,7 @@ from finer_core.files import is_locked
 
 def status(home: NodeDirectory) -> dict[str, Any]:
     """Return the node's state as `finer node status --json` prints it."""
-    charter = home.identity.held_charter().charter
+    charter = home.charter
     counts, report, learner = home.examples.counts(), home.journal.gate.last_report(), home.settings.learner
     gate, pointer = None, home.releases.whole_pointer()
     if report:

@@ -21,6 +21,8 @@ Progress = Callable[[str, int | None], None]
 
 @dataclass(slots=True)
 class ImportSummary:
+    """The report of an import's reading, and its documents' coverage."""
+
     report: Report = field(default_factory=Report)
     coverage: Counter[tuple[frozenset[str], str]] = field(default_factory=Counter)
     """Documents by their coverage, and where that came from."""
@@ -28,6 +30,7 @@ class ImportSummary:
 
     @property
     def types(self) -> list[str]:
+        """The types that any imported document covers."""
         return sorted({name for coverage, _ in self.coverage for name in coverage})
 
 

@@ -53,7 +53,7 @@ def check_echo(home: NodeDirectory, echoed: pb.Checkpoint) -> None:
     Declined if the site has signed for a newer charter than it holds.
     """
     echo = PrivacyAttestation.decode(echoed.content, place="the aggregator's echoed privacy attestation")
-    ledger, audit, charter = home.ledger, home.audit(), home.identity.held_charter().charter
+    ledger, audit, charter = home.ledger, home.audit(), home.charter
     if (echo.federation, echo.site) != (charter.federation, home.identity.name):
         return
     signed = verify(home.identity.public_key, ATTESTATION_DOMAIN, echoed.content, echoed.signature)

@@ -23,7 +23,7 @@ def dp_config(home: NodeDirectory) -> DpConfig | None:
     None means no differential privacy. It is read anew each time, so switching it on needs no restart.
     """
     own = _dp_policy(home)
-    budget = stricter(home.identity.held_charter().charter.privacy.dp, own.budget)
+    budget = stricter(home.charter.privacy.dp, own.budget)
     if budget is None:
         return None
     # A patient's notes could otherwise be forgotten, and added again as documents with a whole budget.

@@ -25,7 +25,7 @@ def set_incumbent(
 ) -> None:
     """Copy `model` into the node's store under the catalogue's type names, and serve it unless beaten."""
     mapped, source = read_label_map(label_map, encoding) if label_map else {}, resolve_release(model)
-    manifest = _renamed(source, mapped, home.catalogue(), place=model)
+    manifest = _renamed(source, mapped, home.charter.types, place=model)
     load_engine(source, home.settings.tagger)
     store, name = home.releases, manifest.version
     if not store.is_intact(name):

@@ -19,12 +19,11 @@ _MAX_BYTES = 4 << 30
 
 def local_base_model(home: NodeDirectory) -> BaseCheckpoint | None:
     """Open the charter's base model from this host, or return None if it has no copy."""
-    charter = home.identity.held_charter().charter
     if home.settings.base_model:
-        return home.open_base_model(charter, home.settings.base_model)
-    for folder in _copies(home, charter.encoder.name):
+        return home.open_base_model(home.settings.base_model)
+    for folder in _copies(home, home.charter.encoder.name):
         with suppress(OSError):
-            if BaseCheckpoint(folder).digest() == charter.encoder.digest:
+            if BaseCheckpoint(folder).digest() == home.charter.encoder.digest:
                 return open_checkpoint(folder)
     return None
 
@@ -36,7 +35,7 @@ def obtain_base_model(home: NodeDirectory, client: Callable[[], AggregatorClient
     """
     if base := local_base_model(home):
         return base
-    encoder = home.identity.held_charter().charter.encoder
+    encoder = home.charter.encoder
     shutil.rmtree(home.base, ignore_errors=True)
     remove_partials(home.base)
     with atomic_path(home.base / "model") as partial:

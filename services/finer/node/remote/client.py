@@ -70,9 +70,8 @@ class AggregatorClient:
 
     def charter(self) -> bytes:
         """Fetch the signed charter, which the caller must verify."""
-        return self._call(
-            lambda: self._stub.GetCharter(pb.GetCharterRequest(), timeout=_CALL_SECONDS)
-        ).signed_charter
+        request = pb.GetCharterRequest()
+        return self._call(lambda: self._stub.GetCharter(request, timeout=_CALL_SECONDS)).signed_charter
 
     def card(self, version: int) -> pb.GetModelCardResponse:
         """Fetch a model's signed card, which the caller must verify."""

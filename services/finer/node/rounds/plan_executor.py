@@ -57,7 +57,7 @@ class PlanExecutor:
         if (
             plan.round != round
             or len(set(names)) < len(names)
-            or not set(names) <= set(self._home.catalogue())
+            or not set(names) <= set(self._home.charter.types)
         ):
             raise Declined("bad_plan", "the plan is for another round, or names a type outside the charter.")
         card = self._models.card_of(plan.model)
@@ -126,7 +126,7 @@ class PlanExecutor:
         opens = plan.task.number == card.task.number + 1 and not set(plan.new_types) & set(card.types)
         if not (goes_on or opens):
             raise Declined("bad_plan", "the plan neither continues its model's task nor opens the next.")
-        quantiser, listed = plan.quantiser, len(self._home.identity.held_charter().charter.sites)
+        quantiser, listed = plan.quantiser, len(self._home.charter.sites)
         if quantiser != Quantiser(sites=min(quantiser.sites, listed), max_weight=quantiser.max_weight):
             raise Declined("bad_plan", "the plan's precision is coarser than this federation needs.")
         # Training is seeded by the round, and a parent's digest changes with a single sign of a zero.

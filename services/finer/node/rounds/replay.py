@@ -36,6 +36,6 @@ class Replay:
             if examples.withdrawals() != withdrawals or not sealer.is_current(sealed):
                 journal.replay.drop_generators([(learned, learned)])
                 journal.scrub()
-                return self.fit(task)
-            self._home.audit().append("generator_made", before_task=task, documents=len(documents))
-        return None
+                self.fit(task)
+            else:
+                self._home.audit().append("generator_made", before_task=task, documents=len(documents))

@@ -61,10 +61,6 @@ class NodeDirectory(MemberDirectory):
         """The node's sealing keys, from the key file that the settings name."""
         return Sealer.load(self.folder / self.settings.key_file, data_dir=self.folder)
 
-    def catalogue(self) -> tuple[str, ...]:
-        """Return the entity types of the charter that this node holds, even an expired one."""
-        return self.identity.held_charter().charter.types
-
     def last_backup(self) -> str | None:
         """Return when the newest backup was made, in ISO 8601 and UTC, or None for never."""
         at = last_backup(self.folder)
