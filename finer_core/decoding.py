@@ -7,6 +7,7 @@ import re
 import sys
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -16,6 +17,7 @@ from finer_core.errors import FinerError
 BOM = "\ufeff"
 WINDOWS = "Windows-1252"
 
+_REMEDY = "save it as UTF-8. Notes, maps and lists of ids also take --encoding."
 _INPUT = "standard input"
 _CHUNK = 1 << 16
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
@@ -23,12 +25,15 @@ _MARKED = ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")
 _BINARY = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x89PNG", b"\xff\xd8\xff")
 _LATIN = ("cp1250", "cp1252", "cp1254", "mac-roman")
 _OTHER_SCRIPTS = ("cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5hkscs")
+_USUAL_SIGNS = "‘’“”•–—…°±µ²×½®™".encode(WINDOWS)
 _PASSAGE = re.compile(rb"[\0-\x7f]{0,40}(?:[\x80-\xff]+[\0-\x7f]{0,40}){1,8}")
-# An accent, a punctuation mark or a word in UTF-8. chardet would take a damaged UTF-8 file for a code page.
+# An accent, a sign or a word in UTF-8. chardet would take a damaged UTF-8 file for a code page.
 _UTF8 = re.compile(
-    rb"(?<![\x80-\xff])(?:[\xc2\xc3\xce][\x80-\xbf]|\xe2[\x80-\x89][\x80-\xbf]|"
+    rb"(?<![\x80-\xff])(?:[\xc2\xc3\xce][\x80-\xbf]|(?:[\xe2\xef]|\xf0\x9f)[\x80-\xbf]{2}|"
     rb"(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}){4,}+)++(?![\x80-\xff])"
 )
+# A running node reads its settings again and again.
+_warn_once = lru_cache(256)(logging.getLogger("finer").warning)
 
 
 @dataclass(slots=True)
@@ -48,14 +53,14 @@ class Guesses:
         """Describe each guessed encoding in a line."""
         return [
             f"Guessed the encoding {name} for {self.first[name]}{f' and {n - 1:,} more' * (n > 1)}. "
-            "If that is wrong, save it as UTF-8, or name its encoding with --encoding."
+            f"If that is wrong, {_REMEDY}"
             for name, n in self.counts.items()
         ]
 
     def warn(self) -> None:
         """Log the `lines`, which a command shows on standard error, with control characters spelt out."""
         for line in self.lines():
-            logging.getLogger("finer").warning(repr(line)[1:-1])
+            _warn_once(repr(line)[1:-1])
 
 
 def codec_named(name: str | None) -> str | None:
@@ -120,8 +125,7 @@ def find_encoding(file: IO[bytes], given: str | None, *, place: object) -> tuple
         return codec, not (marked or given)
     raise FinerError(
         f"{place} line {line}: not text in {codec.upper() if codec in _MARKED else codec}. The file is "
-        "binary, is damaged, mixes encodings or is in another. Save it again as UTF-8, or name its encoding "
-        "with --encoding."
+        f"binary, is damaged, mixes encodings or is in another: {_REMEDY}"
     )
 
 
@@ -138,10 +142,12 @@ def _code_page(file: IO[bytes]) -> str:
     # Other scripts have whole words outside ASCII.
     scores = _scores(sample, _LATIN + _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{3}", sample) else _LATIN)
     best = next(iter(scores))
-    # Alone, chardet misreads 7% of Windows-1252 notes. So the fewer characters the two read differently, the
-    # greater the lead that it needs: twice the score for two, and half as much again for three.
-    disputed = sum(str(bytes([b]), best, "replace") != str(bytes([b]), WINDOWS, "replace") for b in seen)
-    if "cp1252" in scores and (disputed - 1) * (scores[best] - scores["cp1252"]) <= scores["cp1252"]:
+    # Alone, chardet misreads 7% of Windows-1252 notes. So the fewer unusual characters the two read
+    # differently, the greater the lead that it needs: twice the score for two, half as much again for three.
+    windows, unusual = scores.get("cp1252", 0), (bytes([b]) for b in seen.translate(None, _USUAL_SIGNS))
+    disputed = sum(b.decode(best, "replace") != b.decode(WINDOWS, "replace") for b in unusual)
+    fits = "\ufffd" not in seen.decode(WINDOWS, "replace")
+    if fits and (disputed - 1) * (scores[best] - windows) <= windows:
         return WINDOWS
     return best.replace("cp125", "Windows-125")
 

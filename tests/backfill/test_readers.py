@@ -193,5 +193,6 @@ def test_a_guessed_encoding_is_counted_and_can_be_overridden(tmp_path):
 
     guesses = Archive.open(tmp_path, InputOptions()).survey().guesses
     assert guesses.counts == {"Windows-1250": 1, "Windows-1252": 1}
+    assert [line for line in guesses.lines() if ".txt" in line] == []  # a file's name is its note's id
     assert [text for _, text in read(tmp_path, encoding="cp1250")] == ["Łukasz Wałęsa", "Erdős", "Zoë"]
     assert b"encoding" not in InputOptions().encode()

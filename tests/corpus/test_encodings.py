@@ -12,7 +12,7 @@ import pytest
 from finer_core.corpus.catalogue import read_label_map
 from finer_core.corpus.patients import PatientList
 from finer_core.corpus.reading import load_corpus
-from finer_core.decoding import codec_named, decode, find_encoding
+from finer_core.decoding import codec_named, decode, find_encoding, read_text
 from finer_core.errors import FinerError
 from tests.corpus.samples import mentions, record
 from tests.corpus.test_data_commands import finer_data
@@ -26,7 +26,8 @@ WESTERN = (
     "Zoë|José|Müller|café-au-lait|Ménière's|Sjögren|Guillain-Barré|Muñoz|François|Søren|Åsa|Strauß|João|"
     "naïve|38.5°C|50 µg|patient’s|“better”|5 ± 2|1.7 m²|½ tab|10–20|pain—worse|• item|Tylenol®|3×4 cm|£20|"
     "€20|Nº 4|a\xa0b|and…|Núñez, Müller|Björk Þórsdóttir|à jeun|Niccolò|Šimon|§ 4|È stabile|Crème, 38.5°C|"
-    "Größe, „groß“|não, coração|päänsärkyä|Zoë\0 Quorn|Zoë\x1a"
+    "Größe, „groß“|não, coração|päänsärkyä|Zoë\0 Quorn|Zoë\x1a|"
+    "Dx: ‘viral’ URI|T 38.2°C, ‘flu’ – 5 µg ± 1|‘è’|“…”"
 )
 SETTINGS = ("{}", "label,type\n{},NAME\n", "T1\tNAME 12 21\t{}\n", PLAIN + "{} noted.\n", PLAIN * 9000 + "{}")
 
@@ -126,3 +127,15 @@ def test_a_guess_is_logged_without_the_text(tmp_path, caplog, load):
     load(path, None)
     [line] = caplog.messages
     assert "Windows-1250" in line and "ukasz" not in line and "\x1b" not in line
+
+
+def test_a_guess_is_logged_once_however_often_the_file_is_read(tmp_path, caplog):
+    (path := tmp_path / "node.toml").write_bytes("# Köln".encode("cp1252"))
+    assert {read_text(path) for _ in range(3)} == {"# Köln"}
+    assert len(caplog.messages) == 1
+
+
+@pytest.mark.parametrize("utf8", ["● Lasix", "done ✓", "ﬁbrosis", "Zoë", "ok 🙂", "Пациент"])
+def test_utf8_with_a_stray_byte_is_refused_and_not_taken_for_a_code_page(utf8):
+    with pytest.raises(FinerError, match=r"^notes line 2: not text in UTF-8"):
+        decode(f"{utf8}\n38.2".encode() + b"\xb0C", place="notes")

@@ -2,6 +2,7 @@ import io
 import json
 from types import SimpleNamespace
 
+import ijson
 import pytest
 
 from finer_core import limits
@@ -43,6 +44,8 @@ def test_what_may_be_a_slip_is_reported(read):
         ('{"text": "Secret', "not valid JSON"),
         ('{"a": ' + "[" * 100_000, "nested too deeply"),
         ('"Secret\n' + JSONL.replace('"', ""), "not valid JSON"),
+        ("\0\0\0\n" + JSONL, "not valid JSON"),
+        ("Пациент\n" + JSONL, "not valid JSON"),
         ('["Secret"]', "not a JSON object"),
         ('{"text": "Secret", "label": [[0, 6, "NAME"]]}', '"spans" is missing'),
         ('{"text": "Secret", "spans": [{"start": 0, "end": 6, "label": "NAME"}]}', '"type" is missing'),
@@ -98,7 +101,15 @@ def test_a_record_past_the_limit_is_refused(read, monkeypatch):
 @pytest.mark.parametrize(
     "value",
     [
-        *("-Infinity", "1.5e3", "0.1234567890123456789012", "9" * 30, '1, "a": 2', '"\\u0000 \\\\ud83d"'),
+        *(
+            "-Infinity",
+            "1e400",
+            "1.5e3",
+            "0.1234567890123456789012",
+            "9" * 30,
+            '1, "a": 2',
+            '"\\u0000 \\\\ud83d"',
+        ),
         *('"x\\ud83d y"', '"x\\ude00"', '"\\ud83d\\ude00"', '"a\tb"', '"\ufeffé, } NaN"', '"{\\"} {\\\\"'),
     ],
 )
@@ -117,3 +128,14 @@ def test_a_number_too_long_to_read_is_refused(read):
 def test_a_data_frames_unnamed_index_column_does_not_hide_the_format(read, shape):
     row = '{"": 0, "text": "Zoë", "spans": [{"start": 0, "end": 3, "type": "NAME"}]}'
     assert mentions(read({"a": shape.replace("{}", row)})) == [("Zoë", "NAME")]
+
+
+def test_json_inside_a_string_is_shown_to_the_parser_once(monkeypatch):
+    """ijson reads an open string anew with each piece, so many pieces would take quadratic time."""
+    pieces, from_iter = [], ijson.from_iter
+    monkeypatch.setattr(ijson, "from_iter", lambda given: from_iter(pieces.append(p) or p for p in given))
+    row = {"raw": json.dumps([{"code": "a\\"}] * 1000) + "{\\rtf {\\b x}}" * 1000, "text": "x"}
+
+    [(_, found)] = records(Source("f", lambda: io.BytesIO(json.dumps(row).encode())))
+
+    assert found == row and len(pieces) < 10

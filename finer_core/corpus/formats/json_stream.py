@@ -20,11 +20,13 @@ from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
 _TO_BRACKET = re.compile(r"[^{}\[]*[{}\[]?")
-_CLOSING_QUOTE = re.compile(r'"(?<![^\\]\\")')
+_CLOSING_QUOTE = re.compile(r'(?<!\\)(?:\\\\)*+"')
 # ijson is shown ASCII alone, without what it would refuse: a last comma, NaN, a long number, a surrogate.
-_BLANKED = bytes(byte if 32 < byte < 127 else 32 for byte in range(256))
+_PRINTABLE = bytes(byte if byte > 31 else 32 if chr(byte).isspace() else 63 for byte in range(256))
 _MASKED = re.compile(rb",\s*(?=[\]}])|NaN|Infinity|[0-9][0-9]{18,}|\\u[dD]")
 _MASKS = {ord(","): b" ", ord("\\"): b"\\u0"}
+# People join files with `cat`, byte order marks and all, and DOS programs end one with Ctrl-Z.
+_SPACE = re.compile(r"[\s\ufeff\x1a]")
 _DEPTH = 1000
 _STEP = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 # Lists under these names hold a whole export.
@@ -65,12 +67,12 @@ class JsonStream:
 
     def _parse(self) -> Iterator[tuple[str, str, Any]]:
         try:
-            for event in ijson.parse(ijson.from_iter(self._feed()), multiple_values=True, use_float=True):
+            for event in ijson.parse(ijson.from_iter(self._feed()), multiple_values=True):
                 self._in_string, self.depth = False, self.depth + _STEP.get(event[1], 0)
                 if self.depth > _DEPTH:
                     raise self._invalid("(nested too deeply)")
                 yield event
-        except (ijson.JSONError, UnicodeError):  # ijson's errors quote the text
+        except ijson.JSONError:  # it quotes the text
             if self._record:
                 self._decode(self._record)
             raise self._invalid(f"up to line {self._line}") from None
@@ -85,8 +87,8 @@ class JsonStream:
             # ijson reads an open string anew with each piece, which takes minutes on a long note in RTF.
             if not self._in_string or _CLOSING_QUOTE.search(piece):
                 self._in_string = True
-                plain = piece.encode(errors="replace").translate(_BLANKED)
-                yield _MASKED.sub(lambda match: _MASKS.get(match[0][0], b"1111"), plain)
+                plain = (piece if self._record else _SPACE.sub(" ", piece)).encode("ascii", "replace")
+                yield _MASKED.sub(lambda match: _MASKS.get(match[0][0], b"1111"), plain.translate(_PRINTABLE))
         # Without this, ijson passes over a string that opens between records and never closes.
         yield b"\n"
 

@@ -106,8 +106,8 @@ class Archive:
                     yield note.failed("too_long", f"over {limit:,} characters. Raise --max-note-characters.")
                 else:
                     yield note
-            if guesses:
-                guesses.add(source.guess, file)
+            if guesses:  # a text file's name is its note's id, which no log may hold
+                guesses.add(source.guess, f"a note in {self.path}" if self.kind == "text" else file)
 
     def batches(self, guesses: Guesses | None = None) -> Iterator[Batch]:
         """Group the notes into one batch for each shard."""

@@ -84,8 +84,8 @@ def _node(folder: Path) -> Iterator[Finding]:
 def _node_disks(home: NodeDirectory) -> Iterator[Finding]:
     """Check that there is room for a round's model and release, each as large as the largest so far."""
     store = home.releases
-    model = _largest(home.models.glob("*"))
-    release = max((sum(map(_size, each.folder.iterdir())) for each in store.releases()), default=0)
+    model = max(_sizes(home.models.glob("*")), default=0)
+    release = max((sum(_sizes(each.folder.iterdir())) for each in store.releases()), default=0)
     if store.folder.exists() and store.folder.stat().st_dev != home.folder.stat().st_dev:
         yield from host.disk(home.folder, round_bytes=model)
         yield from host.writable(store.folder)
@@ -99,7 +99,7 @@ def _aggregator(folder: Path) -> Iterator[Finding]:
     joined = yield from _member(member)
     sites = len(member.charter.sites) if joined else 0
     # Every site's upload may wait on the disk at once, beside the masked total and the new model.
-    needed = (sites + 2) * _largest(folder.glob("models/*"))
+    needed = (sites + 2) * max(_sizes(folder.glob("models/*")), default=0)
     yield from attempt("disk", lambda: host.disk(folder, round_bytes=needed))
     try:
         settings = load_settings(AggregatorSettings, member.settings_file)
@@ -154,9 +154,5 @@ def _member(home: MemberDirectory) -> Generator[Finding, None, bool]:
     return True
 
 
-def _size(path: Path) -> int:
-    return path.stat().st_size
-
-
-def _largest(paths: Iterable[Path]) -> int:
-    return max(map(_size, paths), default=0)
+def _sizes(paths: Iterable[Path]) -> list[int]:
+    return [path.stat().st_size for path in paths]
