@@ -1,5 +1,5 @@
 import base64
-import select
+import selectors
 import shutil
 import socket
 import socketserver
@@ -32,11 +32,15 @@ class Tunnel(socketserver.StreamRequestHandler):
         ):
             self.wfile.write(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
             return
-        with socket.create_connection(self.server.target.split(":")) as far:
+        with (
+            socket.create_connection(self.server.target.split(":")) as far,
+            selectors.DefaultSelector() as ends,
+        ):
             self.wfile.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            other = {far: self.connection, self.connection: far}
-            while data := (end := select.select(other, [], [])[0][0]).recv(1 << 16):
-                other[end].sendall(data)
+            ends.register(far, selectors.EVENT_READ, data=self.connection)
+            ends.register(self.connection, selectors.EVENT_READ, data=far)
+            while data := (ready := ends.select()[0][0]).fileobj.recv(1 << 16):
+                ready.data.sendall(data)
                 self.server.carried += len(data)
 
 

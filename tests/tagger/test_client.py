@@ -117,7 +117,9 @@ def test_finer_tag_reads_any_encoding_and_goes_on_after_a_bad_file(tagger, tmp_p
     done = finer_tag(tagger, "--json", "absent", "scan.pdf", "long", *encodings, cwd=tmp_path)
     records = [json.loads(line) for line in done.stdout.splitlines()]
     assert [(r["id"], r["entities"][0]["start"]) for r in records] == [(name, 6) for name in encodings]
-    assert (done.returncode, len(done.stderr.splitlines())) == (1, 3)
+    *failures, guess = done.stderr.decode().splitlines()
+    assert (done.returncode, len(failures)) == (1, 3)
+    assert "Guessed the encoding Windows-1252 for cp1252" in guess
 
 
 def test_finer_tag_lets_no_note_control_the_terminal(tagger):
