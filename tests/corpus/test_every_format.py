@@ -1,9 +1,13 @@
+import gc
 import random
 import tracemalloc
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from finer_core.corpus.reading import survey_corpus
+from finer_core.errors import FinerError
 from tests.corpus.fuzz import SEEDS, exercise
 from tests.corpus.samples import MENTIONS, NOTE, SAVES, mentions
 from tests.corpus.writers import SPANS, WRITERS, dumps
@@ -20,6 +24,18 @@ def test_an_export_is_recognised_and_read_however_it_was_saved(read, tool):
 def test_blank_lines_and_trailing_spaces_change_no_mention(read, tool):
     padded = "\n \n" + WRITERS[tool](NOTE, SPANS).replace("\n", "  \n")
     assert mentions(read({"a": padded})) == MENTIONS
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs /proc")
+@pytest.mark.parametrize("tool", WRITERS)
+def test_no_file_stays_open_after_an_export_is_read_or_refused(read, tool, tmp_path):
+    export = WRITERS[tool](NOTE, SPANS)
+    read({"whole": export})
+    for name, damaged in {"cut": export[:-9], "textless": export.replace('"text"', '"txet"') * 2}.items():
+        with suppress(FinerError):
+            read({name: damaged})
+    gc.collect()
+    assert [link for link in Path("/proc/self/fd").iterdir() if link.resolve().parent == tmp_path] == []
 
 
 @pytest.mark.parametrize("target", SEEDS)

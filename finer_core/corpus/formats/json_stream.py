@@ -7,8 +7,8 @@ do: it refuses NaN and raw tabs, which exports hold, and turns half of a surroga
 import io
 import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
@@ -34,13 +34,16 @@ _BULK = re.compile(r"(^|\.) *(projects|documents) *$", re.IGNORECASE)
 
 
 class JsonStream:
-    """Gives a file's `ijson.parse` events. It feeds ijson one bracket at a time, to know the line of each."""
+    """Gives a file's `ijson.parse` events. It feeds ijson one bracket at a time, to know the line of each.
+
+    Close `events`, or the file stays open for good: the garbage collector cannot see into ijson's parser.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source, self._line, self._start, self._in_string = source, 1, 1, False
         self._record: io.StringIO | None = None
         self.depth = self._since_record = 0
-        self.events = self._parse() if source.head() else iter(())
+        self.events = self._parse()
 
     @property
     def place(self) -> str:
@@ -65,9 +68,10 @@ class JsonStream:
         except (RecursionError, ValueError):
             raise self._invalid("(nested too deeply, or a number too long to read)") from None
 
-    def _parse(self) -> Iterator[tuple[str, str, Any]]:
+    def _parse(self) -> Generator[tuple[str, str, Any], None, None]:
+        events = ijson.parse(ijson.from_iter(self._feed()), multiple_values=True)
         try:
-            for event in ijson.parse(ijson.from_iter(self._feed()), multiple_values=True):
+            for event in events if self._source.head() else ():
                 self._in_string, self.depth = False, self.depth + _STEP.get(event[1], 0)
                 if self.depth > _DEPTH:
                     raise self._invalid("(nested too deeply)")
@@ -113,18 +117,19 @@ class JsonStream:
 def records(source: Source) -> Iterator[tuple[str, Fields]]:
     """Yield each record with its place."""
     stream, number = JsonStream(source), 0
-    for prefix, event, _ in stream.events:
-        number = number + 1 if prefix else 0
-        if prefix or not event.endswith("_array"):
-            place = f"{stream.place}, record {number}" if number else stream.place
-            yield place, stream.record(event, place)
+    with closing(stream.events):
+        for prefix, event, _ in stream.events:
+            number = number + 1 if prefix else 0
+            if prefix or not event.endswith("_array"):
+                place = f"{stream.place}, record {number}" if number else stream.place
+                yield place, stream.record(event, place)
 
 
 def outline(source: Source) -> Fields:
     """Return the first record as far as it can be read, to tell formats apart. A bulk list ends it."""
     builder, stream, opening = ijson.ObjectBuilder(), JsonStream(source), source.head()[:1]
     outside = int(opening == "[")
-    with suppress(FinerError):
+    with closing(stream.events), suppress(FinerError):
         for prefix, event, value in islice(stream.events if opening in "[{" else (), outside, None):
             if stream.depth <= outside:
                 break
