@@ -7,8 +7,8 @@ do: it refuses NaN and raw tabs, which exports hold, and turns half of a surroga
 import io
 import json
 import re
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -34,16 +34,17 @@ _BULK = re.compile(r"(^|\.) *(projects|documents) *$", re.IGNORECASE)
 
 
 class JsonStream:
-    """Gives a file's `ijson.parse` events. It feeds ijson one bracket at a time, to know the line of each.
-
-    Close `events`, or the file stays open for good: the garbage collector cannot see into ijson's parser.
-    """
+    """Gives a file's `ijson.parse` events. It feeds ijson one bracket at a time, to know the line of each."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._line, self._start, self._in_string = source, 1, 1, False
         self._record: io.StringIO | None = None
         self.depth = self._since_record = 0
-        self.events = self._parse()
+        self._events = self._parse() if source.head() else iter(())
+
+    def __iter__(self) -> Iterator[tuple[str, str, Any]]:
+        """Yield the events. Leaving early closes the file: no garbage collector sees into ijson's parser."""
+        yield from self._events
 
     @property
     def place(self) -> str:
@@ -55,7 +56,7 @@ class JsonStream:
         if event != "start_map":
             return as_fields(None, place, "a record")
         self._record, outside = io.StringIO(), self.depth - 1
-        next(event for event in self.events if self.depth == outside)
+        next(event for event in self._events if self.depth == outside)
         return as_fields(self._decode(self._record), place, "a record")
 
     def _decode(self, record: io.StringIO) -> object:
@@ -68,10 +69,9 @@ class JsonStream:
         except (RecursionError, ValueError):
             raise self._invalid("(nested too deeply, or a number too long to read)") from None
 
-    def _parse(self) -> Generator[tuple[str, str, Any], None, None]:
-        events = ijson.parse(ijson.from_iter(self._feed()), multiple_values=True)
+    def _parse(self) -> Iterator[tuple[str, str, Any]]:
         try:
-            for event in events if self._source.head() else ():
+            for event in ijson.parse(ijson.from_iter(self._feed()), multiple_values=True):
                 self._in_string, self.depth = False, self.depth + _STEP.get(event[1], 0)
                 if self.depth > _DEPTH:
                     raise self._invalid("(nested too deeply)")
@@ -117,20 +117,19 @@ class JsonStream:
 def records(source: Source) -> Iterator[tuple[str, Fields]]:
     """Yield each record with its place."""
     stream, number = JsonStream(source), 0
-    with closing(stream.events):
-        for prefix, event, _ in stream.events:
-            number = number + 1 if prefix else 0
-            if prefix or not event.endswith("_array"):
-                place = f"{stream.place}, record {number}" if number else stream.place
-                yield place, stream.record(event, place)
+    for prefix, event, _ in stream:
+        number = number + 1 if prefix else 0
+        if prefix or not event.endswith("_array"):
+            place = f"{stream.place}, record {number}" if number else stream.place
+            yield place, stream.record(event, place)
 
 
 def outline(source: Source) -> Fields:
     """Return the first record as far as it can be read, to tell formats apart. A bulk list ends it."""
     builder, stream, opening = ijson.ObjectBuilder(), JsonStream(source), source.head()[:1]
     outside = int(opening == "[")
-    with closing(stream.events), suppress(FinerError):
-        for prefix, event, value in islice(stream.events if opening in "[{" else (), outside, None):
+    with suppress(FinerError):
+        for prefix, event, value in islice(stream if opening in "[{" else (), outside, None):
             if stream.depth <= outside:
                 break
             builder.event(event, value)

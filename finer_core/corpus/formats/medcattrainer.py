@@ -5,7 +5,6 @@ version of a note, so the project stands as the annotator.
 """
 
 from collections.abc import Iterator
-from contextlib import closing
 
 from finer_core.corpus.formats import fields
 from finer_core.corpus.formats.json_stream import JsonStream, outline
@@ -19,24 +18,21 @@ _LEVELS = {"projects": "array", "projects.item": "map", "projects.item.documents
 
 
 def _recognises(source: Source) -> bool:
-    record = outline(source)
-    return "projects" in record and "text" not in record
+    return outline(source).keys() & {"projects", "text"} == {"projects"}
 
 
 def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     # A project goes by its position, since its own name may follow its documents, and need not be unique.
     stream, project, number = JsonStream(source), 0, 0
-    with closing(stream.events):
-        for prefix, event, _ in stream.events:
-            path = prefix.lower().replace(" ", "")
-            if path == "projects.item" and event == "start_map":
-                project, number = project + 1, 0
-            elif path == "projects.item.documents.item":
-                place = f"{stream.place}, document {(number := number + 1)} of project {project}"
-                annotator = f"{source.stem} project {project}"
-                yield _raw(stream.record(event, place), place, annotator, context.report)
-            elif path in _LEVELS and _LEVELS[path] not in event:
-                raise FinerError(f"{stream.place}: not a list of projects with documents. Export it again.")
+    for prefix, event, _ in stream:
+        path = prefix.lower().replace(" ", "")
+        if path == "projects.item" and event == "start_map":
+            project, number = project + 1, 0
+        elif path == "projects.item.documents.item":
+            place = f"{stream.place}, document {(number := number + 1)} of project {project}"
+            yield _raw(stream.record(event, place), place, f"{source.stem} project {project}", context.report)
+        elif path in _LEVELS and _LEVELS[path] not in event:
+            raise FinerError(f"{stream.place}: not a list of projects with documents. Export the file again.")
 
 
 def _raw(document: fields.Fields, place: str, project: str, report: Report) -> RawDocument:
