@@ -18,7 +18,8 @@ _LEVELS = {"projects": "array", "projects.item": "map", "projects.item.documents
 
 
 def _recognises(source: Source) -> bool:
-    return outline(source).keys() & {"projects", "text"} == {"projects"}
+    record = outline(source)
+    return "projects" in record and "text" not in record
 
 
 def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
