@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,8 @@ from finer_core.errors import FinerError
 from finer_core.files import atomic_path, locked, remove_partials, write_atomic
 from finer_core.records import Record
 from finer_core.release.manifest import FILES, MANIFEST, TENSORS, VERSION_PATTERN, Release, open_release
+from finer_core.release.scores import read_scores, write_scores
+from finer_core.text.scoring import Counts
 
 POINTER = "current.json"
 _LOCK = ".store.lock"
@@ -120,6 +122,18 @@ class ReleaseStore:
                 pointer = Pointer(version=version, previous=before.version if before else None)
                 write_atomic(self.folder / POINTER, pointer.encode())
         return release
+
+    def record_scores(self, version: str, scores: Mapping[str, Counts]) -> None:
+        """Keep what this site measured of a release, by type, in place of any earlier measurement.
+
+        Raises FinerError if the store has no such release.
+        """
+        with self._lock():
+            write_scores(self.get(version).folder, scores)
+
+    def scores(self, version: str) -> Mapping[str, Counts]:
+        """Return what `record_scores` last kept of a release: nothing if it is missing or damaged."""
+        return read_scores(self._path(version))
 
     def discard(self, version: str) -> None:
         """Delete a damaged release, even the promoted one, so that it can be added again."""

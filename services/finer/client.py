@@ -8,7 +8,7 @@ with Client("127.0.0.1:50051", insecure=True) as client:
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack
@@ -20,7 +20,7 @@ from finer.v1 import tagging_pb2 as pb
 from finer.v1.tagging_pb2_grpc import TaggingServiceStub
 from finer_core.errors import FinerError
 
-__all__ = ["AsyncClient", "Client", "Entity", "ModelInfo", "Options", "Result", "TaggingError"]
+__all__ = ["AsyncClient", "Client", "Entity", "ModelInfo", "Options", "Result", "TaggingError", "TypeScore"]
 
 _UNITS = {
     "code_points": pb.OFFSET_UNIT_UNSPECIFIED,
@@ -93,8 +93,22 @@ class Result:
 
 
 @dataclass(frozen=True)
+class TypeScore:
+    """How a model did on one type in a site's held-out notes. A percentage of no mentions is None."""
+
+    recall: float | None
+    precision: float | None
+    support: int  # annotated mentions
+    predicted: int
+    correct: int
+
+
+@dataclass(frozen=True)
 class ModelInfo:
-    """The release that a tagger serves, where it runs, and the limits on a request."""
+    """The release that a tagger serves, where it runs, and the limits on a request.
+
+    `scores` has only the types that the site has measured.
+    """
 
     version: str
     types: tuple[str, ...]
@@ -105,6 +119,7 @@ class ModelInfo:
     max_note_characters: int
     max_request_characters: int
     max_documents: int
+    scores: Mapping[str, TypeScore] = field(default_factory=dict, hash=False)
 
 
 class _Connection(Generic[_Channel]):
@@ -349,4 +364,11 @@ def _model(model: pb.GetModelResponse) -> ModelInfo:
         max_note_characters=model.limits.max_note_characters,
         max_request_characters=model.limits.max_request_characters,
         max_documents=model.limits.max_documents,
+        scores={name: _score(score) for name, score in sorted(model.scores.items())},
     )
+
+
+def _score(score: pb.TypeScore) -> TypeScore:
+    recall = score.recall if score.HasField("recall") else None
+    precision = score.precision if score.HasField("precision") else None
+    return TypeScore(recall, precision, score.support, score.predicted, score.correct)

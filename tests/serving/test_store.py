@@ -5,6 +5,7 @@ import pytest
 from finer_core.errors import FinerError
 from finer_core.export.resolve import resolve_release
 from finer_core.release.store import POINTER, ReleaseStore
+from finer_core.text.scoring import Counts
 from tests.serving.models import lexicon_release, save_lexicon_model
 
 
@@ -107,3 +108,22 @@ def test_a_failed_export_gives_its_cause(tmp_path):
         resolve_release(folder)
     with pytest.raises(FinerError, match="no such folder"):
         resolve_release(tmp_path / "absent")
+
+
+def test_scores_are_kept_beside_a_release_and_go_with_it(store):
+    first, later = {"NAME": Counts(1, 2, 3)}, {"NAME": Counts(4, 5, 6), "DRUG": Counts(0, 0, 2)}
+    file, stamp = store.folder / "9/scores.json", store.stamp("9")
+    assert store.scores("9") == {}
+    store.record_scores("9", first)
+    written = file.stat().st_ino
+    store.record_scores("9", first)
+    assert (store.scores("9"), store.scores("10"), file.stat().st_ino) == (first, {}, written)
+    file.write_bytes(b"{")
+    assert store.scores("9") == {}
+    store.record_scores("9", later)
+    assert (store.scores("9"), store.stamp("9"), store.is_intact("9")) == (later, stamp, True)
+    store.prune(keep=1)
+    assert store.scores("9") == {}
+    with pytest.raises(FinerError, match="not a release"):
+        store.record_scores("9", first)
+    assert not file.parent.exists()

@@ -6,8 +6,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from benchmarks.tagbench.process import running_tagger
-from finer.client import Client
+from finer.client import Client, TypeScore
 from finer_core.release.store import POINTER, Pointer, ReleaseStore
+from finer_core.text.scoring import Counts
 from tests.serving.models import lexicon_release
 from tests.tagger.calls import SMALL, connected, found, refusal, request
 
@@ -110,3 +111,21 @@ def test_sigterm_lets_calls_in_flight_finish(tagger, store):
         tagger.process.terminate()
         assert found(slow.result().results[0]) == ANSWERS["name"]
     assert tagger.process.wait() == 0
+
+
+@pytest.mark.parametrize("served", ["", "name"], ids=["store", "folder"])
+def test_get_model_gives_the_latest_scores_of_the_release_being_served(store, served):
+    store.promote("name")
+    store.record_scores("drug", {"DRUG": Counts(1, 1, 1)})
+    with (
+        running_tagger(store.folder / served, *SMALL) as tagger,
+        Client(tagger.address, insecure=True, retries=30) as client,
+    ):
+        assert client.get_model().scores == {}
+        store.record_scores("name", {"NAME": Counts(0, 0, 7)})
+        assert client.get_model().scores == {"NAME": TypeScore(0, None, 7, 0, 0)}
+        store.record_scores("name", {"NAME": Counts(6, 12, 8), "DRUG": Counts(0, 2, 0)})
+        assert client.get_model().scores == {
+            "NAME": TypeScore(recall=75, precision=50, support=8, predicted=12, correct=6),
+            "DRUG": TypeScore(recall=None, precision=0, support=0, predicted=2, correct=0),
+        }

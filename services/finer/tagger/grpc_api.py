@@ -18,8 +18,10 @@ from finer.tagger.tls import caller_names
 from finer.v1 import tagging_pb2 as pb
 from finer.v1 import tagging_pb2_grpc
 from finer_core.inference.pipeline import TagOptions
+from finer_core.release.scores import read_scores
 from finer_core.text.offsets import Unit
 from finer_core.text.redaction import Style
+from finer_core.text.scoring import Counts
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 _Reply = asyncio.Task[pb.TagResponse]
@@ -85,10 +87,11 @@ class TaggingServicer(tagging_pb2_grpc.TaggingServiceServicer):
                         _abandon(reply)
 
     async def GetModel(self, request: pb.GetModelRequest, context: _Context) -> pb.GetModelResponse:
-        """Describe the model being served, and the server's limits."""
+        """Describe the model being served, its scores at this site, and the server's limits."""
         async with _statuses(context):
             with self._call("GetModel", context):
                 engine = self._service.engine()
+                scores = await asyncio.to_thread(read_scores, engine.release.folder)
         limits = {name: getattr(self._settings, name) for name in pb.Limits.DESCRIPTOR.fields_by_name}
         return pb.GetModelResponse(
             model_version=engine.release.version,
@@ -98,6 +101,7 @@ class TaggingServicer(tagging_pb2_grpc.TaggingServiceServicer):
             limits=pb.Limits(**limits),
             task=engine.release.manifest.task,
             reasons=engine.reasons,
+            scores={name: _score(counts) for name, counts in scores.items()},
         )
 
     async def _read(self, messages: AsyncIterator[pb.TagRequest], stream: _Stream, context: _Context) -> None:
@@ -166,6 +170,16 @@ def _encode(response: Response) -> pb.TagResponse:
         for type, start, end, text, score in note.entities:
             add(type=type, start=start, end=end, text=text, score=score)
     return message
+
+
+def _score(counts: Counts) -> pb.TypeScore:
+    return pb.TypeScore(
+        recall=counts.recall if counts.support else None,
+        precision=counts.precision if counts.predicted else None,
+        support=counts.support,
+        predicted=counts.predicted,
+        correct=counts.correct,
+    )
 
 
 @asynccontextmanager

@@ -86,7 +86,7 @@ class TaggingServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetModel(self, request, context):
-        """Describes the model being served, where it really runs, and the server's limits.
+        """Describes the model being served, its scores at this site, where it really runs, and the server's limits.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -48,7 +48,7 @@ class TaggingServiceStub:
     refusing. A request that fails as a whole ends the stream, after the replies to those before it.
     """
     GetModel: _grpc.UnaryUnaryMultiCallable[_tagging_pb2.GetModelRequest, _tagging_pb2.GetModelResponse]
-    """Describes the model being served, where it really runs, and the server's limits."""
+    """Describes the model being served, its scores at this site, where it really runs, and the server's limits."""
 
 @_typing.type_check_only
 class TaggingServiceAsyncStub(TaggingServiceStub):
@@ -70,7 +70,7 @@ class TaggingServiceAsyncStub(TaggingServiceStub):
     refusing. A request that fails as a whole ends the stream, after the replies to those before it.
     """
     GetModel: _aio.UnaryUnaryMultiCallable[_tagging_pb2.GetModelRequest, _tagging_pb2.GetModelResponse]  # type: ignore[assignment]
-    """Describes the model being served, where it really runs, and the server's limits."""
+    """Describes the model being served, its scores at this site, where it really runs, and the server's limits."""
 
 class TaggingServiceServicer(metaclass=_abc_1.ABCMeta):
     """Finds entities in clinical notes. Note text never reaches the server's log, metrics, errors or disk.
@@ -107,6 +107,6 @@ class TaggingServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tagging_pb2.GetModelRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tagging_pb2.GetModelResponse, _abc.Awaitable[_tagging_pb2.GetModelResponse]]:
-        """Describes the model being served, where it really runs, and the server's limits."""
+        """Describes the model being served, its scores at this site, where it really runs, and the server's limits."""
 
 def add_TaggingServiceServicer_to_server(servicer: TaggingServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
