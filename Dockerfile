@@ -32,6 +32,7 @@ RUN pip install --constraint /opt/finer/lists/constraints.txt --requirement /opt
 COPY ops/docker/healthcheck.py /opt/finer/
 
 FROM light AS aggregator
+RUN pip install --constraint /opt/finer/lists/constraints.txt --requirement /opt/finer/lists/check.txt
 COPY --from=wheel /wheel /opt/finer/wheel
 RUN pip install --no-deps /opt/finer/wheel/*.whl && pip check
 ENV FINER_DIR=/var/lib/finer/aggregator \

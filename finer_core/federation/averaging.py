@@ -5,13 +5,27 @@ weighted change of each tensor in the order of their names.
 """
 
 from collections.abc import Collection
+from typing import Literal
 
 import numpy as np
 
 from finer_core.errors import FinerError
+from finer_core.federation.bound import NO_BOUND, UpdateBound, root_mean_square
 from finer_core.federation.quantiser import Quantiser, Vector
 from finer_core.weights.checkpoint import Weights
 from finer_core.weights.model import Model
+
+_MALFORMED = (
+    "so some site sent a malformed update. If it happens again, check that all sites run an unmodified FINER."
+)
+
+
+class NotPublished(FinerError):
+    """A round's total gave a model that must not go out. `check` names what stopped it."""
+
+    def __init__(self, check: Literal["bound", "check_set"], why: str) -> None:
+        super().__init__(f"the new model was not published: {why}")
+        self.check = check
 
 
 def update_length(model: Model) -> int:
@@ -20,35 +34,50 @@ def update_length(model: Model) -> int:
 
 
 def encode_update(
-    start: Model, trained: Weights, *, weight: int, covers: Collection[str], quantiser: Quantiser
+    start: Model,
+    trained: Weights,
+    *,
+    weight: int,
+    covers: Collection[str],
+    quantiser: Quantiser,
+    bound: UpdateBound = NO_BOUND,
 ) -> Vector:
-    """Encode a site's weight, its coverage and its quantised change from `start` as one vector."""
+    """Encode a site's weight, its coverage and its bounded, quantised change from `start` as one vector."""
     vector = np.empty(update_length(start), np.uint32)
     header = [weight, *(name in covers for name in start.labels.types)]
     vector[: len(header)] = header
     at = len(header)
     for name, before in sorted(start.tensors.items()):
-        vector[at : at + before.size] = quantiser.quantise((trained[name] - before).ravel(), weight=weight)
+        change = bound.clip(name, trained[name] - before)
+        vector[at : at + before.size] = quantiser.quantise(change.ravel(), weight=weight)
         at += before.size
     return vector
 
 
-def apply_update(start: Model, total: Vector, *, contributors: int, quantiser: Quantiser) -> Model:
+def apply_update(
+    start: Model,
+    total: Vector,
+    *,
+    contributors: int,
+    quantiser: Quantiser,
+    bound: UpdateBound = NO_BOUND,
+    planned: UpdateBound = NO_BOUND,
+) -> Model:
     """Return `start` plus the weighted mean change in `total`, with the covered types unfolded.
 
-    Raises FinerError if `contributors` honest sites could not have produced the total's counts.
+    The change is scaled to within `bound`. Raises NotPublished if `contributors` honest sites could not have
+    produced the total. `planned` is the bound that they were given, which for older sites is none.
     """
     at = 1 + len(start.labels.types)
     weight, *covering = total[:at].tolist()
     if not contributors <= weight <= contributors * quantiser.max_weight or max(covering) > contributors:
-        raise FinerError(
-            "the sum's own counts are impossible, so some site sent a malformed update. Nothing was "
-            "published; if it happens again, check that all sites run an unmodified FINER."
-        )
+        raise NotPublished("bound", f"the sum's own counts are impossible, {_MALFORMED}")
     tensors = {}
     for name, before in sorted(start.tensors.items()):
         change = quantiser.mean(total[at : at + before.size], weight=weight)
-        tensors[name] = before + change.reshape(before.shape)
+        if root_mean_square(change) > 1.001 * planned.of(name) + quantiser.rounding(weight=weight):
+            raise NotPublished("bound", f"the change of {name} is beyond the bound, {_MALFORMED}")
+        tensors[name] = before + bound.clip(name, change).reshape(before.shape)
         at += before.size
     trained = {name for name, sites in zip(start.labels.types, covering, strict=True) if sites}
     return Model(start.labels, tensors, start.folded - trained)

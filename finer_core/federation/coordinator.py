@@ -6,12 +6,14 @@ from typing import Protocol
 
 from finer_core.errors import FinerError
 from finer_core.federation.averaging import apply_update, update_length
-from finer_core.federation.detector import Decision, TaskRules, decide, is_accepted
+from finer_core.federation.bound import NO_BOUND, UpdateBound
+from finer_core.federation.detector import Decision, TaskRules, decide
 from finer_core.federation.features import FEATURES, limited_to
 from finer_core.federation.plan import Plan, PollPlan, TrainPlan
 from finer_core.federation.poll import Tally, decode_tally, poll_length
 from finer_core.federation.published import ModelCard, ModelRef, Task, model_digest
 from finer_core.federation.quantiser import Quantiser, Vector
+from finer_core.federation.standing import Standing
 from finer_core.weights.model import Model, grow
 from finer_core.weights.recipe import Recipe
 
@@ -46,13 +48,23 @@ class Registry(Protocol):
         """Return the card of the newest model that `accept` was called for, or else the first."""
 
     def accept(self, ref: ModelRef) -> None:
-        """Record that the sites accepted a model, so that it may become a teacher."""
+        """Record that a model is good, so that it may become a teacher."""
 
     def load(self, ref: ModelRef) -> Model:
         """Return the labels and tensors of a published model."""
 
     def publish(self, card: ModelCard, model: Model) -> None:
         """Store a model with its card, and make it the latest."""
+
+
+class Guard(Protocol):
+    """What keeps a federation on good models. Without one, every model is good."""
+
+    def review(self, latest: ModelCard, tally: Tally) -> Standing:
+        """Accept the polled model, put it on trial, or refuse and withdraw it."""
+
+    def check(self, card: ModelCard, model: Model) -> None:
+        """Raise NotPublished unless this model may be published."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,7 @@ class Rules:
     max_weight: int = DEFAULT_MAX_WEIGHT
     seed: int = 0
     tasks_paused: bool = False
+    bound: UpdateBound = NO_BOUND
 
 
 @dataclass(frozen=True)
@@ -76,6 +89,7 @@ class Outcome:
     decision: Decision
     published: ModelCard | None
     held_back_by: tuple[str, ...] = ()  # sites for whose sake the plan went without a feature
+    withdrawn: bool = False  # the polled model, which a rollback has replaced
 
 
 def first_card(model: Model, *, federation: str, base: str) -> ModelCard:
@@ -107,7 +121,9 @@ def rollback_card(target: ModelCard, latest: ModelCard) -> ModelCard:
     )
 
 
-def run_round(round: int, consortium: Consortium, registry: Registry, rules: Rules) -> Outcome:
+def run_round(
+    round: int, consortium: Consortium, registry: Registry, rules: Rules, guard: Guard | None = None
+) -> Outcome:
     """Poll the sites and, if there is something to learn, have them train and publish the result."""
     features = consortium.check_in(round)
 
@@ -118,12 +134,15 @@ def run_round(round: int, consortium: Consortium, registry: Registry, rules: Rul
     poll = limited_to(PollPlan(round=round, model=latest.ref, catalogue=rules.catalogue), shared(features))
     answers = consortium.sum(poll, tuple(features), length=poll_length(rules.catalogue))
     tally = decode_tally(answers.vector, rules.catalogue)
-    if is_accepted(tally):
+    if guard is None:
         registry.accept(latest.ref)
+    if (standing := guard.review(latest, tally) if guard else "unverified") == "refused":
+        return Outcome(tally, Decision(train=False), None, withdrawn=True)
     decision = decide(tally, latest, rules.tasks, min_sites_per_type=rules.min_sites_per_type)
     if decision.cause and rules.tasks_paused:
         decision = Decision(train=latest.task.number > 0 and latest.task_rounds < rules.tasks.max_rounds)
-    if not decision.train:
+    # A task does not close on a model that is on trial.
+    if not (decision.train or (standing == "on_trial" and latest.task.number and not rules.tasks_paused)):
         return Outcome(tally, decision, None)
 
     task = latest.task
@@ -139,21 +158,31 @@ def run_round(round: int, consortium: Consortium, registry: Registry, rules: Rul
         recipe=rules.recipe,
         quantiser=Quantiser(sites=len(answers.sites), max_weight=rules.max_weight),
         seed=rules.seed,
+        bound=rules.bound,
     )
     plan = limited_to(wanted, shared(answers.sites))
     length = update_length(grow(registry.load(latest.ref), plan.new_types))
-    card = publish_sum(plan, consortium.sum(plan, answers.sites, length=length), registry)
+    card = publish_sum(plan, consortium.sum(plan, answers.sites, length=length), registry, rules.bound, guard)
     behind = tuple(site for site in answers.sites if limited_to(wanted, features[site]) != wanted)
     return Outcome(tally, decision, card, held_back_by=behind)
 
 
-def publish_sum(plan: TrainPlan, total: Total, registry: Registry) -> ModelCard:
+def publish_sum(
+    plan: TrainPlan, total: Total, registry: Registry, bound: UpdateBound, guard: Guard | None
+) -> ModelCard:
     """Publish the model that `total` leads to. It is also the last step of a round resumed after a crash."""
     parent = registry.latest()
     if parent.ref != plan.model:
         raise FinerError(f"the sum was dropped, since model {parent.ref.version} was published meanwhile.")
     start = grow(registry.load(parent.ref), plan.new_types)
-    model = apply_update(start, total.vector, contributors=len(total.sites), quantiser=plan.quantiser)
+    model = apply_update(
+        start,
+        total.vector,
+        contributors=len(total.sites),
+        quantiser=plan.quantiser,
+        bound=bound,
+        planned=plan.bound,
+    )
     card = ModelCard(
         federation=parent.federation,
         base=parent.base,
@@ -167,5 +196,7 @@ def publish_sum(plan: TrainPlan, total: Total, registry: Registry) -> ModelCard:
         contributors=len(total.sites),
         withdrawn=parent.withdrawn,
     )
+    if guard:
+        guard.check(card, model)
     registry.publish(card, model)
     return card

@@ -19,6 +19,9 @@ class TaskRules(Record):
     entropy_quorum: float = Field(
         0.5, gt=0, le=1, description="Share of polled sites that must report a change of text to open a task."
     )
+    max_refusals: int = Field(
+        3, ge=1, description="Refused models in a row, after which a lone site is outvoted."
+    )
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -56,11 +59,3 @@ def decide(tally: Tally, latest: ModelCard, rules: TaskRules, *, min_sites_per_t
         return Decision(train=True)
     # A closed task is never reopened: more examples of the known types get a task and a teacher of their own.
     return Decision(train=True, cause="examples") if tally.with_new_examples else Decision(train=False)
-
-
-def is_accepted(tally: Tally) -> bool:
-    """Return whether the polled model may become a teacher.
-
-    It may if no gate refused it, or more passed it than refused.
-    """
-    return tally.rejected == 0 or tally.accepted > tally.rejected

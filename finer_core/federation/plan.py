@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from finer_core.federation.bound import NO_BOUND, UpdateBound
 from finer_core.federation.published import ModelRef, Task
 from finer_core.federation.quantiser import Quantiser
-from finer_core.records import Record, canonical, refusing
+from finer_core.records import Record, added_field, canonical, refusing
 from finer_core.weights.recipe import Recipe
 
 
@@ -31,6 +32,7 @@ class TrainPlan(Record):
     recipe: Recipe
     quantiser: Quantiser
     seed: int = 0
+    bound: UpdateBound = added_field(NO_BOUND)
 
 
 Plan = PollPlan | TrainPlan

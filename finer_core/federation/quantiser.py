@@ -48,6 +48,10 @@ class Quantiser(Record):
         np.clip(np.rint(scaled, out=scaled), -self.levels, self.levels, out=scaled)
         return scaled.astype(np.int32).view(np.uint32)
 
+    def rounding(self, *, weight: int) -> float:
+        """Return the most by which rounding can have moved a coordinate of a mean with this total weight."""
+        return self.sites / (2 * weight * self._steps_per_unit)
+
     def mean(self, total: Vector, *, weight: int) -> NDArray[np.float32]:
         """Return the weighted mean of the deltas, from the sums of their encodings and of their weights."""
         return total.view(np.int32).astype(np.float32) * np.float32(1 / (weight * self._steps_per_unit))

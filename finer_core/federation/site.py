@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from finer_core.federation.averaging import encode_update
+from finer_core.federation.gate import Status
 from finer_core.federation.plan import PollPlan, TrainPlan
 from finer_core.federation.poll import Tally, encode_tally
 from finer_core.federation.quantiser import Vector
@@ -46,9 +47,9 @@ class Trainer(Protocol):
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether a site's gate passed one model, and the model's hold-out counts by type."""
+    """What a site's gate made of one model, and the model's hold-out counts by type."""
 
-    accepted: bool
+    status: Status
     holdout: Mapping[str, Counts] = field(default_factory=dict)
 
 
@@ -64,13 +65,13 @@ def measure_drift(
 def poll_vector(
     plan: PollPlan, *, covers: Collection[str], has_new_examples: bool, drift: Drift, verdict: Verdict | None
 ) -> Vector:
-    """Encode a site's poll answers. With no `verdict`, it neither accepts nor rejects the model."""
+    """Encode a site's poll answers. It abstains with no `verdict`, or an unverified one."""
     answers = Tally(
         sites=1,
         with_new_examples=int(has_new_examples),
         entropy_votes=int(drift.vote),
-        accepted=int(verdict is not None and verdict.accepted),
-        rejected=int(verdict is not None and not verdict.accepted),
+        accepted=int(verdict is not None and verdict.status == "passed"),
+        rejected=int(verdict is not None and verdict.status == "failed"),
         type_votes=dict.fromkeys(covers, 1),
         holdout=verdict.holdout if verdict else {},
     )
@@ -100,4 +101,5 @@ def update_vector(
         weight=min(max(words, 1), plan.quantiser.max_weight),
         covers=frozenset[str]().union(*(document.types for document in documents)),
         quantiser=plan.quantiser,
+        bound=plan.bound,
     )

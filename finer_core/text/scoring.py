@@ -35,6 +35,10 @@ class Counts:
         """The harmonic mean of precision and recall, from 0 to 100."""
         return 200 * self.correct / max(self.predicted + self.support, 1)
 
+    def figures(self) -> dict[str, float]:
+        """Return the support, recall, precision and F1 by name, as the status commands print them."""
+        return {"support": self.support, "recall": self.recall, "precision": self.precision, "f1": self.f1}
+
 
 @dataclass(frozen=True, slots=True)
 class Scores:

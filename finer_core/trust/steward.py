@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from finer_core.errors import FinerError
 from finer_core.files import locked, write_atomic
 from finer_core.privacy.config import Budget, stricter
+from finer_core.text.spans import Document
 from finer_core.trust import certificates
 from finer_core.trust.charter import (
     SUCCESSOR,
@@ -21,6 +22,7 @@ from finer_core.trust.charter import (
     SignedCharter,
     StewardKey,
 )
+from finer_core.trust.check_set import CheckSet
 from finer_core.trust.keys import Keys
 from finer_core.trust.members import Profile, Request
 
@@ -34,6 +36,7 @@ class Steward:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.charter_file = folder / "charter.txt"
+        self.check_set_file = folder / "check-set.txt"
 
     @classmethod
     def create(
@@ -140,6 +143,13 @@ class Steward:
                     "delta, or the patient as the unit."
                 )
             return self._publish(held, keys, privacy=floor.model_copy(update={"dp": budget}))
+
+    def pin_check_set(self, documents: Sequence[Document]) -> CheckSet:
+        """Sign a check set into `check_set_file`. One with no documents takes the pin away."""
+        with self._amending() as (held, keys):
+            check_set = CheckSet.of(documents, federation=held.charter.federation)
+            write_atomic(self.check_set_file, check_set.signed_file(keys.signing))
+            return check_set
 
     def rotate(self, successor_file: Path | None = None) -> Charter:
         """Hand over to the successor, which needs nothing from the present key, and name the next one."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from finer.runtime.terminal import table
 from finer_core.errors import FinerError
@@ -13,6 +13,9 @@ from finer_core.inference.pipeline import find_entities
 from finer_core.text.scoring import Counts, Scores, missed, score
 from finer_core.text.spans import Document, Entity
 
+if TYPE_CHECKING:
+    from finer.node.storage.directory import NodeDirectory
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -22,6 +25,22 @@ class Evaluation:
     types: frozenset[str]
     tagged: Sequence[tuple[Document, Sequence[Entity]]]
     scores: Scores
+
+
+def node_holdout(
+    home: "NodeDirectory", models: Sequence[str], *, showing_text: bool
+) -> tuple[tuple[Document, ...], list[str]]:
+    """Return a node's hold-out, and `models` with the names of its releases turned into their folders.
+
+    No model means the served one. The audit log records the reading.
+    """
+    if not (notes := tuple(home.examples.holdout())):
+        raise FinerError(f"{home.folder}: holds out no note. Add some with `finer node add --holdout`.")
+    if not (names := models or [*filter(None, [home.journal.serving.state().current])]):
+        raise FinerError(f"{home.folder}: serves no release yet. Name a model with --model.")
+    home.audit().append("holdout_evaluated", notes=len(notes), text_shown=showing_text)
+    kept = home.releases.names()
+    return notes, [str(home.releases.folder / name) if name in kept else name for name in names]
 
 
 def evaluate_model(

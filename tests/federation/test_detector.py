@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from finer_core.federation.coordinator import first_card
-from finer_core.federation.detector import Decision, TaskRules, decide, is_accepted
+from finer_core.federation.detector import Decision, TaskRules, decide
 from finer_core.federation.poll import Tally, decode_tally, encode_tally
 from finer_core.federation.published import Task
 from finer_core.text.labels import Labels
@@ -45,11 +45,6 @@ def test_entropy_votes_open_a_task_at_their_quorum(votes, cause):
 def test_a_task_that_is_trained_out_rests_until_there_are_new_examples():
     assert decision(4, type_votes={"NAME": 5}) == Decision(False)
     assert decision(4, with_new_examples=1) == Decision(True, "examples")
-
-
-@pytest.mark.parametrize(("passed", "refused", "accepted"), [(0, 0, True), (3, 2, True), (2, 2, False)])
-def test_a_model_may_teach_only_if_most_gates_passed_it(passed, refused, accepted):
-    assert is_accepted(Tally(sites=5, accepted=passed, rejected=refused)) is accepted
 
 
 def test_summed_answers_decode_to_their_totals():

@@ -43,9 +43,9 @@ def finding(words, *, salt):
 class Site:
     """Stands in for the aggregator's downloads too."""
 
-    def __init__(self, federation):
+    def __init__(self, federation, count=200):
         self.federation, self.published = federation, {}
-        self.add(range(200))
+        self.add(range(count))
         self.gate = Gate(self.home, federation.base)
         self.maintenance = ReleaseMaintenance(self.home, self, self.gate)
 
@@ -75,10 +75,12 @@ class Site:
         write_jsonl(path := self.federation.folder / "notes.jsonl", notes(numbers))
         self.run("add", path, "--covers", "CITY,DRUG")
 
-    def publish(self, words=None, *, restoring=None, withdrawn=()):
+    def publish(self, words=None, *, restoring=None, withdrawn=(), blind=False):
         """Have the site judge the next model, as its learner would, and name the release."""
         version = len(self.published) + 1
         earlier, model = self.published[restoring] if restoring else (None, finding(words, salt=version))
+        if blind:
+            model.tensors[HEAD_BIAS][0] += 100
         card = ModelCard(
             federation="f",
             base="b",

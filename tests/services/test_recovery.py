@@ -1,17 +1,12 @@
 """Restores, rollbacks and hold-ups in a running federation."""
 
-import json
 import shutil
 import threading
 
-import numpy as np
 from prometheus_client import CollectorRegistry
 
 from finer.aggregator.folder_metrics import FolderMetrics
-from finer.node.remote.recovery_cache import RecoveryCache
 from finer.node.rounds.plan_executor import PlanExecutor
-from finer.v1 import federation_pb2 as pb
-from finer_core.learning.trainer import LocalTrainer
 from tests.services.rig import AGGREGATOR, NEW, OLD, finer, wait_for
 
 THREE = ("a", "b", "c")
@@ -85,50 +80,6 @@ def test_a_rollback_across_a_task_is_followed_by_every_gate_and_pauses_tasks(fed
     assert "task 2, opened by new types (DRUG, SIGN); model 4 is the teacher" in federation.round().detail
 
 
-def test_one_sites_harmful_update_passes_no_gate_and_a_rollback_mends_the_federation(federation, monkeypatch):
-    federation = federation(
-        sites=THREE, count=150, node={"gate.min_support": 5}, aggregator={"tasks.max_rounds": 9}
-    )
-    federation.start()
-    federation.round(), federation.round()
-    good = {site: serves(federation, site) for site in federation.sites}
-    assert all(check.counts.f1 > 80 for check in federation.gated("a").checks)
-    train, own = LocalTrainer.train, federation.node("c").examples.training()
-
-    def poisoned(self, documents, *, model, **options):
-        if list(documents) != own:
-            return train(self, documents, model=model, **options)
-        noise = np.random.default_rng(0).normal
-        return {name: t + noise(0, 3, t.shape).astype(np.float32) for name, t in model.tensors.items()}
-
-    with monkeypatch.context() as patch:
-        patch.setattr(LocalTrainer, "train", poisoned)
-        assert federation.round().detail.startswith("model 3 from 3 sites")
-
-    assert not any(federation.gated(site).accepted for site in federation.sites)
-    assert {site: federation.status(site)["promoted"] for site in federation.sites} == good
-    assert "Gate: REFUSED" in federation.command("a", "status")
-    # What it shows the aggregator does not give that verdict away.
-    keepsakes, size = (
-        RecoveryCache(federation.node("a")),
-        federation.aggregator.registry.weights_path(2).stat().st_size,
-    )
-    assert [
-        json.loads(held.card)["ref"]["version"] for held in keepsakes.check_in(pb.Instruction()).models
-    ] == [3]
-    served = pb.Instruction(hand_back=pb.HandBack(version=2), upload_bytes=size)
-    assert keepsakes.hand_back(served).declined.reason == "not_held"
-    for site in "ab":
-        federation.annotate(site, NEW, count=20)
-    assert "model 2 is the teacher" in federation.round().detail
-
-    assert "restores model 2, and withdraws models 3 to 4" in federation.command(AGGREGATOR, "rollback")
-
-    assert federation.round().model == 6
-    assert all(serves(federation, site) for site in federation.sites)
-    assert all(check.counts.f1 > 80 for check in federation.gated("a").checks)
-
-
 def test_status_names_who_holds_up_a_round_and_neither_a_revoked_site_nor_a_rollback_waits(
     federation, monkeypatch
 ):
@@ -161,6 +112,6 @@ def test_status_names_who_holds_up_a_round_and_neither_a_revoked_site_nor_a_roll
     waiting = [registry.get_sample_value("finer_aggregator_site_waiting", {"site": site}) for site in THREE]
     assert waiting == [1, 0, 0]
     federation.command(AGGREGATOR, "rollback", "--to", 0)
-    assert federation.ended(number).detail == "given up, since model 2 was published meanwhile"
+    assert federation.ended(number).detail.endswith("given up, since model 2 was published meanwhile")
     assert registry.get_sample_value("finer_aggregator_tasks_paused") == 1
     go_on.set()

@@ -41,6 +41,8 @@ class FolderMetrics(Collector):
         started, waiting = (round.started_at or 0, round.waiting_for) if round else (0, [])
         yield _gauge("tasks_paused", "1 from a rollback until the operator resumes.", paused)
         yield _gauge("consecutive_failed_rounds", "Failed rounds in a row.", store.failures_in_a_row())
+        refusals = self._home.polls.refusals_in_a_row()
+        yield _gauge("consecutive_refused_models", "Models withdrawn since sites accepted one.", refusals)
         yield _gauge("round_started_timestamp_seconds", "When the running round began, or 0.", started)
         yield _gauge("waiting_sites", "Sites whose answer the current step still needs.", len(waiting))
         yield _by("site", "site_waiting", "1 if the step waits for it.", {s: s in waiting for s in sites})

@@ -22,6 +22,9 @@ FAILURES = Counter(
     f"{PREFIX}failures_total", "Errors outside a round's outcome, as on a full disk.", ["place"]
 )
 RECOVERIES = Counter(f"{PREFIX}recoveries_total", "What was taken back from the sites.", ["kind"])
+REFUSALS = Counter(
+    f"{PREFIX}refused_models_total", "Models withdrawn or never published, by what refused them.", ["by"]
+)
 LOST_MODELS = Counter(f"{PREFIX}lost_models_total", "Published models that no site could hand back.")
 UPLOADED = Counter(f"{PREFIX}received_bytes_total", "Masked vectors received, in bytes.")
 NEXT_ROUND = Gauge(f"{PREFIX}next_round_timestamp_seconds", "The next scheduled round, or 0 for none.")
@@ -42,6 +45,7 @@ for _counter, _values in (
     (ROUND_FAILURES, STEPS),
     (FAILURES, ("rounds", "upload")),
     (RECOVERIES, ("charter", "round", "model")),
+    (REFUSALS, ("sites", "bound", "check_set")),
 ):
     for _value in _values:
         _counter.labels(_value)
@@ -60,6 +64,7 @@ def show_tally(tally: Tally) -> None:
     _ENTROPY_VOTES.set(tally.entropy_votes)
     _VERDICTS.labels("accepted").set(tally.accepted)
     _VERDICTS.labels("rejected").set(tally.rejected)
+    _VERDICTS.labels("abstained").set(tally.sites - tally.accepted - tally.rejected)
     _TYPE_VOTES.clear()
     for name, votes in tally.type_votes.items():
         _TYPE_VOTES.labels(name).set(votes)

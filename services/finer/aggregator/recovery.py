@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Literal
 
 from finer.aggregator import metrics
@@ -17,8 +18,8 @@ from finer.runtime import logs
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import rollback_card
-from finer_core.federation.published import CARD_DOMAIN, ModelCard, ModelRef, decode_weights, model_digest
-from finer_core.records import Record
+from finer_core.federation.published import CARD_DOMAIN, ModelCard, ModelRef, decode_weights
+from finer_core.records import Record, added_field
 from finer_core.trust.charter import SignedCharter
 from finer_core.trust.members import SIGNATURE_BYTES
 from finer_core.trust.signatures import verify
@@ -35,6 +36,8 @@ class _Ticket(Record):
     format: Literal[1] = 1
     round: int
     nonce: str  # tells this round from one that had its number before a restore
+    model: int = added_field(0)  # the newest when the round opened
+    tasks_paused: bool = added_field(False)
 
 
 @dataclass
@@ -54,7 +57,8 @@ class Recovery:
         self._home = home
         self._registry = home.registry
         self._round = round
-        content = _Ticket(round=round, nonce=secrets.token_hex(8)).encode()
+        state = {"model": home.registry.latest().ref.version, "tasks_paused": "tasks_paused" in home.flags}
+        content = _Ticket.model_validate({"round": round, "nonce": secrets.token_hex(8), **state}).encode()
         self.ticket = home.identity.sign(_TICKET_DOMAIN, content) + content
         self.found: list[str] = []
         # Set if this round must give way to another, with a number above this one.
@@ -68,12 +72,14 @@ class Recovery:
         """
         self._take_charter({cache.signed_charter for cache in caches.values()} - {b""})
         offers = self._offers(caches)
-        rounds = [offer.card.round for offer in offers.values()]
-        rounds += self._ticket_rounds({cache.ticket for cache in caches.values()} - {self.ticket})
+        tickets = self._tickets({cache.ticket for cache in caches.values()} - {self.ticket})
+        rounds = [*(offer.card.round for offer in offers.values()), *(ticket.round for ticket in tickets)]
         if (last := max(rounds, default=0)) >= self._round:
             self.last_round = last
             self._note("round", f"the sites have seen round {last}")
-        taken = self._take_cards(offers.values())
+        taken = self._take_cards(
+            offers.values(), max(tickets, key=attrgetter("model", "round"), default=None)
+        )
         quorum = len(caches) >= self._home.identity.charter().charter.privacy.max_colluders + 2
         self._take_weights(offers, fetch, also=taken, may_withdraw=quorum)
         if quorum and "restored" in self._home.flags:
@@ -104,10 +110,10 @@ class Recovery:
             self.last_round = self._round
             self._note("charter", f"took version {version} of the charter from the sites")
 
-    def _ticket_rounds(self, tickets: Iterable[bytes]) -> list[int]:
+    def _tickets(self, tickets: Iterable[bytes]) -> list[_Ticket]:
         parts = ((ticket[:SIGNATURE_BYTES], ticket[SIGNATURE_BYTES:]) for ticket in tickets)
         return [
-            _Ticket.decode(content, place="a site's ticket").round
+            _Ticket.decode(content, place="a site's ticket")
             for signature, content in parts
             if verify(self._home.identity.public_key, _TICKET_DOMAIN, content, signature)
         ]
@@ -124,7 +130,7 @@ class Recovery:
                         offer.holders |= {site: held.weights_bytes} if held.weights_bytes else {}
         return offers
 
-    def _take_cards(self, offers: Iterable[_Offer]) -> list[ModelRef]:
+    def _take_cards(self, offers: Iterable[_Offer], ticket: _Ticket | None) -> list[ModelRef]:
         """Record the cards that are newer than the registry's, and return their models.
 
         This comes before any weights, so that whatever happens next, no version is used twice.
@@ -137,8 +143,12 @@ class Recovery:
             if gap := range(latest.ref.version + 1, card.ref.version):
                 names = f"model {gap[0]}" if len(gap) == 1 else f"models {gap[0]} to {gap[-1]}"
                 self._lose(gap, f"no site still holds {names}, which came before model {card.ref.version}")
-            # The operator may have resumed since that rollback, but only the operator can say so.
-            self._registry.recover_card(card, pausing_tasks=card.withdrawn != latest.withdrawn)
+            # A ticket says whether tasks were paused after a rollback. Without one, only the operator can.
+            pausing = any(
+                ticket is None or ticket.tasks_paused or ticket.model <= last
+                for _, last in set(card.withdrawn) - set(latest.withdrawn)
+            )
+            self._registry.recover_card(card, pausing_tasks=pausing)
             if card.task.teacher:
                 self._registry.accept(card.task.teacher)
             taken.append(card.ref)
@@ -189,9 +199,7 @@ class Recovery:
         if card is None or card.ref != ref:
             return False
         if ref.version == 0:
-            # The charter may have gained its budget since then.
-            candidates = (self._home.first_model(private=private) for private in (False, True))
-            model = next((first for first in candidates if model_digest(first) == ref.digest), None)
+            model = self._home.first_model_again(ref)
         else:
             model = self._from_sites(card, offer.holders if offer else {}, fetch)
         if model:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from finer.aggregator import metrics
 from finer.aggregator.consortium import RemoteConsortium, TooFewToTrain
+from finer.aggregator.guard import ModelGuard
 from finer.aggregator.mailbox import InstructionMailbox, MailboxClosed
 from finer.aggregator.recovery import Recovery
 from finer.aggregator.schedule import Scheduler
@@ -13,8 +14,10 @@ from finer.aggregator.step_runner import RoundSuperseded, StepRunner
 from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.aggregator.storage.round_store import Ending, Round
 from finer.runtime import logs
+from finer.runtime.extras import require_scoring_packages
 from finer.runtime.failures import describe
 from finer_core.errors import StorageError
+from finer_core.federation.averaging import NotPublished
 from finer_core.federation.coordinator import Rules, publish_sum, run_round
 from finer_core.federation.published import ModelCard
 
@@ -65,23 +68,27 @@ class RoundRunner:
         logs.info("round opened" if round.state == "requested" else "round resumed", round=round.number)
         steps = StepRunner(self._home, self._mailbox, round.number, latest_version=self._refresh)
         consortium, recovery = RemoteConsortium(self._home, steps), Recovery(self._home, round.number)
+        guard = ModelGuard(self._home)
         try:
             if round.state == "requested":
-                result = self._run(round, consortium, recovery)
+                result = self._run(round, consortium, recovery, guard)
             else:
                 steps.dropped.update(round.dropped)
-                result = self._resume(round, consortium)
+                result = self._resume(round, consortium, guard)
         except MailboxClosed:
             raise
         except (TooFewToTrain, RoundSuperseded) as error:
             result = _Result("idle", str(error))
+        except NotPublished as error:
+            metrics.REFUSALS.labels(error.check).inc()
+            result = _Result("failed", str(error))
         except Exception as error:
             if isinstance(error, OSError | StorageError) and self._home.pending.holds(round.number):
                 raise  # the sites will not send that update again, so the round waits for the disk
             result = _Result("failed", describe(error))
         if recovery.last_round:
             self._home.rounds.skip_past(recovery.last_round, running=round.number)
-        detail = "; ".join(filter(None, [*recovery.found, result.detail]))
+        detail = "; ".join(filter(None, [*recovery.found, guard.remark, result.detail]))
         self._end(round.number, replace(result, detail=detail), steps)
 
     def _end(self, number: int, result: _Result, steps: StepRunner) -> None:
@@ -98,7 +105,9 @@ class RoundRunner:
         self._home.pending.clear()
         self._home.registry.prune(keep=self._home.settings.keep_models)
 
-    def _run(self, round: Round, consortium: RemoteConsortium, recovery: Recovery) -> _Result:
+    def _run(
+        self, round: Round, consortium: RemoteConsortium, recovery: Recovery, guard: ModelGuard
+    ) -> _Result:
         consortium.open(recovery)
         if recovery.last_round:
             # After a new charter even a restore asks again, since sites that it admits may know more.
@@ -107,6 +116,8 @@ class RoundRunner:
             if "restored" in self._home.flags:
                 return _Result("failed", "too few sites answered to say what came after the backup")
             return _Result("idle", "the aggregator has all that the sites have")
+        if self._home.checks.check_set():
+            require_scoring_packages()  # before the sites spend an update
         charter, settings = self._home.identity.charter().charter, self._home.settings
         rules = Rules(
             catalogue=charter.types,
@@ -115,9 +126,12 @@ class RoundRunner:
             recipe=settings.recipe,
             max_weight=settings.max_weight,
             tasks_paused="tasks_paused" in self._home.flags,
+            bound=settings.update_bound,
         )
-        outcome = run_round(round.number, consortium, self._home.registry, rules)
-        metrics.show_tally(outcome.tally)
+        outcome = run_round(round.number, consortium, self._home.registry, rules, guard)
+        if outcome.withdrawn:
+            # A round of its own, whose check-in gives the sites time to gate the restored model.
+            return _Result("idle", "", again=True)
         if outcome.published:
             return _published(outcome.published, outcome.decision.new_types, outcome.held_back_by)
         if rules.tasks_paused:
@@ -129,13 +143,14 @@ class RoundRunner:
             detail += f"; {', '.join(waiting)}: annotated by fewer than {rules.min_sites_per_type} sites"
         return _Result("idle", detail)
 
-    def _resume(self, round: Round, consortium: RemoteConsortium) -> _Result:
+    def _resume(self, round: Round, consortium: RemoteConsortium, guard: ModelGuard) -> _Result:
         if card := self._home.registry.of_round(round.number):
             return _published(card, ())
         if saved := self._home.pending.load(round.number):
             plan, running = saved
             total = consortium.resume(plan, running)
-            return _published(publish_sum(plan, total, self._home.registry), plan.new_types)
+            card = publish_sum(plan, total, self._home.registry, self._home.settings.update_bound, guard)
+            return _published(card, plan.new_types)
         # An aggregator that dies at one step each time would otherwise use up the sites' updates and budgets.
         again = not self._home.rounds.replaces_a_failure(round.number)
         detail = f"the aggregator stopped, or could not write, at step {round.step}"

@@ -9,8 +9,10 @@ from pydantic_settings import SettingsConfigDict
 
 from finer.runtime.address import Address
 from finer.runtime.settings import OptionalPath, Settings, ZoneName
+from finer_core.federation.bound import NO_BOUND, UpdateBound
 from finer_core.federation.coordinator import DEFAULT_MAX_WEIGHT
 from finer_core.federation.detector import TaskRules
+from finer_core.federation.gate import GateRules
 from finer_core.limits import MAX_COUNT
 from finer_core.records import Record
 from finer_core.weights.recipe import Recipe
@@ -55,6 +57,14 @@ class Deadlines(Record):
     step: float = Field(120, gt=0, description="Seconds for each other step of a secure sum.")
 
 
+class CheckRules(GateRules):
+    """What a model must score on the steward's check set, if there is one."""
+
+    tolerance: float = Field(
+        10.0, ge=0, le=100, description="Points of recall or F1 that may be lost on the check set."
+    )
+
+
 class AggregatorSettings(Settings):
     """The contents of aggregator.toml, which FINER_AGGREGATOR_* environment variables override."""
 
@@ -71,3 +81,5 @@ class AggregatorSettings(Settings):
     deadlines: Deadlines = Deadlines()
     tasks: TaskRules = TaskRules()
     recipe: Recipe = Recipe()
+    update_bound: UpdateBound = NO_BOUND
+    check_set: CheckRules = CheckRules()

@@ -7,10 +7,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.aggregator.storage.polls import Poll
 from finer.aggregator.storage.round_store import Round
 from finer.runtime.archive import last_backup
+from finer.runtime.terminal import table
 from finer_core.federation.features import FEATURES
 from finer_core.files import is_locked
+from finer_core.text.scoring import Scores
 
 _WORK = {
     "check_in": "is gating the last model",
@@ -18,6 +21,13 @@ _WORK = {
     "poll.prepare": "is working out its poll answers",
     "update.prepare": "is training",
     "update.mask": "is sending its update",
+}
+_STANDINGS = {
+    "accepted": "accepted",
+    "unverified": "UNVERIFIED",
+    "outvoted": "kept over one site's refusal",
+    "on_trial": "REFUSED, and trained on as a trial",
+    "refused": "REFUSED and withdrawn",
 }
 
 
@@ -39,6 +49,7 @@ def status(home: AggregatorDirectory) -> dict[str, Any]:
             "accepted_version": home.registry.accepted().ref.version,
             "kept_versions": [kept.ref.version for kept in reversed(home.registry.kept())],
         }
+    pinned = home.checks.check_set()
     seen, listed = home.rounds.last_seen(), home.rounds.features()
     lacking = {
         feature: [site for site in sorted(charter.sites) if site in listed and feature not in listed[site]]
@@ -58,6 +69,11 @@ def status(home: AggregatorDirectory) -> dict[str, Any]:
         "last_backup": last_backup(home.folder) or None,
         "disk_free_bytes": shutil.disk_usage(home.folder).free,
         "model": model,
+        "verdicts": _described(poll) if (poll := home.polls.newest()) else None,
+        "refusals": [_described(poll) for poll in home.polls.refusals(5)],
+        "refusals_in_a_row": home.polls.refusals_in_a_row(),
+        "update_bound": home.settings.update_bound.model_dump(),
+        "check_set": {"digest": pinned.digest, "texts": len(pinned.texts)} if pinned else None,
         "rounds": [asdict(round) for round in home.rounds.recent(10)],
     }
 
@@ -83,6 +99,7 @@ def status_lines(report: dict[str, Any]) -> list[str]:
             f"Weights kept: {', '.join(map(str, model['kept_versions']))}. "
             f"Newest that the sites accepted: {model['accepted_version']}",
         ]
+    lines += _verdict_lines(report)
     for feature, sites in report["features_held_back"].items():
         lines.append(f"Feature {feature} is held back until these sites upgrade FINER: {', '.join(sites)}")
     if report["tasks_paused"]:
@@ -109,6 +126,45 @@ def describe_round(round: Round) -> str:
     gone = [f"{site} at {why}" for site, why in round.dropped.items()]
     untold = "; ".join(words for words in gone if words not in round.detail)
     return f"{line} (out: {untold})" if untold else line
+
+
+def _described(poll: Poll) -> dict[str, Any]:
+    measured = {name: counts for name, counts in poll.holdout.items() if counts.support}
+    return {
+        **{
+            name: getattr(poll, name) for name in ("version", "standing", "accepted", "rejected", "abstained")
+        },
+        "overall": Scores(poll.holdout).micro.figures() if measured else None,
+        "types": {name: counts.figures() for name, counts in measured.items()},
+    }
+
+
+def _verdict_lines(report: dict[str, Any]) -> list[str]:
+    def summary(poll: dict[str, Any]) -> str:
+        f1 = f"; hold-out F1 {poll['overall']['f1']:.1f}" if poll["overall"] else ""
+        return (
+            f"model {poll['version']} {_STANDINGS[poll['standing']]}: {poll['accepted']} for, "
+            f"{poll['rejected']} against, {poll['abstained']} abstained{f1}"
+        )
+
+    pinned, lines = report["check_set"], []
+    if not all(report["update_bound"].values()):
+        lines.append("Updates are NOT bounded: set [update_bound] in aggregator.toml")
+    lines.append(
+        f"Check set: {pinned['digest'][:12]}, {pinned['texts']:,} texts" if pinned else "Check set: none"
+    )
+    if poll := report["verdicts"]:
+        lines.append(f"Last poll: {summary(poll)}")
+        rows = [
+            (name, f"{s['support']:,}", *(f"{s[key]:.1f}" for key in ("recall", "precision", "f1")))
+            for name, s in poll["types"].items()
+        ]
+        heads = [("type", "mentions", "recall", "prec.", "F1")] if rows else []
+        lines += [f"  {line}" for line in table([*heads, *rows], "<>>>>")]
+    if report["refusals"]:
+        lines.append(f"Refusals, {report['refusals_in_a_row']} since sites last accepted a new model:")
+        lines += [f"  {summary(poll)}" for poll in report["refusals"]]
+    return lines
 
 
 def _hold_ups(round: Round, last_seen: dict[str, float | None]) -> list[str]:

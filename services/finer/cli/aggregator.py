@@ -33,8 +33,10 @@ def init(
     from finer.aggregator.settings import AggregatorSettings
     from finer.runtime.member import create_member
     from finer.runtime.settings import render_settings
+    from finer_core.federation.bound import DEFAULT_BOUND
 
-    settings = render_settings(AggregatorSettings, {"listen": listen}, assignments or ())
+    values = {"listen": listen, "update_bound": DEFAULT_BOUND.model_dump()}
+    settings = render_settings(AggregatorSettings, values, assignments or ())
     create_member(folder, name="aggregator", role="aggregator", hosts=hosts, settings=settings)
     home = _open(folder)
     say(f"Made {folder}. The schedule and the other settings are in {home.settings_file}.")
@@ -57,6 +59,23 @@ def charter(
     home, signed = _open(folder), SignedCharter.read(file)
     home.accept_charter(signed.signed)
     say(f"Version {signed.charter.version} of the charter is in force: {len(signed.charter.sites)} sites.")
+
+
+@app.command("check-set")
+def check_set(
+    file: Annotated[Path, typer.Argument(help="The file from `finer steward check-set`.")],
+    folder: AggregatorDir,
+) -> None:
+    """Install the steward's check set. Each model is then tried on it before it is published."""
+    from finer.aggregator.check_set import install_check_set
+
+    installed = install_check_set(_open(folder), file)
+    count = len(installed.texts)
+    say(
+        f"Check set {installed.digest[:12]} is in force: {count:,} texts."
+        if count
+        else "No check set is in force."
+    )
 
 
 @app.command()

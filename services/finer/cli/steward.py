@@ -1,10 +1,12 @@
 """`finer steward`: the charter and the certificates."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from finer.cli.options import Encoding, LabelMap
 from finer.cli.output import say
 from finer.runtime.terminal import table
 from finer_core.errors import FinerError
@@ -141,6 +143,37 @@ def privacy(folder: StewardDir, epsilon: Epsilon = None, delta: Delta = None, un
         f"Every site must train within {charter.privacy.dp}. Updates sent before without it are not covered.",
         "Sites train only on notes that were added with --covers; `finer node status` counts the others.",
         _next_install(steward, charter),
+    )
+
+
+@app.command("check-set")
+def check_set(
+    folder: StewardDir,
+    path: Annotated[
+        Path | None,
+        typer.Argument(help="Annotated PUBLIC text, never patients' notes: the aggregator will hold it."),
+    ] = None,
+    label_map: LabelMap = None,
+    off: Annotated[bool, typer.Option("--off", help="Take the check set away.")] = False,
+    encoding: Encoding = None,
+) -> None:
+    """Pin a small public corpus, on which the aggregator tries each model before it publishes it."""
+    from finer_core.corpus.catalogued import read_catalogued
+    from finer_core.trust.check_set import MAX_CHARACTERS
+
+    if off == (path is not None):
+        raise FinerError("give either the check set's PATH or --off.")
+    steward, documents = _open(folder), []
+    if path:
+        catalogue = steward.current().charter.types
+        documents = read_catalogued(path, catalogue, label_map, encoding, max_characters=MAX_CHARACTERS)
+    pinned = steward.pin_check_set(documents)
+    if documents:
+        mentions = Counter(span.type for document in documents for span in document.spans)
+        say(f"Check set {pinned.digest[:12]}: {len(documents):,} texts. The aggregator will read them.")
+        say(*(f"  {line}" for line in table([("type", "mentions"), *sorted(mentions.items())], "<>")))
+    say(
+        f"Next: send {steward.check_set_file} to the aggregator's operator, for `finer aggregator check-set`."
     )
 
 

@@ -28,6 +28,7 @@ REBUILT = Counter(f"{PREFIX}releases_rebuilt_total", "Damaged releases that were
 VERDICTS = Counter(f"{PREFIX}gate_verdicts_total", "Models that the gate judged.", ["verdict"])
 
 _REFUSING = Gauge(f"{PREFIX}gate_refusing", "1 if the gate refused the newest model.")
+_ABSTAINING = Gauge(f"{PREFIX}gate_unverified", "1 if the newest model passed because the gate cannot tell.")
 _MODEL = Gauge(f"{PREFIX}model_version", "The newest model that the gate judged.")
 _TASK = Gauge(f"{PREFIX}task", "The task of that model.")
 _F1 = Gauge(f"{PREFIX}holdout_f1_ratio", "That model's F1 on this site's hold-out.", ["type"])
@@ -43,6 +44,7 @@ for _place in ("learner", "gate", "charter", "privacy", "releases", "keepsakes")
 def show_report(report: GateReport) -> None:
     """Set the gate's gauges from its report on the newest model."""
     _REFUSING.set(not report.accepted)
+    _ABSTAINING.set(report.status == "unverified")
     _MODEL.set(report.model.version)
     _TASK.set(report.task)
     _F1.clear()

@@ -83,7 +83,7 @@ class Policy(Record):
 
     min_sites: int = Field(0, ge=0, description="Join no sum that could end with fewer sites in its total.")
     max_updates_per_model: int = Field(
-        5, ge=1, description="Updates sent from one parent model, after which this site sends no more."
+        5, ge=1, description="Unpublished updates from one model, after which each waits ever longer."
     )
     max_rounds_per_day: int = Field(
         48, ge=1, description="Polls, and updates, that may leave in 24 hours, whatever their model."

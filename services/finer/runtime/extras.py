@@ -15,6 +15,16 @@ def missing_extra(package: str) -> FinerError:
     )
 
 
+def require_scoring_packages() -> None:
+    """Raise FinerError unless an aggregator can export and run a model. Nothing is imported."""
+    for package in ("onnx", "onnxruntime"):
+        if find_spec(package) is None:
+            raise FinerError(
+                f"a check set needs {package}, which the base install leaves out. Install FINER with its "
+                "`check` extra (pip install '.[check]' in a clone)."
+            )
+
+
 def require_node_packages() -> None:
     """Raise FinerError unless every package that a node needs is installed. None is imported."""
     for package in NODE_PACKAGES:

@@ -5,13 +5,16 @@ from pathlib import Path
 
 from finer.aggregator.settings import AggregatorSettings
 from finer.aggregator.storage.attestations import AttestationStore
+from finer.aggregator.storage.checks import CheckStore
 from finer.aggregator.storage.flags import Flags
 from finer.aggregator.storage.model_registry import ModelRegistry
 from finer.aggregator.storage.pending import PendingUpdate
+from finer.aggregator.storage.polls import PollStore
 from finer.aggregator.storage.round_store import RoundStore
 from finer.aggregator.storage.schema import open_database
 from finer.runtime.member import MemberDirectory
 from finer.runtime.settings import load_settings
+from finer_core.federation.published import ModelRef, model_digest
 from finer_core.weights.checkpoint import BaseCheckpoint
 from finer_core.weights.model import Model, initial_model
 
@@ -28,6 +31,8 @@ class AggregatorDirectory(MemberDirectory):
         self.flags = Flags(database)
         self.rounds = RoundStore(database)
         self.attestations = AttestationStore(database)
+        self.polls = PollStore(database)
+        self.checks = CheckStore(database)
         self.registry = ModelRegistry(database, folder / "models")
         self.pending = PendingUpdate(folder / "pending")
         self.uploads = folder / "uploads"
@@ -47,6 +52,12 @@ class AggregatorDirectory(MemberDirectory):
         if private and "lora_rank" not in recipe.model_fields_set:
             recipe = recipe.model_copy(update={"lora_rank": _PRIVATE_LORA_RANK})
         return initial_model(self.base_model(), recipe)
+
+    def first_model_again(self, ref: ModelRef) -> Model | None:
+        """Build model 0 as it was published, or return None if the recipe has changed since."""
+        # The charter may have gained its budget since then.
+        candidates = (self.first_model(private=private) for private in (False, True))
+        return next((first for first in candidates if model_digest(first) == ref.digest), None)
 
     def base_model(self) -> BaseCheckpoint:
         """Open the base model, checked against the charter each time so that no damaged file is served."""

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,6 +44,10 @@ class ModelRegistry:
         """Return the cards of the models whose weights are on disk, newest first."""
         versions = [int(path.stem) for path in self._folder.glob("*.safetensors") if path.stem.isdecimal()]
         return [card for version in sorted(versions, reverse=True) if (card := self.card(version))]
+
+    def with_digests(self, digests: Collection[str]) -> list[ModelCard]:
+        """Return the cards of the models that have any of these digests, oldest first."""
+        return [card for card in self._cards("ORDER BY version") if card.ref.digest in digests]
 
     def is_accepted(self, version: int) -> bool:
         """Return whether a version is marked as accepted. An unknown one is not."""

@@ -38,6 +38,20 @@ _MIGRATIONS = [
         "CREATE TABLE calls (site TEXT PRIMARY KEY, last_seen REAL NOT NULL)",
     ],
     ["CREATE TABLE features (site TEXT PRIMARY KEY, features TEXT NOT NULL)"],
+    [
+        """CREATE TABLE polls (
+            version INTEGER PRIMARY KEY,
+            digest TEXT NOT NULL,
+            restores INTEGER NOT NULL,
+            standing TEXT NOT NULL,
+            sites INTEGER NOT NULL,
+            accepted INTEGER NOT NULL,
+            rejected INTEGER NOT NULL,
+            holdout TEXT NOT NULL
+        )""",
+        "CREATE TABLE check_set (digest TEXT PRIMARY KEY, content BLOB NOT NULL)",
+        "CREATE TABLE check_spans (model TEXT PRIMARY KEY, check_set TEXT NOT NULL, found TEXT NOT NULL)",
+    ],
 ]
 
 

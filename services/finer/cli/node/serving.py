@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from finer.cli.options import AsJson, Encoding, LabelMap, NodeDir, open_node
-from finer.cli.output import say, show_status
+from finer.cli.output import say, show, show_status
 from finer_core.errors import FinerError
 
 if TYPE_CHECKING:
@@ -19,11 +19,21 @@ app = typer.Typer()
 
 
 @app.command()
-def releases(folder: NodeDir, as_json: AsJson = False) -> None:
-    """List the releases that this node keeps."""
+def releases(
+    folder: NodeDir,
+    as_json: AsJson = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a chart of each type's F1 over releases.")
+    ] = None,
+) -> None:
+    """List the releases that this node keeps, with their scores on its hold-out."""
+    from finer.node.admin.release_chart import write_chart
     from finer.node.admin.release_status import releases_lines, releases_status
 
-    show_status(releases_status(open_node(folder)), releases_lines, as_json=as_json)
+    show_status(releases_status(home := open_node(folder)), releases_lines, as_json=as_json)
+    if html:
+        write_chart(home, html)
+        show([f"Wrote {html}."], err=True)
 
 
 @app.command()

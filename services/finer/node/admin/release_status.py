@@ -5,6 +5,7 @@ from typing import Any
 from finer.node.releases.promotion import ReleaseManager
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime.terminal import table
+from finer_core.text.scoring import Scores
 
 
 def serving_status(home: NodeDirectory) -> dict[str, Any]:
@@ -59,6 +60,10 @@ def releases_status(home: NodeDirectory) -> dict[str, Any]:
             "refused": report,
             "not_judged": True,
         }
+        judged = {
+            check.type: check.counts for check in (report.checks if report else ()) if check.counts.support
+        }
+        scores = home.releases.scores(name) or judged
         rows.append(
             {
                 "release": name,
@@ -66,23 +71,36 @@ def releases_status(home: NodeDirectory) -> dict[str, Any]:
                 "task": release.manifest.task,
                 "created": release.manifest.created.isoformat(timespec="seconds"),
                 "types": release.types,
+                "gate": report.status if report else None,
+                "overall": Scores(scores).micro.figures() if scores else None,
+                "scores": {type: counts.figures() for type, counts in scores.items()},
             }
         )
     return {"releases": rows}
 
 
 def releases_lines(report: dict[str, Any]) -> list[str]:
-    """Lay out the result of `releases_status` as a table."""
+    """Lay out the result of `releases_status`: a table of the releases, and one of their F1 by type."""
     if not (rows := report["releases"]):
         return ["This node has no releases yet."]
     cells = [
         (
             r["release"],
-            r["state"].replace("_", " "),
+            r["state"].replace("_", " ") + ", UNVERIFIED" * (r["gate"] == "unverified"),
             r["task"],
             r["created"][:16].replace("T", " "),
+            *(_cell(r["overall"], key) for key in ("support", "recall", "precision", "f1")),
             ", ".join(r["types"]),
         )
         for r in rows
     ]
-    return table([("release", "state", "task", "made (UTC)", "types"), *cells], "<<><<")
+    heads = ("release", "state", "task", "made (UTC)", "mentions", "recall", "prec.", "F1", "types")
+    lines = table([heads, *cells], "<<><>>>><")
+    if types := sorted({name for r in rows for name in r["scores"]}):
+        grid = [[name, *(_cell(r["scores"].get(name), "f1") for r in rows)] for name in types]
+        lines += ["", *table([["hold-out F1", *(r["release"] for r in rows)], *grid], "<" + ">" * len(rows))]
+    return lines
+
+
+def _cell(scores: dict[str, float] | None, key: str) -> str:
+    return "-" if scores is None else format(scores[key], "," if key == "support" else ".1f")

@@ -4,32 +4,19 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from finer.node.admin.gate_status import gate_lines, gate_status
 from finer.node.admin.release_status import serving_lines, serving_status
 from finer.node.privacy.attestation import held_back
 from finer.node.privacy.budget import BudgetTracker, dp_config
 from finer.node.rounds.availability import in_hours
 from finer.node.storage.directory import NodeDirectory
-from finer.runtime.terminal import table
 from finer_core.files import is_locked
 
 
 def status(home: NodeDirectory) -> dict[str, Any]:
     """Return the node's state as `finer node status --json` prints it."""
     charter = home.charter
-    counts, report, learner = home.examples.counts(), home.journal.gate.last_report(), home.settings.learner
-    gate, pointer = None, home.releases.whole_pointer()
-    if report:
-        types = {
-            check.type: {
-                "status": check.status,
-                "support": check.counts.support,
-                "recall": check.counts.recall,
-                "f1": check.counts.f1,
-                "best_f1": check.best.f1 if check.best else None,
-            }
-            for check in report.checks
-        }
-        gate = {"release": report.release, "task": report.task, "accepted": report.accepted, "types": types}
+    counts, learner, pointer = home.examples.counts(), home.settings.learner, home.releases.whole_pointer()
     return {
         "site": home.identity.name,
         "federation": charter.name,
@@ -42,7 +29,7 @@ def status(home: NodeDirectory) -> dict[str, Any]:
         "paused": home.journal.serving.state().paused,
         "hours": {"windows": learner.hours, "timezone": learner.timezone, "open": in_hours(home)},
         "last_backup": home.last_backup(),
-        "gate": gate,
+        "gate": gate_status(home),
         "privacy": privacy_status(home),
     }
 
@@ -112,16 +99,4 @@ def status_lines(report: dict[str, Any]) -> list[str]:
     lines += serving_lines(report["serving"])
     if report["promoted"] != report["serving"]["release"]:
         lines.append("  The release store does not say so. The learner mends that when it runs.")
-    if gate := report["gate"]:
-        lines.append(
-            f"Gate: {'accepted' if gate['accepted'] else 'REFUSED'} {gate['release']}, of task {gate['task']}"
-        )
-        rows = [("type", "mentions", "recall", "F1", "best F1 before", "")]
-        for name, row in gate["types"].items():
-            recall, f1, best = (
-                f"{row[key]:.1f}" if row["support"] and row[key] is not None else "-"
-                for key in ("recall", "f1", "best_f1")
-            )
-            rows.append((name, f"{row['support']:,}", recall, f1, best, row["status"]))
-        lines += [f"  {line}" for line in table(rows, "<>>>><")]
-    return lines
+    return lines + (gate_lines(report["gate"]) if report["gate"] else [])

@@ -10,6 +10,7 @@ from prometheus_client import Gauge
 from finer.node.metrics import PREFIX
 from finer.node.privacy.attestation import held_back
 from finer.node.privacy.budget import BudgetStatus
+from finer.node.releases.gate import unverified_types
 from finer.node.releases.promotion import ReleaseManager
 from finer.node.rounds.availability import in_hours
 from finer.node.storage.directory import NodeDirectory
@@ -28,6 +29,7 @@ _PAUSED = Gauge(f"{PREFIX}paused", "1 while the operator has paused this site.")
 _PINNED = Gauge(f"{PREFIX}pinned", "1 while the operator has pinned a release.")
 _AWAITING = Gauge(f"{PREFIX}awaiting_promotion", "1 while a release waits for `finer node promote`.")
 _INCUMBENT = Gauge(f"{PREFIX}serving_incumbent", "1 while the site's own model is served.")
+_UNVERIFIED = Gauge(f"{PREFIX}unverified_types", "Served types that this site's notes cannot verify.")
 _IN_HOURS = Gauge(f"{PREFIX}in_training_window", "1 within the site's training hours.")
 _HELD_BACK = Gauge(f"{PREFIX}held_back", "1 while privacy keeps the site out until its operator acts.")
 _SPENT = Gauge(f"{PREFIX}dp_epsilon_spent", "The most that any one unit has spent.", ["unit"])
@@ -49,6 +51,7 @@ def watch(home: NodeDirectory) -> None:
         _PINNED: lambda: journal.serving.state().pinned,
         _AWAITING: lambda: bool((now := journal.serving.state()).waiting) and manager.hold(now) == "manual",
         _INCUMBENT: lambda: journal.serving.state().serves_incumbent,
+        _UNVERIFIED: lambda: len(unverified_types(home)),
         _IN_HOURS: lambda: in_hours(home),
         _HELD_BACK: lambda: held_back(home) is not None,
     }

@@ -182,6 +182,8 @@ class Learner:
             self._maintenance.repair_and_prune()
         with _log_and_continue("gate"):
             compare_with_incumbent(self._home)
+        with _log_and_continue("gate"):
+            self._gate.measure_served()
 
     def _adopt(self, version: int) -> None:
         card = self._models.card(version)

@@ -1,21 +1,17 @@
-"""Exports each published model, scores that graph on the site's hold-out, and offers it if it passes."""
+"""Exports each published model, tries that graph on the site's notes, and offers it if it passes."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 
 from finer.node import metrics
+from finer.node.releases.evidence import Findings, SiteEvidence
 from finer.node.releases.promotion import ReleaseManager
 from finer.node.storage.directory import NodeDirectory
-from finer.node.storage.gate_history import Baseline, GateReport
+from finer.node.storage.gate_history import GateReport
 from finer.runtime import logs
-from finer_core.errors import FinerError
 from finer_core.export.exporter import export_release
-from finer_core.federation.gate import check_types
+from finer_core.federation.gate import Bar, is_shown_found, judge, raise_bars
 from finer_core.federation.published import ModelCard, ModelRef
-from finer_core.inference.loading import load_engine
-from finer_core.inference.pipeline import find_entities
-from finer_core.text.scoring import Counts, score
-from finer_core.text.spans import Document
+from finer_core.text.scoring import Counts
 from finer_core.weights.checkpoint import BaseCheckpoint
 from finer_core.weights.model import Model, full_weights
 
@@ -28,12 +24,17 @@ def release_name(ref: ModelRef) -> str:
     return f"{ref.version}-{ref.digest[:8]}"
 
 
-def score_release(home: NodeDirectory, name: str, holdout: Sequence[Document]) -> dict[str, Counts]:
-    """Tag the hold-out with a stored release, and return the counts of exact spans by type."""
-    # The tagger's own options, so that this is the device and precision that would be served.
-    engine = load_engine(home.releases.get(name), home.settings.tagger)
-    found = find_entities(engine, [document.text for document in holdout])
-    return dict(score(zip(holdout, found, strict=True)).per_type)
+def unverified_types(home: NodeDirectory) -> list[str]:
+    """Return the served release's types that neither its gate nor a larger hold-out since could verify."""
+    served = home.journal.serving.state().current
+    if not served or (report := home.journal.gate.report(served)) is None:
+        return []
+    scores, rules = home.releases.scores(served), home.settings.gate
+    return [
+        check.type
+        for check in report.checks
+        if check.status == "unverified" and not is_shown_found(scores.get(check.type, Counts()), rules)
+    ]
 
 
 class Gate:
@@ -42,6 +43,8 @@ class Gate:
     def __init__(self, home: NodeDirectory, base: BaseCheckpoint) -> None:
         self._home = home
         self._base = base
+        self._known: Findings = {}
+        self._measured: tuple[str, int] | None = None
 
     def report(self, ref: ModelRef) -> GateReport | None:
         """Return the report on a model, or None if it has not been judged."""
@@ -68,28 +71,38 @@ class Gate:
         It is safe to repeat after a crash: the verdict is recorded last.
         """
         self.export(card, model)
-        name, examples = release_name(card.ref), self._home.examples
-        revision, holdout = examples.revision(), examples.holdout()
-        baselines = self._rescored(self._baselines(card), holdout, revision)
-        scores = score_release(self._home, name, holdout)
-        judged = {type: scores.get(type, Counts()) for type in {*card.trained_types, *baselines}}
-        required = {type: entry.counts for type, entry in baselines.items()}
-        checks = check_types(judged, required, self._home.settings.gate)
-        report = GateReport(release=name, card=card, revision=revision, checks=checks)
+        name, bars = release_name(card.ref), self._bars(card)
+        evidence = SiteEvidence(self._home, self._known)
+        judgement = judge(name, card.trained_types, bars, evidence, self._home.settings.gate)
+        report = GateReport(release=name, card=card, revision=evidence.revision, **vars(judgement))
+        self._home.releases.record_scores(name, evidence.scores(name))
+        bars |= {
+            check.type: replace(bars[check.type], counts=check.best) for check in report.checks if check.best
+        }
 
-        failed = [check.type for check in checks if check.status == "failed"]
-        self._home.audit().append("model_judged", release=name, accepted=report.accepted, failed=failed)
+        self._home.audit().append(
+            "model_judged", release=name, accepted=report.accepted, failed=report.failed
+        )
         if report.accepted:
             if hold := ReleaseManager(self._home).offer(name):
                 logs.info("model passed, and is not served", release=name, because=hold)
-            _raise_baselines(baselines, report)
+            if report.status == "unverified":
+                logs.warning("model passed unverified: this site's notes cannot tell", release=name)
+            bars = raise_bars(bars, name, card.trained_types, report.checks)
         else:
-            logs.warning("model refused by the gate", release=name, failed_types=failed)
-        self._home.journal.gate.record_report(report, baselines)
+            logs.warning("model refused by the gate", release=name, failed_types=report.failed)
+        self._home.journal.gate.record_report(report, bars)
         metrics.VERDICTS.labels("accepted" if report.accepted else "rejected").inc()
         return report
 
-    def _baselines(self, card: ModelCard) -> dict[str, Baseline]:
+    def measure_served(self) -> None:
+        """Score the served release for its callers, if it or the examples have changed since last time."""
+        served = self._home.journal.serving.state().current
+        if served and (state := (served, self._home.examples.revision())) != self._measured:
+            self._home.releases.record_scores(served, SiteEvidence(self._home, self._known).scores(served))
+            self._measured = state
+
+    def _bars(self, card: ModelCard) -> dict[str, Bar]:
         """Return each type's best release, among those that passed and that no rollback has left behind."""
         reports = self._home.journal.gate.reports_in_force()
         if self._home.settings.gate.follow_rollbacks:
@@ -97,37 +110,12 @@ class Gate:
             reports = [report for report in reports if not card.withdraws(report.model.version)] or reports
             if card.restores and any(report.model.digest == card.ref.digest for report in reports):
                 return {}
-        # One that the operator forced through takes the place of all before it.
-        reports = reports[max((n for n, r in enumerate(reports) if not r.accepted), default=0) :]
-        baselines: dict[str, Baseline] = {}
+        bars: dict[str, Bar] = {}
         for report in reports:
-            _raise_baselines(baselines, report)
-        # The journal's choice was made between scores on one hold-out, so it comes first.
-        names = {report.release for report in reports}
-        recorded = self._home.journal.gate.baselines()
-        return baselines | {type: entry for type, entry in recorded.items() if entry.release in names}
-
-    def _rescored(
-        self, baselines: dict[str, Baseline], holdout: Sequence[Document], revision: int
-    ) -> dict[str, Baseline]:
-        """Score baselines again if the hold-out may have changed.
-
-        A release that is gone or damaged keeps its last score.
-        """
-        fresh = {}
-        for name in {entry.release for entry in baselines.values() if entry.revision != revision}:
-            with suppress(FinerError):
-                fresh[name] = score_release(self._home, name, holdout)
-        return {
-            type: Baseline(entry.release, revision, fresh[entry.release].get(type, Counts()))
-            if entry.release in fresh
-            else entry
-            for type, entry in baselines.items()
+            # One that the operator forced through takes the place of all before it.
+            earlier = bars if report.accepted else {}
+            bars = raise_bars(earlier, report.release, report.card.trained_types, report.checks)
+        recorded = self._home.journal.gate.baselines().items()  # with their newest counts
+        return bars | {
+            name: bar for name, bar in recorded if name in bars and bars[name].release == bar.release
         }
-
-
-def _raise_baselines(baselines: dict[str, Baseline], report: GateReport) -> None:
-    for check in report.checks:
-        held = baselines.get(check.type)
-        if check.type in report.card.trained_types and (held is None or check.counts.f1 >= held.counts.f1):
-            baselines[check.type] = Baseline(report.release, report.revision, check.counts)

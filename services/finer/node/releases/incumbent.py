@@ -6,18 +6,17 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
-from finer.node.releases.gate import score_release
+from finer.node.releases.evidence import SiteEvidence
 from finer.node.releases.promotion import ReleaseManager
 from finer.node.storage.directory import NodeDirectory
 from finer.node.storage.serving_state import IncumbentComparison
 from finer_core.corpus.catalogue import read_label_map, resolve_labels
 from finer_core.errors import FinerError
 from finer_core.export.resolve import resolve_release
-from finer_core.federation.gate import check_types
+from finer_core.federation.pairing import Pairing, pair
 from finer_core.inference.loading import load_engine
 from finer_core.records import canonical, sha256_hex
 from finer_core.release.manifest import FILES, MANIFEST, Release, ReleaseManifest
-from finer_core.text.scoring import Counts
 
 
 def set_incumbent(
@@ -48,19 +47,21 @@ def compare_with_incumbent(home: NodeDirectory) -> None:
 
 
 def _compare(home: NodeDirectory, release: str, incumbent: str) -> IncumbentComparison:
-    examples, store, rules = home.examples, home.releases, home.settings.gate
-    revision, holdout, types = examples.revision(), examples.holdout(), store.get(incumbent).types
-    theirs, ours = (
-        {type: scores.get(type, Counts()) for type in types}
-        for scores in (score_release(home, name, holdout) for name in (release, incumbent))
+    evidence, store, rules = SiteEvidence(home), home.releases, home.settings.gate
+    found, types = (
+        [evidence.found(name, "holdout") for name in (release, incumbent)],
+        store.get(incumbent).types,
     )
-    behind = {check.type for check in check_types(theirs, ours, rules) if check.status == "failed"}
+    pairings = {name: pair(evidence.notes("holdout"), found[0], found[1], name) for name in types}
+    level = rules.level / len(types)
+    behind = {name for name in types if pairings[name].fell(level=level, points=rules.tolerance)}
     behind |= set(types) - set(store.get(release).types)
-    total, own = sum(theirs.values(), Counts()), sum(ours.values(), Counts())
+    together = sum(pairings.values(), Pairing())
+    total, own = together.now, together.before
     return IncumbentComparison(
         release=release,
         incumbent=incumbent,
-        revision=revision,
+        revision=evidence.revision,
         mentions=total.support,
         f1=total.f1,
         incumbent_f1=own.f1,

@@ -1,10 +1,15 @@
 """When a site takes part in rounds."""
 
+import math
+import time
 from datetime import UTC, datetime
 
 from finer.node.errors import Declined
 from finer.node.storage.directory import NodeDirectory
 from finer.node.training_hours import within
+from finer_core.federation.published import ModelRef
+
+_FIRST_WAIT_HOURS = 12
 
 
 def in_hours(home: NodeDirectory) -> bool:
@@ -44,4 +49,22 @@ def check_daily_limit(home: NodeDirectory, purpose: str) -> None:
             "daily_limit",
             f"this site has joined {sums} sums of this kind ({purpose}) in 24 hours. Ask the aggregator's "
             "operator why, before raising policy.max_rounds_per_day.",
+        )
+
+
+def check_repeats(home: NodeDirectory, parent: ModelRef) -> None:
+    """Raise Declined if too many totals with an update from this model could be compared with each other.
+
+    Past the policy's number, each further update waits twice as long as the one before. So their count grows
+    with the logarithm of time, and a site waits about as long as the trouble has lasted.
+    """
+    sent = home.journal.updates.unpublished(parent)
+    if (extra := len(sent) - home.settings.policy.max_updates_per_model) < 0:
+        return
+    # Either way, since the clock may have been set back.
+    if (hours := _FIRST_WAIT_HOURS * 2**extra - abs(time.time() - sent[-1]) / 3600) > 0:
+        raise Declined(
+            "too_many_updates",
+            f"{len(sent)} updates from model {parent.version} have left this site with no new model "
+            f"published. It sends another in {math.ceil(hours)} hours. Ask the aggregator's operator why.",
         )

@@ -184,6 +184,7 @@ class Participant:
                         revision=contribution.revision,
                         unit=unit,
                         types=contribution.types,
+                        dispensable=running.parameters.threshold < len(running.parameters.cohort),
                     )
                 # After that record, so that `finer node forget` either stops this update or names its model.
                 self._check_still_allowed(contribution)

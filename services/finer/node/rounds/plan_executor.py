@@ -9,6 +9,7 @@ from finer.node.errors import Declined
 from finer.node.privacy.budget import PendingCharge, dp_config
 from finer.node.releases.gate import release_name
 from finer.node.remote.model_cache import ModelCache
+from finer.node.rounds.availability import check_repeats
 from finer.node.rounds.private_update import PrivateRound
 from finer.node.rounds.replay import Replay
 from finer.node.rounds.retention import Retention
@@ -87,7 +88,7 @@ class PlanExecutor:
         metrics.ENTROPY_VOTE.set(drift.vote)
         verdict = None
         if report := self._home.journal.gate.report(release_name(card.ref)):
-            verdict = Verdict(report.accepted, {check.type: check.counts for check in report.checks})
+            verdict = Verdict(report.status, {check.type: check.counts for check in report.checks})
         if self._home.settings.policy.withhold_scores:
             drift, verdict = Drift(0.0, vote=False), None
         covers = self._home.examples.covered_types()
@@ -130,12 +131,6 @@ class PlanExecutor:
         if quantiser != Quantiser(sites=min(quantiser.sites, listed), max_weight=quantiser.max_weight):
             raise Declined("bad_plan", "the plan's precision is coarser than this federation needs.")
         # Training is seeded by the round, and a parent's digest changes with a single sign of a zero.
-        sent = self._home.journal.updates.rounds_sent(plan.model)
         if self._home.journal.updates.has_sent(plan.round):
             raise Declined("replayed_round", f"this site has already sent its update for round {plan.round}.")
-        if len(sent) >= self._home.settings.policy.max_updates_per_model:
-            raise Declined(
-                "too_many_updates",
-                f"{len(sent)} updates from model {plan.model.version} have left this site with no new model "
-                "published. Ask the aggregator's operator why, before raising policy.max_updates_per_model.",
-            )
+        check_repeats(self._home, plan.model)

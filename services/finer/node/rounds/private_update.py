@@ -72,6 +72,7 @@ class PrivateRound:
             weight=min(dp.recipe.weight, plan.quantiser.max_weight),
             covers=self._home.examples.declared(),
             quantiser=plan.quantiser,
+            bound=plan.bound,
         )
         return vector, cost
 

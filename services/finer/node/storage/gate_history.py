@@ -2,24 +2,26 @@
 
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from typing import Literal
 
 from finer.runtime.database import TableStore
-from finer_core.federation.gate import TypeCheck
+from finer_core.federation.gate import Bar, Status, TypeCheck
 from finer_core.federation.published import ModelCard, ModelRef
-from finer_core.records import Record
+from finer_core.records import Record, added_field
 from finer_core.text.scoring import Counts
 
 
 class GateReport(Record):
-    """The gate's checks of one release on the site's hold-out, type by type."""
+    """The gate's checks of one release on the site's notes. Release 0.1.0 made no `overall` check."""
 
     format: Literal[1] = 1
     release: str
     card: ModelCard
     revision: int  # of the examples
     checks: tuple[TypeCheck, ...]
+    overall: TypeCheck | None = added_field(None)
+    finds_nothing: bool = added_field(False)
 
     @property
     def model(self) -> ModelRef:
@@ -32,18 +34,22 @@ class GateReport(Record):
         return self.card.task.number
 
     @property
+    def failed(self) -> list[str]:
+        """The names of the checks that failed."""
+        return [check.type for check in (*self.checks, self.overall) if check and check.status == "failed"]
+
+    @property
     def accepted(self) -> bool:
-        """Whether no type failed its check."""
-        return all(check.status != "failed" for check in self.checks)
+        """Whether no check failed, so that the release may be served."""
+        return not self.failed
 
-
-@dataclass(frozen=True)
-class Baseline:
-    """The accepted release with the highest F1 for a type, as scored at one revision of the examples."""
-
-    release: str
-    revision: int
-    counts: Counts
+    @property
+    def status(self) -> Status:
+        """The verdict as a whole: `unverified` if the site's notes could not tell."""
+        if self.failed:
+            return "failed"
+        deciding = [self.overall] if self.overall else self.checks
+        return "passed" if any(check.status == "passed" for check in deciding) else "unverified"
 
 
 class GateHistory(TableStore):
@@ -56,6 +62,11 @@ class GateHistory(TableStore):
     def last_report(self) -> GateReport | None:
         """Return the newest report, or None if there is none."""
         return self._find("ORDER BY rowid DESC LIMIT 1")
+
+    def reports(self, count: int) -> list[GateReport]:
+        """Return the newest `count` reports, oldest first, those of pruned releases too."""
+        found = self._database.rows("SELECT report FROM verdicts ORDER BY rowid DESC LIMIT ?", count)
+        return [GateReport.decode(data, place=self._database.path) for (data,) in reversed(found)]
 
     def reports_in_force(self) -> list[GateReport]:
         """Return, oldest first, the reports that were accepted or overruled, and not rolled back."""
@@ -74,19 +85,19 @@ class GateHistory(TableStore):
         query = "UPDATE verdicts SET withdrawn = 0, overruled = overruled OR ? WHERE release = ?"
         self._database.execute(query, overruled, release)
 
-    def record_report(self, report: GateReport, baselines: Mapping[str, Baseline]) -> None:
+    def record_report(self, report: GateReport, baselines: Mapping[str, Bar]) -> None:
         """Add a report and replace all the baselines, in one transaction."""
-        best = [(name, bar.release, bar.revision, *astuple(bar.counts)) for name, bar in baselines.items()]
+        best = [(name, bar.release, report.revision, *astuple(bar.counts)) for name, bar in baselines.items()]
         with self._database.write() as rows:
             insert = "INSERT INTO verdicts (release, report, at) VALUES (?, ?, ?)"
             rows.execute(insert, (report.release, report.encode(), time.time()))
             rows.execute("DELETE FROM best")
             rows.executemany("INSERT INTO best VALUES (?, ?, ?, ?, ?, ?)", best)
 
-    def baselines(self) -> dict[str, Baseline]:
+    def baselines(self) -> dict[str, Bar]:
         """Return each type's baseline, as recorded with the last report."""
         rows = self._database.rows("SELECT * FROM best")
-        return {name: Baseline(release, revision, Counts(*rest)) for name, release, revision, *rest in rows}
+        return {name: Bar(release, Counts(*counts)) for name, release, _, *counts in rows}
 
     def _find(self, clause: str, *parameters: str) -> GateReport | None:
         data = self._database.value(f"SELECT report FROM verdicts {clause}", *parameters)

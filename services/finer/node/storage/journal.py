@@ -45,6 +45,11 @@ _MIGRATIONS = [
         "ALTER TABLE verdicts ADD COLUMN overruled INTEGER NOT NULL DEFAULT 0",  # by `node promote --force`
         "CREATE TABLE controls (only INTEGER PRIMARY KEY CHECK (only = 1), controls BLOB NOT NULL)",
     ],
+    [
+        "ALTER TABLE updates ADD COLUMN at REAL",
+        # Whether the sum could end without this site's signature.
+        "ALTER TABLE updates ADD COLUMN dispensable INTEGER NOT NULL DEFAULT 1",
+    ],
 ]
 
 

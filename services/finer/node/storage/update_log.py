@@ -23,10 +23,17 @@ class UpdateLog(TableStore):
         query = "SELECT count(*) FROM attempts WHERE purpose = ? AND abs(at - ?) < ?"
         return int(self._database.value(query, purpose, time.time(), _DAY))
 
-    def rounds_sent(self, parent: ModelRef) -> set[int]:
-        """Return the rounds in which an update trained from `parent` left this site, and led to no model."""
-        query = "SELECT round FROM updates WHERE parent = ? AND state IN ('sent', 'summed')"
-        return {round for (round,) in self._database.rows(query, parent.digest)}
+    def unpublished(self, parent: ModelRef) -> list[float]:
+        """Return when each update from `parent` left that led to no model, yet may be in an unmasked total.
+
+        A sum that needed every site's signature, and never got this one's, has no total. The time is 0 for
+        an update that release 0.1.0 sent.
+        """
+        query = (
+            "SELECT coalesce(at, 0) FROM updates WHERE parent = ? "
+            "AND (state = 'summed' OR state = 'sent' AND dispensable) ORDER BY rowid"
+        )
+        return [at for (at,) in self._database.rows(query, parent.digest)]
 
     def has_sent(self, round: int) -> bool:
         """Return whether an update for this round has left the site, from any parent."""
@@ -41,10 +48,15 @@ class UpdateLog(TableStore):
         revision: int,
         unit: str | None,
         types: Collection[str] = (),
+        dispensable: bool = True,
     ) -> None:
-        """Record an update that is about to leave. `unit` is None without differential privacy."""
+        """Record an update that is about to leave.
+
+        `unit` is None without differential privacy. If `dispensable`, the sum can end without this site.
+        """
         values = (parent.digest, round, task, revision, parent.version + 1, unit, json.dumps(sorted(types)))
-        self._database.execute("INSERT INTO updates VALUES (?, ?, ?, ?, 'sent', ?, ?, ?)", *values)
+        query = "INSERT INTO updates VALUES (?, ?, ?, ?, 'sent', ?, ?, ?, ?, ?)"
+        self._database.execute(query, *values, time.time(), dispensable)
 
     def record_summed(self, parent: ModelRef, round: int) -> None:
         """Mark a sent update as being in a total whose survivors this site has signed."""

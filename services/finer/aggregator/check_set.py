@@ -1,0 +1,93 @@
+"""Tries a model on the steward's check set, before it is published."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.runtime.extras import require_scoring_packages
+from finer_core.federation.averaging import NotPublished
+from finer_core.federation.gate import Bar, Side, is_next_to_nothing, judge
+from finer_core.federation.pairing import Found
+from finer_core.federation.published import ModelCard
+from finer_core.files import work_folder
+from finer_core.text.scoring import score
+from finer_core.text.spans import Document
+from finer_core.trust.check_set import CheckSet
+from finer_core.weights.model import Model, full_weights
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    documents: Sequence[Document]
+    by_model: Mapping[str, Found]
+
+    def notes(self, side: Side) -> Sequence[Document]:
+        return self.documents if side == "holdout" else ()
+
+    def found(self, release: str, side: Side) -> Found:
+        return self.by_model[release] if side == "holdout" else ()
+
+
+def install_check_set(home: AggregatorDirectory, path: Path) -> CheckSet:
+    """Put the steward's check set in force, or take it away if the file has no texts."""
+    check_set = CheckSet.read_signed(path, home.charter)
+    if check_set.texts:
+        require_scoring_packages()
+    home.audit().append("check_set_installed", digest=check_set.digest, texts=len(check_set.texts))
+    home.checks.pin(check_set)
+    return check_set
+
+
+def try_on_check_set(home: AggregatorDirectory, card: ModelCard, model: Model) -> None:
+    """Raise NotPublished if the model is worse on the check set than the best that it descends from."""
+    if (check_set := home.checks.check_set()) is None:
+        return
+    documents, found, parent = check_set.documents, home.checks.found(check_set), home.registry.latest()
+    for ref in (parent.ref, card.ref):
+        if ref.digest not in found:
+            found[ref.digest] = _tag(home, model if ref == card.ref else home.registry.load(ref), documents)
+            home.checks.record(check_set, ref.digest, found[ref.digest])
+    bars: dict[str, Bar] = {}
+    for earlier in home.registry.with_digests(found):
+        if not card.withdraws(earlier.ref.version):
+            scores = score(zip(documents, found[earlier.ref.digest], strict=True)).only(earlier.trained_types)
+            for name, counts in scores.per_type.items():
+                if counts.correct and (name not in bars or counts.f1 >= bars[name].counts.f1):
+                    bars[name] = Bar(earlier.ref.digest, counts)
+    kept = [kept.ref.digest for kept in (card, *home.registry.kept())]
+    home.checks.keep_only({*kept, *(bar.release for bar in bars.values())})
+    evidence, rules = _Evidence(documents, found), home.settings.check_set
+    judgement = judge(card.ref.digest, card.trained_types, bars, evidence, rules)
+    # Only a fall counts: a first model that finds nothing may need more rounds, and no site serves it.
+    fallen = [
+        f"{check.type} from {check.best.f1:.1f} to {check.counts.f1:.1f}"
+        for check in (judgement.overall, *judgement.checks)
+        if check.status == "failed" and check.best and not is_next_to_nothing(check.best, rules)
+    ]
+    if fallen:
+        raise NotPublished("check_set", f"its F1 on the check set fell: {', '.join(fallen[:5])}")
+
+
+def _tag(home: AggregatorDirectory, model: Model, documents: Sequence[Document]) -> Found:
+    if not set(model.labels.types) - model.folded:
+        return [()] * len(documents)
+    require_scoring_packages()
+    from finer_core.export.exporter import export_release
+    from finer_core.inference.loading import load_engine
+    from finer_core.inference.options import EngineOptions
+    from finer_core.inference.pipeline import find_entities
+    from finer_core.release.store import ReleaseStore
+
+    base = home.base_model()
+    with work_folder(home.folder / ".check") as folder:
+        release = export_release(
+            ReleaseStore(folder),
+            checkpoint=base,
+            weights=full_weights(base, model),
+            labels=model.labels,
+            folded=model.folded,
+            version="candidate",
+        )
+        engine = load_engine(release, EngineOptions(device="cpu", precision="fp32"))
+        return find_entities(engine, [document.text for document in documents])
