@@ -1,5 +1,6 @@
 """Crash-safe writes, hashes of files, and locks between processes."""
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -13,6 +14,7 @@ from typing import IO
 
 from finer_core.errors import FinerError
 
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PARTIAL = ".partial-"
 
 
@@ -25,13 +27,25 @@ def atomic_path(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f"{_PARTIAL}{secrets.token_hex(6)}-{target.name}")
     try:
-        yield partial
-        for path in [*partial.rglob("*"), partial]:
-            _sync(path)
-        partial.replace(target)
-        _sync(target.parent)
+        with writing(target):
+            yield partial
+            for path in [*partial.rglob("*"), partial]:
+                _sync(path)
+            partial.replace(target)
+            _sync(target.parent)
     finally:
         _remove(partial)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in a lack of space, which the system reports from a write or a sync without any path."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_SPACE and not error.filename:
+            error.filename = str(path)
+        raise
 
 
 def write_atomic(target: Path, data: bytes, *, private: bool = False) -> None:

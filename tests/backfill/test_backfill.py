@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -134,16 +135,28 @@ def test_a_full_disk_at_any_write_loses_and_repeats_nothing(release, source, out
 
     def filling(path, data):
         if next(count) == write:
-            raise OSError(errno.ENOSPC, "No space left on device")
+            raise OSError(errno.ENOSPC, "No space left on device", str(path))
         real(path, data)
 
     monkeypatch.setattr(output, "write_atomic", filling)
-    backfill(source, release.folder, out, *TENS, status=1)
+    with pytest.raises(FinerError, match="No space left"):
+        backfill(source, release.folder, out, *TENS)
     assert not (out / "summary.json").exists()
 
     backfill(source, release.folder, out, *TENS)
 
     assert [line["id"] for line in written(out)] == list(NOTES)
+
+
+@pytest.mark.parametrize("name", ["job.json", "part-0000001.jsonl", "part-0000001.json", "failures.jsonl"])
+def test_a_full_disk_is_named_with_its_remedy(release, source, out, monkeypatch, name):
+    def sync(descriptor):
+        if os.readlink(f"/proc/self/fd/{descriptor}").endswith(name):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", sync)
+    with pytest.raises(FinerError, match=rf"^{out}/(\w+/)?{name}: No space left on device. Make room"):
+        backfill(source, release.folder, out, *TENS)
 
 
 def test_only_a_lost_or_damaged_shard_is_tagged_again(release, source, out):

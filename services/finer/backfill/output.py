@@ -7,8 +7,8 @@ from typing import Literal
 
 from finer.backfill.archive import InputOptions
 from finer.backfill.tagging import Failure, Shard
-from finer_core.errors import FinerError
-from finer_core.files import atomic_path, file_hash, locked, remove_partials, write_atomic
+from finer_core.errors import FinerError, StorageError
+from finer_core.files import NO_SPACE, atomic_path, file_hash, locked, remove_partials, write_atomic
 from finer_core.inference.pipeline import TagOptions
 from finer_core.records import Record, sha256_hex
 from finer_core.release.manifest import Precision
@@ -51,6 +51,19 @@ class Summary(Record):
     tagged: int
     failed: int
     entities: int
+
+
+@contextmanager
+def needing_space() -> Iterator[None]:
+    """Turn a lack of disk space into an error with its path and the remedy."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_SPACE or not error.filename:
+            raise
+        raise StorageError(
+            f"{error.filename}: {error.strerror}. Make room there, and give the same command again to resume."
+        ) from None
 
 
 class Output:

@@ -24,11 +24,13 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from finer.backfill.archive import Archive
 from finer.backfill.notes import Batch
+from finer.backfill.output import needing_space
 from finer.backfill.runners import chosen
 from finer.backfill.tagging import Shard, tag_batch
 from finer.runtime.address import split_address
 from finer.runtime.failures import describe
 from finer_core.errors import FinerError
+from finer_core.files import writing
 from finer_core.inference.engine import Engine
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
@@ -77,7 +79,8 @@ class _Model:
             )
         with tempfile.TemporaryDirectory(prefix="finer-") as folder:
             for name, content in self.files.items():
-                Path(folder, name).write_bytes(ray.get(content))
+                with needing_space(), writing(Path(folder, name)):
+                    Path(folder, name).write_bytes(ray.get(content))
             return load_engine(Release(Path(folder), self.manifest), self.options)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from finer.backfill.archive import Archive, InputOptions, Survey
-from finer.backfill.output import Job, Output, Summary
+from finer.backfill.output import Job, Output, Summary, needing_space
 from finer.backfill.progress import progress, tell
 from finer.backfill.runners import Runner
 from finer_core.errors import FinerError
@@ -39,7 +39,7 @@ def backfill(
         raise FinerError(
             f"{output.folder}: is inside the input, and would be read as notes. Put it elsewhere."
         )
-    with output.claimed():
+    with needing_space(), output.claimed():
         earlier = output.job()
         release = _release(model, earlier, output)
         if unknown := sorted(set(wanted.types) - set(release.types)):
