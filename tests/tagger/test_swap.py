@@ -103,6 +103,17 @@ def test_a_broken_release_or_pointer_leaves_the_old_model_serving(tagger, store)
     tagger.wait_for(lambda: tagger.metric("model_behind") == 0)
 
 
+def test_a_tagger_is_behind_while_its_pointer_or_its_release_is_gone(tagger, store, tmp_path):
+    promote(tagger, store, "name")
+    for path in (store.folder / POINTER, store.folder / "name"):
+        path.rename(tmp_path / "away")
+        tagger.wait_for(lambda: tagger.metric("model_behind") == 1, 20)
+        assert str(path) in tagger.events("release not loaded")[-1]["error"]
+        assert healthy(tagger)
+        (tmp_path / "away").rename(path)
+        tagger.wait_for(lambda: tagger.metric("model_behind") == 0, 20)
+
+
 def test_sigterm_lets_calls_in_flight_finish(tagger, store):
     promote(tagger, store, "name")
     with connected(tagger) as stub:

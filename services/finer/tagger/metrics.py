@@ -37,7 +37,7 @@ MODEL_CREATED = Gauge(
     f"{_PREFIX}model_created_timestamp_seconds", "When the release being served was exported; 0 with none."
 )
 LOADS = Counter(f"{_PREFIX}model_loads_total", "Attempts to load a release, by outcome.", ["outcome"])
-BEHIND = Gauge(f"{_PREFIX}model_behind", "1 while the promoted release cannot be loaded.")
+BEHIND = Gauge(f"{_PREFIX}model_behind", "1 while the promoted release cannot be found or loaded.")
 CERTIFICATE_EXPIRY = Gauge(
     f"{_PREFIX}certificate_expiry_timestamp_seconds", "When the server's certificate expires; 0 without TLS."
 )

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from finer.runtime import logs
 from finer.tagger import metrics
+from finer_core.errors import FinerError
 from finer_core.inference.engine import Engine
 from finer_core.inference.host import return_free_memory
 from finer_core.inference.loading import load_engine
@@ -60,6 +61,11 @@ class ModelWatcher:
                     if release and not (self.engine and self.engine.release == release):
                         await self.load(release)
                         await on_loaded()
+                    elif not release and self.engine:
+                        raise FinerError(
+                            f"{store.folder / POINTER}: is gone, so a restarted tagger would have no model. "
+                            "Check that the store is mounted and that the learner, which writes it, runs."
+                        )
                     elif not release:
                         logs.info("no release is promoted", store=store.folder)
                     metrics.BEHIND.set(0)
@@ -79,12 +85,13 @@ class ModelWatcher:
             return_free_memory()
 
 
-def _stamp(store: ReleaseStore) -> tuple[int, int] | None:
+def _stamp(store: ReleaseStore) -> tuple[int, int, bool] | None:
+    """Return a value that changes with the pointer, and when the release that it names goes or comes back."""
     try:
-        status = (store.folder / POINTER).stat()
-    except OSError:
+        status, pointer = (store.folder / POINTER).stat(), store.whole_pointer()
+        return status.st_ino, status.st_mtime_ns, pointer is not None and pointer.version in store
+    except (OSError, FinerError):
         return None
-    return status.st_ino, status.st_mtime_ns
 
 
 def _trim_soon(loop: asyncio.AbstractEventLoop) -> None:
