@@ -53,12 +53,15 @@ class ReleaseStore:
         return release
 
     def releases(self) -> list[Release]:
-        """Return the releases that have a readable manifest, oldest first."""
+        """Return the releases that have a readable manifest, oldest first.
+
+        A model's number decides before the time of export, which a wrong clock or a rebuild misplaces.
+        """
         found = []
         for path in self.folder.glob(f"*/{MANIFEST}"):
             with suppress(FinerError):
                 found.append(self.get(path.parent.name))
-        return sorted(found, key=lambda release: release.manifest.created)
+        return sorted(found, key=lambda release: (_model_number(release.version), release.manifest.created))
 
     def names(self) -> list[str]:
         """Return the name of every release, damaged ones too, in no set order."""
@@ -152,3 +155,8 @@ class ReleaseStore:
 
     def _lock(self) -> AbstractContextManager[None]:
         return locked(self.folder / _LOCK)
+
+
+def _model_number(version: str) -> int:
+    number = version.partition("-")[0]
+    return int(number) if number.isdecimal() else -1

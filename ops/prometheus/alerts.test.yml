@@ -360,6 +360,62 @@ tests:
               summary: A scheduled round has not opened.
               runbook: docs/runbook.md#finerroundoverdue
 
+  - name: a daily round that is 90 days off is told, and a monthly one that is 30 days off is not
+    interval: 1m
+    input_series:
+      - {series: 'finer_aggregator_next_round_timestamp_seconds{instance="a"}', values: 7776000x30}
+      - {series: 'finer_aggregator_schedule_wait_seconds{instance="a"}', values: 86400x30}
+      - {series: 'finer_aggregator_next_round_timestamp_seconds{instance="b"}', values: 2592000x30}
+      - {series: 'finer_aggregator_schedule_wait_seconds{instance="b"}', values: 2592000x30}
+      - {series: 'finer_aggregator_next_round_timestamp_seconds{instance="c"}', values: 0x30}
+      - {series: 'finer_aggregator_schedule_wait_seconds{instance="c"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: FinerRoundFarOff}
+      - eval_time: 10m
+        alertname: FinerRoundFarOff
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: The next round is further off than the schedule allows.
+              runbook: docs/runbook.md#finerroundfaroff
+
+  - name: a jump ahead and back is told once, for six hours
+    interval: 5m
+    input_series:
+      - {series: 'finer_aggregator_clock_jumps_total{instance="a",direction="ahead"}', values: 0x2 1x90}
+      - {series: 'finer_aggregator_clock_jumps_total{instance="a",direction="back"}', values: 0x3 1x89}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: FinerClockJumped}
+      - eval_time: 30m
+        alertname: FinerClockJumped
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: The clock of a has jumped.
+              runbook: docs/runbook.md#finerclockjumped
+      - {eval_time: 7h, alertname: FinerClockJumped}
+
+  - name: times that were stamped 90 days ahead silence nothing
+    interval: 5m
+    input_series:
+      - {series: 'finer_aggregator_site_last_seen_timestamp_seconds{site="north"}', values: 7776000x300}
+      - {series: 'finer_aggregator_last_backup_timestamp_seconds{instance="a"}', values: 7776000x300}
+    alert_rule_test:
+      - eval_time: 1h
+        alertname: FinerSiteSilent
+        exp_alerts:
+          - exp_labels: {severity: warning, site: north}
+            exp_annotations:
+              summary: Site north has stopped calling.
+              runbook: docs/runbook.md#finersitesilent
+      - eval_time: 24h
+        alertname: FinerBackupOld
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: a has no recent backup.
+              runbook: docs/runbook.md#finerbackupold
+
   - name: a site that is gone or was never seen is told, and one that trains is not
     interval: 5m
     input_series:

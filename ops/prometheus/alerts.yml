@@ -1,4 +1,5 @@
 # One file for hospitals and the aggregator: a rule whose metrics are absent stays quiet.
+# An age is taken with abs(), so that a time stamped by a clock that was ahead silences nothing.
 # Taggers with the same `namespace` label, or with none, count as one site's.
 groups:
   - name: finer-tagging
@@ -164,7 +165,7 @@ groups:
 
       # Longer than all the default deadlines of a round together.
       - alert: FinerRoundStuck
-        expr: time() - (finer_aggregator_round_started_timestamp_seconds > 0) > 6 * 3600
+        expr: abs(time() - (finer_aggregator_round_started_timestamp_seconds > 0)) > 6 * 3600
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -181,10 +182,27 @@ groups:
           summary: A scheduled round has not opened.
           runbook: docs/runbook.md#finerroundoverdue
 
+      # The wait comes from the cron line, so a monthly schedule is no alarm.
+      - alert: FinerRoundFarOff
+        expr: |
+          finer_aggregator_next_round_timestamp_seconds - time() > finer_aggregator_schedule_wait_seconds + 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The next round is further off than the schedule allows.
+          runbook: docs/runbook.md#finerroundfaroff
+
+      - alert: FinerClockJumped
+        expr: sum without (direction) (increase(finer_aggregator_clock_jumps_total[6h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The clock of {{ $labels.instance }} has jumped.
+          runbook: docs/runbook.md#finerclockjumped
+
       # A site is silent while it trains, for up to four hours by default. Every site has a site_waiting.
       - alert: FinerSiteSilent
         expr: |
-          time() - finer_aggregator_site_last_seen_timestamp_seconds > 5 * 3600
+          abs(time() - finer_aggregator_site_last_seen_timestamp_seconds) > 5 * 3600
           or finer_aggregator_site_waiting unless finer_aggregator_site_last_seen_timestamp_seconds
         for: 30m
         labels: {severity: warning}
@@ -212,7 +230,7 @@ groups:
           runbook: docs/runbook.md#fineraggregatorrecovered
 
       - alert: FinerModelStale
-        expr: time() - finer_aggregator_model_published_timestamp_seconds > 30 * 86400
+        expr: abs(time() - finer_aggregator_model_published_timestamp_seconds) > 30 * 86400
         for: 1h
         labels: {severity: info}
         annotations:
@@ -258,7 +276,8 @@ groups:
       # The wait gives a new member, whose time is 0, a day for its first backup.
       - alert: FinerBackupOld
         expr: |
-          time() - (finer_learner_last_backup_timestamp_seconds or finer_aggregator_last_backup_timestamp_seconds) > 86400
+          abs(time() - (finer_learner_last_backup_timestamp_seconds or finer_aggregator_last_backup_timestamp_seconds))
+            > 86400
         for: 1d
         labels: {severity: warning}
         annotations:

@@ -1,4 +1,5 @@
 import shutil
+from datetime import timedelta
 
 import pytest
 
@@ -56,6 +57,14 @@ def test_pruning_spares_what_is_served_its_predecessor_and_the_newest(store):
     store.promote("10")
     assert store.prune(keep=1, protect=["12"]) == ["11"]
     assert versions(store) == ["9", "10", "12", "13"]
+
+
+def test_a_release_that_was_exported_while_the_clock_was_ahead_does_not_outlive_newer_ones(store):
+    release = store.get("9")
+    ahead = release.manifest.model_copy(update={"created": release.manifest.created + timedelta(days=90)})
+    (release.folder / "manifest.json").write_bytes(ahead.encode())
+    store.promote("12")
+    assert store.prune(keep=1) == ["11", "10", "9"]
 
 
 @pytest.mark.parametrize("version", ["../model-9", "", ".store.lock", POINTER, "9\n"])

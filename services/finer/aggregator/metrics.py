@@ -25,6 +25,8 @@ RECOVERIES = Counter(f"{PREFIX}recoveries_total", "What was taken back from the 
 LOST_MODELS = Counter(f"{PREFIX}lost_models_total", "Published models that no site could hand back.")
 UPLOADED = Counter(f"{PREFIX}received_bytes_total", "Masked vectors received, in bytes.")
 NEXT_ROUND = Gauge(f"{PREFIX}next_round_timestamp_seconds", "The next scheduled round, or 0 for none.")
+SCHEDULE_WAIT = Gauge(f"{PREFIX}schedule_wait_seconds", "How far off that round was when it was set.")
+CLOCK_JUMPS = Counter(f"{PREFIX}clock_jumps_total", "Jumps of the host's clock.", ["direction"])
 
 _MODEL = Gauge(f"{PREFIX}model_version", "The newest published model.")
 _PUBLISHED = Gauge(f"{PREFIX}model_published_timestamp_seconds", "When the newest model was published.")
@@ -42,6 +44,7 @@ for _counter, _values in (
     (ROUND_FAILURES, STEPS),
     (FAILURES, ("rounds", "upload")),
     (RECOVERIES, ("charter", "round", "model")),
+    (CLOCK_JUMPS, ("ahead", "back")),
 ):
     for _value in _values:
         _counter.labels(_value)

@@ -146,6 +146,7 @@ class RoundRunner:
 
         Other processes may publish too. Once a minute this also stores when each site last called.
         """
+        self._scheduler.watch_clock(datetime.now(UTC))
         latest = self._home.registry.latest()
         if latest.ref.version != self.model_version:
             metrics.show_model(latest, published_at=self._home.registry.published_at(latest.ref.version))
