@@ -34,6 +34,15 @@ def atomic_path(target: Path) -> Iterator[Path]:
         _remove(partial)
 
 
+def resumable_path(folder: Path, name: str) -> Path:
+    """Return where in `folder` to make `name` over several tries, and delete the folder's other partials."""
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / f"{_PARTIAL}{name}"
+    for path in set(folder.glob(f"{_PARTIAL}*")) - {partial}:
+        _remove(path)
+    return partial
+
+
 def write_atomic(target: Path, data: bytes, *, private: bool = False) -> None:
     """Replace `target` with `data`. A private file is never readable by other users, even briefly."""
     with atomic_path(target) as partial:

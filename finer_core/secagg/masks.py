@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Vector = NDArray[np.uint32]
 
 WORD = np.dtype("<u4")
-UPLOAD_CHUNK_BYTES = 1 << 20
+UPLOAD_CHUNK_BYTES = 1 << 18
 
 # The zeros, the keystream and the running total, at this size each, stay in a core's L2 cache.
 _BLOCK_WORDS = 1 << 15

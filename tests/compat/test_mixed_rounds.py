@@ -1,9 +1,13 @@
 """Released members and today's in one federation."""
 
 import signal
+from contextlib import closing
 
 import pytest
 
+from finer.node.remote.client import AggregatorClient
+from finer.node.storage.directory import NodeDirectory
+from finer_core.weights.checkpoint import BaseCheckpoint
 from tests.compat.federation import AGGREGATOR, NEW, PINNED, PLAIN, PRIVATE, SITES
 from tests.compat.trees import PROGRAMS
 
@@ -35,6 +39,22 @@ def test_released_nodes_and_new_ones_finish_a_round_together(
     federation.wait_for_gates(3, sites)
     # A release is named after its model's digest, which a site checks against the weights that it was sent.
     assert len({federation.status(today, site)["gate"]["release"] for site in sites}) == 1
+
+
+def test_a_download_that_broke_starts_again_under_the_released_aggregator(released, federation, tmp_path):
+    federation.start(released, AGGREGATOR)
+    home, weights, base = NodeDirectory(federation.folder / PLAIN), tmp_path / "weights", tmp_path / "base"
+    whole = (federation.folder / AGGREGATOR / "models/2.safetensors").read_bytes()
+    weights.write_bytes(whole[:1000])
+    base.mkdir()
+    (base / "config.json").write_text("{")
+
+    with closing(AggregatorClient(federation.address, home.identity.tls())) as route:
+        route.weights(2, weights, max_bytes=len(whole))
+        route.base_model(base, max_bytes=1 << 30)
+
+    assert weights.read_bytes() == whole
+    assert BaseCheckpoint(base).digest() == home.charter.encoder.digest
 
 
 def test_an_update_that_the_released_aggregator_left_unfinished_is_published_by_todays(

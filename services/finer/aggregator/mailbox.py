@@ -9,12 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
+from finer.aggregator.uploads import PartialUpload
 from finer.v1 import federation_pb2 as pb
 
 # A masked vector arrives as the file that it was spooled to, which then belongs to whoever receives it.
 Answer = pb.ReplyRequest | Path
 
 _WATCH_SECONDS = 0.5
+_UPLOAD_STEPS = ("mask", "hand_back")
 
 
 class MailboxClosed(Exception):
@@ -28,6 +30,7 @@ class InstructionMailbox:
         self._loop = loop
         self._lock = threading.Lock()
         self._open: dict[str, pb.Instruction] = {}
+        self._uploads: dict[str, PartialUpload] = {}  # for open instructions, by site
         self._answers: SimpleQueue[tuple[str, Answer] | None] = SimpleQueue()
         self._news = asyncio.Event()
         self._delivered: set[str] = set()
@@ -94,12 +97,27 @@ class InstructionMailbox:
         with self._lock:
             return set(self._delivered)
 
+    def upload_for(self, site: str, instruction_id: str, folder: Path) -> PartialUpload | None:
+        """Return the upload for this instruction, begun in `folder` if need be, or None if none is wanted.
+
+        Unless its file becomes the answer, it is deleted when the instruction closes.
+        """
+        with self._lock:
+            asked = self._open.get(site)
+            if not (asked and asked.id == instruction_id and asked.WhichOneof("step") in _UPLOAD_STEPS):
+                return None
+            if site not in self._uploads:
+                self._uploads[site] = PartialUpload(folder, size=asked.upload_bytes)
+            return self._uploads[site]
+
     def answer(self, site: str, instruction_id: str, answer: Answer) -> bool:
         """Pass an answer to `ask`, or return False if its instruction was already answered or withdrawn."""
         with self._lock:
             if site not in self._open or self._open[site].id != instruction_id:
                 return False
             del self._open[site]
+            if (upload := self._uploads.pop(site, None)) and upload.path != answer:
+                upload.discard()
             self._answers.put((site, answer))
             return True
 
@@ -117,6 +135,8 @@ class InstructionMailbox:
     def _withdraw(self) -> None:
         with self._lock:
             self._open = {}
+            while self._uploads:
+                self._uploads.popitem()[1].discard()
             while not self._answers.empty():
                 item = self._answers.get()
                 if item and isinstance(item[1], Path):

@@ -1,7 +1,6 @@
 """The aggregator's gRPC API, which identifies callers and passes messages to and from the mailbox."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -60,32 +59,41 @@ class FederationServicer(FederationServiceServicer):
     async def Upload(
         self, request_iterator: AsyncIterator[pb.UploadRequest], context: _Context
     ) -> pb.UploadResponse:
-        """Receive a masked vector or a model's weights, of exactly the size that the instruction states."""
+        """Receive a masked vector or a model's weights, of exactly the size that the instruction states.
+
+        What a broken stream brought is kept while the instruction is open.
+        """
         site = await self._caller(context)
-        instruction = self._mailbox.instruction_for(site)
-        if instruction is None or instruction.WhichOneof("step") not in ("mask", "hand_back"):
+        requests = aiter(request_iterator)
+        first = await anext(requests, pb.UploadRequest())
+        with metrics.FAILURES.labels("upload").count_exceptions(OSError):
+            if (upload := self._mailbox.upload_for(site, first.instruction_id, self._home.uploads)) is None:
+                return pb.UploadResponse(taken=False)
+            if (at := first.offset) > upload.received:
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the upload leaves a gap")
+            request: pb.UploadRequest | None = first
+            while request is not None:
+                if at + len(request.chunk) > upload.size:
+                    await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the upload is too long")
+                if not await asyncio.to_thread(upload.add, request.chunk, at=at):
+                    return pb.UploadResponse(taken=False)
+                at += len(request.chunk)
+                request = await anext(requests, None)
+        if at < upload.size:
+            # A broken connection ends the stream like this too, and `abort` would then fail.
+            context.set_code(grpc.StatusCode.INVALID_ARGUMENT)
+            context.set_details("the upload was cut short")
             return pb.UploadResponse(taken=False)
-        # On disk until it is whole, so that memory does not grow with the number of sites.
-        path, taken = self._home.uploads / secrets.token_hex(8), False
-        try:
-            with path.open("xb") as file:
-                async for request in request_iterator:
-                    if file.tell() == 0 and request.instruction_id != instruction.id:
-                        return pb.UploadResponse(taken=False)
-                    if file.tell() + len(request.chunk) > instruction.upload_bytes:
-                        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the upload is too long")
-                    await asyncio.to_thread(file.write, request.chunk)
-                    metrics.UPLOADED.inc(len(request.chunk))
-                if file.tell() < instruction.upload_bytes:
-                    await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the upload was cut short")
-            taken = self._mailbox.answer(site, instruction.id, path)
-        except OSError:
-            metrics.FAILURES.labels("upload").inc()
-            raise
-        finally:
-            if not taken:
-                path.unlink(missing_ok=True)
-        return pb.UploadResponse(taken=taken)
+        return pb.UploadResponse(taken=self._mailbox.answer(site, first.instruction_id, upload.path))
+
+    async def GetUploadOffset(
+        self, request: pb.GetUploadOffsetRequest, context: _Context
+    ) -> pb.GetUploadOffsetResponse:
+        """Say how many bytes of the caller's upload have arrived, and whether it is still wanted."""
+        site = await self._caller(context)
+        with metrics.FAILURES.labels("upload").count_exceptions(OSError):
+            upload = self._mailbox.upload_for(site, request.instruction_id, self._home.uploads)
+        return pb.GetUploadOffsetResponse(offset=upload.received if upload else 0, open=upload is not None)
 
     async def GetCharter(self, request: pb.GetCharterRequest, context: _Context) -> pb.GetCharterResponse:
         """Return the signed charter, and the aggregator's time for a site to compare clocks."""
@@ -106,24 +114,24 @@ class FederationServicer(FederationServiceServicer):
     async def DownloadModel(
         self, request: pb.DownloadModelRequest, context: _Context
     ) -> AsyncIterator[pb.DownloadModelResponse]:
-        """Stream a version's weights, or abort with NOT_FOUND if they are not kept."""
+        """Stream a version's weights from an offset on, or abort with NOT_FOUND if they are not kept."""
         await self._caller(context)
         path = self._home.registry.weights_path(request.version)
         if not path.exists():
             await context.abort(grpc.StatusCode.NOT_FOUND, f"model {request.version}'s weights are not kept")
-        async for chunk in _chunks(path):
-            yield pb.DownloadModelResponse(chunk=chunk)
+        async for offset, chunk in _chunks(path, request.offset):
+            yield pb.DownloadModelResponse(chunk=chunk, offset=offset)
 
     async def DownloadBaseModel(
         self, request: pb.DownloadBaseModelRequest, context: _Context
     ) -> AsyncIterator[pb.DownloadBaseModelResponse]:
-        """Stream the base model's files, after checking them against the charter."""
+        """Stream the base model's files from their offsets on, after checking them against the charter."""
         await self._caller(context)
         base = await asyncio.to_thread(self._home.base_model)
         for name in MODEL_FILES:
             if (base.folder / name).exists():
-                async for chunk in _chunks(base.folder / name):
-                    yield pb.DownloadBaseModelResponse(name=name, chunk=chunk)
+                async for offset, chunk in _chunks(base.folder / name, request.offsets.get(name, 0)):
+                    yield pb.DownloadBaseModelResponse(name=name, chunk=chunk, offset=offset)
 
     async def _caller(self, context: _Context) -> str:
         """Return the calling site's name, or abort with PERMISSION_DENIED.
@@ -142,9 +150,10 @@ class FederationServicer(FederationServiceServicer):
         return member.name
 
 
-async def _chunks(path: Path) -> AsyncIterator[bytes]:
-    """Yield a file in chunks: at least one, even of an empty file."""
+async def _chunks(path: Path, offset: int) -> AsyncIterator[tuple[int, bytes]]:
+    """Yield at least one chunk of a file, each with its offset. An `offset` past the end counts as 0."""
     with path.open("rb") as file:
-        yield await asyncio.to_thread(file.read, CHUNK_BYTES)
+        file.seek(offset if offset <= path.stat().st_size else 0)
+        yield file.tell(), await asyncio.to_thread(file.read, CHUNK_BYTES)
         while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
-            yield chunk
+            yield file.tell() - len(chunk), chunk

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 PROTOCOL = 1
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 18  # a transfer that breaks loses the piece that is under way
 MAX_MESSAGE_BYTES = 4 << 20
 LISTEN_SECONDS = 20
 # Reasons for declining that are no fault: the site has nothing to train on, or has chosen not to now.

@@ -54,6 +54,11 @@ class FederationServiceStub:
                 request_serializer=finer_dot_v1_dot_federation__pb2.UploadRequest.SerializeToString,
                 response_deserializer=finer_dot_v1_dot_federation__pb2.UploadResponse.FromString,
                 _registered_method=True)
+        self.GetUploadOffset = channel.unary_unary(
+                '/finer.v1.FederationService/GetUploadOffset',
+                request_serializer=finer_dot_v1_dot_federation__pb2.GetUploadOffsetRequest.SerializeToString,
+                response_deserializer=finer_dot_v1_dot_federation__pb2.GetUploadOffsetResponse.FromString,
+                _registered_method=True)
         self.GetCharter = channel.unary_unary(
                 '/finer.v1.FederationService/GetCharter',
                 request_serializer=finer_dot_v1_dot_federation__pb2.GetCharterRequest.SerializeToString,
@@ -99,7 +104,14 @@ class FederationServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Upload(self, request_iterator, context):
-        """Answers a `mask` or `hand_back` instruction. It counts only if it arrives whole. Safe to repeat.
+        """Answers a `mask` or `hand_back` instruction. It counts once it is whole. Safe to repeat, with the same bytes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetUploadOffset(self, request, context):
+        """Where to go on with an upload that broke. Release 0.1.0 answers UNIMPLEMENTED, and takes only whole streams.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -150,6 +162,11 @@ def add_FederationServiceServicer_to_server(servicer, server):
                     servicer.Upload,
                     request_deserializer=finer_dot_v1_dot_federation__pb2.UploadRequest.FromString,
                     response_serializer=finer_dot_v1_dot_federation__pb2.UploadResponse.SerializeToString,
+            ),
+            'GetUploadOffset': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUploadOffset,
+                    request_deserializer=finer_dot_v1_dot_federation__pb2.GetUploadOffsetRequest.FromString,
+                    response_serializer=finer_dot_v1_dot_federation__pb2.GetUploadOffsetResponse.SerializeToString,
             ),
             'GetCharter': grpc.unary_unary_rpc_method_handler(
                     servicer.GetCharter,
@@ -258,6 +275,33 @@ class FederationService:
             '/finer.v1.FederationService/Upload',
             finer_dot_v1_dot_federation__pb2.UploadRequest.SerializeToString,
             finer_dot_v1_dot_federation__pb2.UploadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUploadOffset(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/finer.v1.FederationService/GetUploadOffset',
+            finer_dot_v1_dot_federation__pb2.GetUploadOffsetRequest.SerializeToString,
+            finer_dot_v1_dot_federation__pb2.GetUploadOffsetResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,7 +43,9 @@ class FederationServiceStub:
     Reply: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReplyRequest, _federation_pb2.ReplyResponse]
     """Answers an instruction. Safe to repeat."""
     Upload: _grpc.StreamUnaryMultiCallable[_federation_pb2.UploadRequest, _federation_pb2.UploadResponse]
-    """Answers a `mask` or `hand_back` instruction. It counts only if it arrives whole. Safe to repeat."""
+    """Answers a `mask` or `hand_back` instruction. It counts once it is whole. Safe to repeat, with the same bytes."""
+    GetUploadOffset: _grpc.UnaryUnaryMultiCallable[_federation_pb2.GetUploadOffsetRequest, _federation_pb2.GetUploadOffsetResponse]
+    """Where to go on with an upload that broke. Release 0.1.0 answers UNIMPLEMENTED, and takes only whole streams."""
     GetCharter: _grpc.UnaryUnaryMultiCallable[_federation_pb2.GetCharterRequest, _federation_pb2.GetCharterResponse]
     """The charter that the aggregator holds."""
     GetModelCard: _grpc.UnaryUnaryMultiCallable[_federation_pb2.GetModelCardRequest, _federation_pb2.GetModelCardResponse]
@@ -68,7 +70,9 @@ class FederationServiceAsyncStub(FederationServiceStub):
     Reply: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReplyRequest, _federation_pb2.ReplyResponse]  # type: ignore[assignment]
     """Answers an instruction. Safe to repeat."""
     Upload: _aio.StreamUnaryMultiCallable[_federation_pb2.UploadRequest, _federation_pb2.UploadResponse]  # type: ignore[assignment]
-    """Answers a `mask` or `hand_back` instruction. It counts only if it arrives whole. Safe to repeat."""
+    """Answers a `mask` or `hand_back` instruction. It counts once it is whole. Safe to repeat, with the same bytes."""
+    GetUploadOffset: _aio.UnaryUnaryMultiCallable[_federation_pb2.GetUploadOffsetRequest, _federation_pb2.GetUploadOffsetResponse]  # type: ignore[assignment]
+    """Where to go on with an upload that broke. Release 0.1.0 answers UNIMPLEMENTED, and takes only whole streams."""
     GetCharter: _aio.UnaryUnaryMultiCallable[_federation_pb2.GetCharterRequest, _federation_pb2.GetCharterResponse]  # type: ignore[assignment]
     """The charter that the aggregator holds."""
     GetModelCard: _aio.UnaryUnaryMultiCallable[_federation_pb2.GetModelCardRequest, _federation_pb2.GetModelCardResponse]  # type: ignore[assignment]
@@ -108,7 +112,15 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_federation_pb2.UploadRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.UploadResponse, _abc.Awaitable[_federation_pb2.UploadResponse]]:
-        """Answers a `mask` or `hand_back` instruction. It counts only if it arrives whole. Safe to repeat."""
+        """Answers a `mask` or `hand_back` instruction. It counts once it is whole. Safe to repeat, with the same bytes."""
+
+    @_abc_1.abstractmethod
+    def GetUploadOffset(
+        self,
+        request: _federation_pb2.GetUploadOffsetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.GetUploadOffsetResponse, _abc.Awaitable[_federation_pb2.GetUploadOffsetResponse]]:
+        """Where to go on with an upload that broke. Release 0.1.0 answers UNIMPLEMENTED, and takes only whole streams."""
 
     @_abc_1.abstractmethod
     def GetCharter(

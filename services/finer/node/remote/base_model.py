@@ -8,10 +8,11 @@ from pathlib import Path
 from huggingface_hub import try_to_load_from_cache
 
 from finer.node.remote.client import AggregatorClient
+from finer.node.remote.downloads import WrongDownload, download
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime import logs
 from finer_core.errors import FinerError
-from finer_core.files import atomic_path, remove_partials
+from finer_core.files import atomic_path
 from finer_core.weights.checkpoint import BaseCheckpoint, open_checkpoint
 
 _MAX_BYTES = 4 << 30
@@ -36,16 +37,25 @@ def obtain_base_model(home: NodeDirectory, client: Callable[[], AggregatorClient
     if base := local_base_model(home):
         return base
     encoder = home.charter.encoder
-    shutil.rmtree(home.base, ignore_errors=True)
-    remove_partials(home.base)
-    with atomic_path(home.base / "model") as partial:
-        client().base_model(partial, max_bytes=_MAX_BYTES)
-        if BaseCheckpoint(partial).digest() != encoder.digest:
-            home.audit().append("base_model_refused")
+
+    def fetch(folder: Path) -> None:
+        client().base_model(folder, max_bytes=_MAX_BYTES)
+
+    def take(folder: Path) -> None:
+        if BaseCheckpoint(folder).digest() != encoder.digest:
             raise FinerError(
                 "the aggregator sent a base model that is not the one that the charter pins. Tell the "
                 f"steward, or name a folder with {encoder.name} as base_model in {home.settings_file}."
             )
+        with atomic_path(home.base / "model") as partial:
+            folder.rename(partial)
+
+    shutil.rmtree(home.base / "model", ignore_errors=True)
+    try:
+        download(home.base, encoder.digest, fetch=fetch, take=take)
+    except WrongDownload:
+        home.audit().append("base_model_refused")
+        raise
     home.audit().append("base_model_fetched", digest=encoder.digest)
     logs.info("base model fetched from the aggregator")
     return open_checkpoint(home.base / "model")

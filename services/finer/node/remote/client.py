@@ -23,6 +23,8 @@ T = TypeVar("T")
 _CALL_SECONDS = 60
 _TRANSFER_SECONDS = 6 * 3600  # keepalive finds a dead connection long before this
 _TRIES = 4
+_TRANSFER_TRIES = 16  # about a minute, for a transfer that has made progress
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5
 _PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 
 
@@ -37,7 +39,7 @@ class AggregatorUnreachable(AggregatorError):
 class AggregatorClient:
     """Calls the aggregator, with retries, and raises AggregatorError when a call fails.
 
-    Every call may be repeated, and a repeat sends the same bytes.
+    Every call may be repeated, and a repeat sends the same bytes. Transfers go on from where they broke.
     """
 
     def __init__(self, address: str, tls: TlsMaterial, *, proxy: str = "") -> None:
@@ -61,12 +63,23 @@ class AggregatorClient:
         self._call(lambda: self._stub.Reply(request, timeout=_CALL_SECONDS))
 
     def upload(self, instruction_id: str, chunks: Iterable[bytes]) -> None:
-        """Stream a large answer. A retry iterates over `chunks` again, so it must not be an iterator."""
+        """Stream what the aggregator lacks of a large answer. Each try iterates over `chunks` anew."""
+        arrived = 0
 
-        def requests() -> Iterator[pb.UploadRequest]:
-            return (pb.UploadRequest(instruction_id=instruction_id, chunk=chunk) for chunk in chunks)
+        def requests(offset: int) -> Iterator[pb.UploadRequest]:
+            yield pb.UploadRequest(instruction_id=instruction_id, offset=offset)
+            for chunk in chunks:
+                if rest := chunk[offset:]:
+                    yield pb.UploadRequest(instruction_id=instruction_id, chunk=rest)
+                offset = max(offset - len(chunk), 0)
 
-        self._call(lambda: self._stub.Upload(requests(), timeout=_TRANSFER_SECONDS))
+        def send() -> None:
+            nonlocal arrived
+            if (held := self._upload_offset(instruction_id)).open:
+                arrived = held.offset
+                self._stub.Upload(requests(held.offset), timeout=_TRANSFER_SECONDS)
+
+        self._call(send, progress=lambda: arrived)
 
     def charter(self) -> bytes:
         """Fetch the signed charter, which the caller must verify."""
@@ -78,64 +91,88 @@ class AggregatorClient:
         request = pb.GetModelCardRequest(version=version)
         return self._call(lambda: self._stub.GetModelCard(request, timeout=_CALL_SECONDS))
 
-    def weights(self, version: int, *, max_bytes: int) -> bytes:
-        """Download a model's weights, unverified. Raises FinerError past `max_bytes`."""
+    def weights(self, version: int, path: Path, *, max_bytes: int) -> None:
+        """Download what `path` lacks of a model's weights, unverified. Raises FinerError past `max_bytes`."""
 
-        def download() -> bytes:
-            chunks, size = [], 0
-            call = self._stub.DownloadModel(
-                pb.DownloadModelRequest(version=version), timeout=_TRANSFER_SECONDS
-            )
-            for response in call:
-                chunks.append(response.chunk)
-                if (size := size + len(response.chunk)) > max_bytes:
+        def download() -> None:
+            request = pb.DownloadModelRequest(version=version, offset=_size(path))
+            call = self._stub.DownloadModel(request, timeout=_TRANSFER_SECONDS)
+            for number, response in enumerate(call):
+                if _append(path, response.chunk, keeping=None if number else response.offset) > max_bytes:
                     call.cancel()
                     raise FinerError(
                         f"model {version} is over {max_bytes:,} bytes, more than the base model can explain. "
                         "Ask the aggregator's operator to check it."
                     )
-            return b"".join(chunks)
 
-        return self._call(download)
+        self._call(download, progress=lambda: _size(path))
 
     def base_model(self, folder: Path, *, max_bytes: int) -> None:
-        """Write the base model's files into `folder`. The caller checks them against the charter."""
+        """Download what `folder` lacks of the base model's files, which the caller must verify."""
+
+        def sizes() -> dict[str, int]:
+            return {name: _size(folder / name) for name in MODEL_FILES}
 
         def download() -> None:
             folder.mkdir(exist_ok=True)
-            begun, size = set(), 0
-            call = self._stub.DownloadBaseModel(pb.DownloadBaseModelRequest(), timeout=_TRANSFER_SECONDS)
+            request = pb.DownloadBaseModelRequest(offsets=sizes())
+            call = self._stub.DownloadBaseModel(request, timeout=_TRANSFER_SECONDS)
+            begun: dict[str, int] = {}
             for response in call:
-                if response.name not in MODEL_FILES or (size := size + len(response.chunk)) > max_bytes:
+                if (name := response.name) in MODEL_FILES:
+                    keeping = None if name in begun else response.offset
+                    begun[name] = _append(folder / name, response.chunk, keeping=keeping)
+                if name not in MODEL_FILES or sum(begun.values()) > max_bytes:
                     call.cancel()
                     raise FinerError(
                         f"the aggregator's base model has a file that no model has, or over {max_bytes:,} "
                         "bytes. Tell the steward."
                     )
-                with (folder / response.name).open("ab" if response.name in begun else "wb") as file:
-                    file.write(response.chunk)
-                begun.add(response.name)
 
-        self._call(download)
+        self._call(download, progress=lambda: sum(sizes().values()))
 
-    def _call(self, call: Callable[[], T]) -> T:
-        tries = 0
+    def _upload_offset(self, instruction_id: str) -> pb.GetUploadOffsetResponse:
+        request = pb.GetUploadOffsetRequest(instruction_id=instruction_id)
+        try:
+            return self._stub.GetUploadOffset(request, timeout=_CALL_SECONDS)
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.UNIMPLEMENTED:
+                raise
+        return pb.GetUploadOffsetResponse(offset=0, open=True)  # release 0.1.0 takes only whole streams
+
+    def _call(self, call: Callable[[], T], *, progress: Callable[[], int] = lambda: 0) -> T:
+        """Try `call` until it succeeds. The tries are counted anew whenever `progress` reaches a new high."""
+        tries, allowed, furthest = 0, _TRIES, progress()
         while True:
             try:
                 return call()
             except grpc.RpcError as error:
-                tries += 1
                 if error.code() not in _PASSING:
                     raise AggregatorError(
                         f"the aggregator at {self._address} refused: {error.details()}"
                     ) from None
-                if tries == _TRIES:
+                if (reached := progress()) > furthest:
+                    tries, allowed, furthest = 0, _TRANSFER_TRIES, reached
+                elif (tries := tries + 1) >= allowed:
                     raise AggregatorUnreachable(
                         f"cannot reach the aggregator at {self._address}{self._through} ({error.details()}). "
                         "Check that it runs, that the route is open, and that its certificate holds this "
                         "host name."
                     ) from None
-            time.sleep(0.25 * 2**tries)
+            time.sleep(min(_FIRST_PAUSE * 2**tries, _LONGEST_PAUSE))
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _append(path: Path, chunk: bytes, *, keeping: int | None) -> int:
+    """Add a piece to a file, after cutting that down to any `keeping` bytes, and return its size."""
+    with path.open("ab") as file:
+        if keeping is not None and keeping < file.tell():
+            file.truncate(keeping)
+        file.write(chunk)
+    return _size(path)
 
 
 def open_channel(address: str, tls: TlsMaterial, proxy: str = "") -> grpc.Channel:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from finer.node.errors import Declined
 from finer.node.remote.client import AggregatorClient
+from finer.node.remote.downloads import WrongDownload, download
 from finer.node.remote.recovery_cache import RecoveryCache
 from finer.node.storage.directory import NodeDirectory
 from finer_core.errors import FinerError
@@ -96,13 +97,19 @@ class ModelCache:
         remove_partials(self._home.models)
 
     def _download(self, card: ModelCard) -> tuple[Model, bytes]:
-        data = self._client().weights(card.ref.version, max_bytes=self._max_bytes)
-        try:
+        def fetch(path: Path) -> None:
+            self._client().weights(card.ref.version, path, max_bytes=self._max_bytes)
+
+        def take(path: Path) -> tuple[Model, bytes]:
+            data = path.read_bytes() if path.exists() else b""
             model = decode_weights(card, data, place="the aggregator's download")
             check_tensors(self._base, model)
-        except FinerError as error:
+            return model, data
+
+        try:
+            return download(self._home.models, card.ref.digest, fetch=fetch, take=take)
+        except WrongDownload as error:
             raise self._refuse(card.ref.version, f"comes with unusable weights ({error})") from None
-        return model, data
 
     def _spare(self, ref: ModelRef) -> Path:
         return self._spares / f"{ref.digest}.safetensors"
