@@ -13,6 +13,16 @@ from finer.cli.output import show
 
 app = typer.Typer()
 
+_OUTCOMES = {
+    "repeated": "documents repeat another's text and were merged with it.",
+    "overlaps": "spans overlap others in the notes they were merged with: dropped.",
+    "in_training": "notes are NOT held out: they are stored for training, and were left as they are. If no "
+    "model has learned from them, forget them with `finer node forget`, and add them again.",
+    "gold_set_aside": "gold notes are set aside, neither scored nor trained on: their text or patient has "
+    "been in training.",
+    "kept_out": "notes will not train, since a gold set has their text or patient. Gold spans are kept.",
+}
+
 
 @app.command()
 def add(
@@ -30,6 +40,9 @@ def add(
     ] = None,
     label_map: LabelMap = None,
     patients: Annotated[Path | None, typer.Option(metavar="CSV", help="Rows of document,patient.")] = None,
+    holdout: Annotated[
+        bool, typer.Option("--holdout", help="Take the notes as a gold set: scored on, never trained on.")
+    ] = False,
     format: FormatOption = None,
     annotators: Annotators = None,
     layers: Layers = None,
@@ -53,16 +66,15 @@ def add(
             patients=patients,
             options=ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding),
             budget=dp.budget if dp else None,
+            gold=holdout,
+            spent=home.ledger.groups(),
             progress=progress,
             audit=audit.append,
         )
 
     counts = store.counts()
     lines = [f"Added {added.new:,} new notes; {added.merged:,} merged, {added.unchanged:,} already stored."]
-    if added.repeated:
-        lines.append(f"{added.repeated:,} documents repeat another's text and were merged with it.")
-    if added.overlaps:
-        lines.append(f"{added.overlaps:,} spans overlap others in the notes they were merged with: dropped.")
+    lines += [f"{count:,} {text}" for name, text in _OUTCOMES.items() if (count := getattr(added, name))]
     for (coverage, origin), count in imported.coverage.most_common():
         lines.append(f"Coverage of {count:,} documents: {', '.join(sorted(coverage))} ({origin}).")
     if imported.without_patient:
@@ -73,7 +85,8 @@ def add(
     lines += mention_lines(imported.report, imported.types, flag_rare=False)
     lines += findings_lines(imported.report)
     aside = f", {counts.set_aside:,} set aside" if counts.set_aside else ""
-    total = f"The store has {counts.training:,} notes for training, {counts.holdout:,} held out{aside}."
+    gold = f" ({counts.gold:,} of them gold)" if counts.gold else ""
+    total = f"The store has {counts.training:,} notes for training, {counts.holdout:,} held out{gold}{aside}."
     show([*lines, "", total])
 
 

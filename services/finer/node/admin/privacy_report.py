@@ -130,6 +130,7 @@ def _kept(home: NodeDirectory, budget: Budget | None) -> list[str]:
     return [
         f"{counts.training:,} notes for training and {counts.holdout + counts.set_aside:,} held out or "
         f"set aside, sealed with AES-256-GCM under {home.sealer.key_file}.",
+        f"Of those held out, {counts.gold:,} are the site's own gold set, which never trains.",
         f"Training notes are kept {retention}.",
         f"Review is {'on' if policy.review and not budget else 'off'}. "
         f"Sealed language models of earlier notes: {len(home.journal.replay.generators())}.",

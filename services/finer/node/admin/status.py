@@ -36,7 +36,12 @@ def status(home: NodeDirectory) -> dict[str, Any]:
         "learner_running": is_locked(home.lock),
         "charter_version": charter.version,
         "charter_expires": charter.expires.isoformat(),
-        "examples": {"training": counts.training, "holdout": counts.holdout, "covering": counts.by_type},
+        "examples": {
+            "training": counts.training,
+            "holdout": counts.holdout,
+            "gold": counts.gold,
+            "covering": counts.by_type,
+        },
         "promoted": pointer.version if pointer else None,
         "serving": serving_status(home),
         "paused": home.journal.serving.state().paused,
@@ -99,7 +104,8 @@ def status_lines(report: dict[str, Any]) -> list[str]:
     lines = [
         f"{report['site']} in {report['federation']}: the learner is {running}",
         f"Charter: version {report['charter_version']}, expires {report['charter_expires'][:10]}",
-        f"Examples: {examples['training']:,} for training, {examples['holdout']:,} held out",
+        f"Examples: {examples['training']:,} for training, {examples['holdout']:,} held out"
+        + (f" ({examples['gold']:,} of them gold)" if examples["gold"] else ""),
         f"Annotates: {', '.join(examples['covering']) or 'nothing yet; use `finer node add`'}",
         f"Last backup: {report['last_backup'] or 'never'}",
         *privacy_lines(report["privacy"]),

@@ -1,7 +1,7 @@
 """From a site's exported files to its example store, in two passes so that memory does not grow with them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -52,6 +52,8 @@ def import_annotations(
     patients: Path | None = None,
     options: ReadOptions = DEFAULTS,
     budget: Budget | None = None,
+    gold: bool = False,
+    spent: Container[bytes] = (),
     progress: Progress = lambda stage, total: None,
     audit: Callable[..., object] = lambda event, **fields: None,
 ) -> tuple[ImportSummary, AddResult]:
@@ -61,7 +63,9 @@ def import_annotations(
     found under its path, never those of another export.
 
     `audit` is called before the import commits, so none goes unrecorded, and again once it has.
+    `gold` and `spent` are as for `ExampleStore.add`.
     """
+    budget = None if gold else budget  # its demands concern only notes that train
     covered = frozenset(catalogue_type(name, catalogue, place="--covers") for name in covers)
     if budget and not covered:
         raise FinerError(
@@ -99,13 +103,18 @@ def import_annotations(
                 progress("Sealing", total)
                 yield document
 
+    def record(event: str, added: AddResult) -> None:
+        audit(event, types=imported.types, gold=gold, **asdict(added))
+
     added = store.add(
         documents(),
         declared=covered,
+        gold=gold,
+        spent=spent,
         on_stored=lambda: progress("Storing", total),
-        before_commit=lambda added: audit("examples_adding", types=imported.types, **asdict(added)),
+        before_commit=lambda added: record("examples_adding", added),
     )
-    audit("examples_added", types=imported.types, **asdict(added))
+    record("examples_added", added)
     return imported, added
 
 

@@ -2,22 +2,22 @@
 
 import sqlite3
 from collections import Counter
+from dataclasses import replace
 from typing import Literal
 
+from finer.node.storage import example_sides
 from finer.node.storage.example_codec import ExampleCodec
 from finer_core.corpus.merging import merge
 from finer_core.text.spans import Document
-
-# Stored sides depend on this: it never changes.
-_HELD_OUT_BELOW = (2**256 // 10).to_bytes(32)
 
 
 class ExampleImport:
     """Writes one import's notes within the caller's transactions, and counts the outcomes in `tally`."""
 
-    def __init__(self, connection: sqlite3.Connection, codec: ExampleCodec) -> None:
+    def __init__(self, connection: sqlite3.Connection, codec: ExampleCodec, *, gold: bool) -> None:
         self._connection = connection
         self._codec = codec
+        self._gold = gold
         self.tally: Counter[str] = Counter()
 
     def stage(self, document: Document) -> None:
@@ -35,34 +35,60 @@ class ExampleImport:
 
     def store(self, staged: sqlite3.Row, revision: int, declared: frozenset[str]) -> None:
         """Add a staged note to the store, or merge it into the stored one. A change gets `revision`."""
-        connection, content = self._connection, staged["content"]
-        if (earlier := _same_note(connection, "notes", content, staged["patient"])) is None:
-            self.tally["new"] += 1
-            side = _place(connection, content, staged["patient"])
-            number = connection.execute(
-                "INSERT INTO notes (side, revision, content, patient, coverage, sealed, declared, since) "
-                "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, CASE ?1 WHEN 'training' THEN ?2 END)",
-                (side, revision, content, *staged[2:], bool(declared)),
-            ).lastrowid
+        earlier = _same_note(self._connection, "notes", staged["content"], staged["patient"])
+        if earlier is None:
+            number = self._insert(staged, revision, declared)
+        elif self._gold and earlier["side"] == "training":
+            number = earlier["number"]
+            self.tally["in_training"] += 1
         else:
-            number, stored = earlier["number"], self._codec.open(earlier)
-            document, overlaps = merge(stored, self._codec.open(staged))
-            self.tally["unchanged" if document == stored else "merged"] += 1
-            if document != stored:
-                self.tally["overlaps"] += overlaps
-                side = _place(connection, content, self._codec.patient(document))
-                connection.execute(
-                    "UPDATE notes SET side = ?1, revision = ?2, patient = ?3, coverage = ?4, sealed = ?5, "
-                    "since = coalesce(since, CASE ?1 WHEN 'training' THEN ?2 END) WHERE number = ?6",
-                    (side, revision, *self._codec.columns(document, content), number),
-                )
-            stated = bool(declared) and (bool(earlier["declared"]) or document.types <= declared)
-            if stated != earlier["declared"]:
-                connection.execute("UPDATE notes SET declared = ? WHERE number = ?", (stated, number))
-        connection.execute(
+            number = earlier["number"]
+            self._merge(earlier, staged, revision, declared)
+        self._connection.execute(
             "INSERT OR IGNORE INTO names SELECT ?, name FROM staged_names WHERE note = ?",
             (number, staged["number"]),
         )
+
+    def _insert(self, staged: sqlite3.Row, revision: int, declared: frozenset[str]) -> int | None:
+        self.tally["new"] += 1
+        side = example_sides.place(self._connection, staged["content"], staged["patient"], gold=self._gold)
+        self._count_gold(staged["content"], staged["patient"], unfair=self._gold and side == "aside")
+        return self._connection.execute(
+            "INSERT INTO notes (side, revision, content, patient, coverage, sealed, declared, gold, since) "
+            "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, CASE ?1 WHEN 'training' THEN ?2 END)",
+            (side, revision, *staged[1:], bool(declared), self._gold),
+        ).lastrowid
+
+    def _merge(
+        self, earlier: sqlite3.Row, staged: sqlite3.Row, revision: int, declared: frozenset[str]
+    ) -> None:
+        connection, content, number = self._connection, earlier["content"], earlier["number"]
+        stored, gold, side = self._codec.open(earlier), self._gold or bool(earlier["gold"]), earlier["side"]
+        document, overlaps = merge(stored, self._codec.open(staged))
+        if gold and not self._gold:  # only a gold set corrects a gold note's spans
+            document, overlaps = replace(stored, patient=document.patient), 0
+        patient = self._codec.patient(document)
+        if (document, gold) == (stored, earlier["gold"]):
+            self.tally["unchanged"] += 1
+        else:
+            self.tally.update(merged=1, overlaps=overlaps)
+            side = example_sides.place(connection, content, patient, gold=gold)
+            connection.execute(
+                "UPDATE notes SET side = ?1, revision = ?2, patient = ?3, coverage = ?4, sealed = ?5, "
+                "gold = ?6, since = coalesce(since, CASE ?1 WHEN 'training' THEN ?2 END) WHERE number = ?7",
+                (side, revision, *self._codec.columns(document, content), gold, number),
+            )
+        unfair = gold and side == "aside" and (self._gold or side != earlier["side"])
+        self._count_gold(content, patient, unfair=unfair)
+        stated = bool(declared) and (bool(earlier["declared"]) or document.types <= declared)
+        if stated != earlier["declared"]:
+            connection.execute("UPDATE notes SET declared = ? WHERE number = ?", (stated, number))
+
+    def _count_gold(self, content: bytes, patient: bytes | None, *, unfair: bool) -> None:
+        self.tally["gold_set_aside"] += unfair
+        if not self._gold:
+            keys = (content, patient)
+            self.tally["kept_out"] += any(example_sides.is_reserved(self._connection, key) for key in keys)
 
 
 def _same_note(
@@ -75,16 +101,3 @@ def _same_note(
         or connection.execute(query.format("AND patient IS NULL" if patient else ""), (content,)).fetchone()
     )
     return row
-
-
-def _place(connection: sqlite3.Connection, content: bytes, patient: bytes | None) -> str:
-    """Choose a note's side. If that is training, its text leaves the hold-out for good."""
-    if (patient or content) < _HELD_OUT_BELOW:
-        if connection.execute("SELECT 1 FROM trained WHERE content = ?", (content,)).fetchone() is None:
-            return "holdout"
-        return "aside" if patient else "training"
-    if connection.execute("INSERT OR IGNORE INTO trained VALUES (?)", (content,)).rowcount:
-        connection.execute(
-            "UPDATE notes INDEXED BY notes_by_content SET side = 'aside' WHERE content = ?", (content,)
-        )
-    return "training"

@@ -43,6 +43,13 @@ MIGRATIONS = (
             revision INTEGER NOT NULL,
             PRIMARY KEY (note, name)) WITHOUT ROWID""",
     ),
+    (
+        # Whether the note came with `--holdout`.
+        "ALTER TABLE notes ADD COLUMN gold INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX gold_notes ON notes (content, patient, side) WHERE gold",
+        # The texts and patients that a gold set keeps out of training.
+        "CREATE TABLE reserved (key BLOB PRIMARY KEY) WITHOUT ROWID",
+    ),
 )
 STAGING = (
     "CREATE TEMP TABLE staged (number INTEGER PRIMARY KEY, content, patient, coverage, sealed)",

@@ -1,8 +1,7 @@
 """A site's annotated notes, sealed, and divided for good into training and hold-out.
 
-A keyed hash of the patient, else of the note, holds out a tenth. The hold-out never takes a text that has
-been in training: such a note, once its patient turns out to be held out, is set aside and serves neither.
-A held-out note whose patient turns out to be in training moves there.
+`example_sides` chooses each note's side. A held-out note whose patient turns out to be in training moves
+there, unless it is a gold note.
 
 In the clear are only keyed hashes, sides, revisions and the names of covered types.
 """
@@ -10,11 +9,11 @@ In the clear are only keyed hashes, sides, revisions and the names of covered ty
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 
-from finer.node.storage import tombstones
+from finer.node.storage import example_sides, tombstones
 from finer.node.storage.example_codec import ExampleCodec, NoteKeys
 from finer.node.storage.example_import import ExampleImport
 from finer.node.storage.example_schema import MIGRATIONS, STAGING
@@ -35,6 +34,8 @@ class ExampleCounts:
     set_aside: int
     by_type: dict[str, int]
     """Training documents that cover each type."""
+    gold: int
+    """Held-out notes that came as a gold set."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,12 @@ class AddResult:
     overlaps: int
     """Spans lost because they overlap a span from another annotation of the same note."""
     revision: int
+    in_training: int
+    """Notes of a gold set that are stored for training, and were left as they are."""
+    gold_set_aside: int
+    """Gold notes that are no fair test, since their text or patient has been in training."""
+    kept_out: int
+    """Notes of an ordinary import that will not train, since a gold set has their text or patient."""
 
 
 class ExampleStore:
@@ -114,8 +121,10 @@ class ExampleStore:
             sides[side] += count
             if side == "training":
                 by_type.update(dict.fromkeys(json.loads(coverage), count))
+        query = "SELECT count(*) FROM notes INDEXED BY gold_notes WHERE gold AND side = 'holdout'"
+        gold = self._database.value(query)
         return ExampleCounts(
-            sides["training"], sides["holdout"], sides["aside"], dict(sorted(by_type.items()))
+            sides["training"], sides["holdout"], sides["aside"], dict(sorted(by_type.items())), gold
         )
 
     def add(
@@ -123,6 +132,8 @@ class ExampleStore:
         documents: Iterable[Document],
         *,
         declared: frozenset[str] = frozenset(),
+        gold: bool = False,
+        spent: Container[bytes] = (),
         on_stored: Callable[[], None] = lambda: None,
         before_commit: Callable[[AddResult], object] = lambda added: None,
     ) -> AddResult:
@@ -130,11 +141,13 @@ class ExampleStore:
 
         Two documents are one note when their texts agree but for white space and they do not name different
         patients. The later one replaces the earlier one's spans of the types that it covers.
-        `declared` is the coverage that the operator stated for the whole import, if any.
+        `declared` is the coverage that the operator stated for the whole import, if any. A `gold` set
+        never trains, and declares nothing. `spent` is the keys of the privacy ledger's units.
         """
+        declared = frozenset() if gold else declared
         probe = self._sealer.seal(b"", context=b"probe")
         with self._database.connect() as connection:
-            run = ExampleImport(connection, self._codec)
+            run = ExampleImport(connection, self._codec, gold=gold)
             for schema, kibibytes in _IMPORT_CACHE.items():
                 connection.execute(f"PRAGMA {schema}.cache_size = -{kibibytes}")
             # Staging, in sealed form, keeps the store unlocked while files are read. It also settles repeats
@@ -152,6 +165,7 @@ class ExampleStore:
                     "the key was rotated during this import, so nothing was added. Add it again."
                 )
             revision = _state(connection)["revision"]
+            example_sides.reserve(connection, gold=gold, spent=spent)
             for staged in connection.execute("SELECT * FROM staged ORDER BY number"):
                 run.store(staged, revision + 1, declared)
                 on_stored()
@@ -159,8 +173,8 @@ class ExampleStore:
                 revision += 1
                 connection.execute("UPDATE state SET revision = ?", (revision,))
             connection.executemany("REPLACE INTO declared VALUES (?, ?)", [(t, revision) for t in declared])
-            names = ("new", "merged", "unchanged", "repeated", "overlaps")
-            added = AddResult(**{name: run.tally[name] for name in names}, revision=revision)
+            counted = {field.name: run.tally[field.name] for field in fields(AddResult)}
+            added = AddResult(**counted | {"revision": revision})
             before_commit(added)
             connection.execute("COMMIT")
         return added
@@ -168,7 +182,7 @@ class ExampleStore:
     def drop_training(self, *, upto: int, within: frozenset[str], sparing: Collection[NoteKeys] = ()) -> int:
         """Delete the training documents up to a revision that cover only types `within`, and count them.
 
-        Such documents that were set aside go as well. The hold-out stays.
+        Such documents that were set aside go as well. The hold-out and gold notes stay.
         """
         deleted = 0
         with self._database.write() as connection:
@@ -177,7 +191,8 @@ class ExampleStore:
                 "SELECT DISTINCT side, coverage FROM notes WHERE side != 'holdout'"
             ).fetchall():
                 if within.issuperset(json.loads(coverage)):
-                    where = "side = ? AND coverage = ? AND revision <= ? AND NOT spared(content, patient)"
+                    where = "side = ? AND coverage = ? AND revision <= ? "
+                    where += "AND NOT (gold OR spared(content, patient))"
                     count = tombstones.delete_notes(connection, where, (side, coverage, upto))
                     deleted += count if side == "training" else 0
         self._scrub()

@@ -75,7 +75,7 @@ def withdraw(connection: sqlite3.Connection, keys: Sequence[tuple[Kind, bytes]])
 
 
 def erase(connection: sqlite3.Connection, notes: Sequence[int]) -> None:
-    """Delete these notes' tombstones, and the hashes of their texts unless another note has the same."""
+    """Delete these notes' tombstones, and the hashes of their texts and patients that no other note has."""
     for note in notes:
         for (content,) in set(
             connection.execute("DELETE FROM traces WHERE note = ? RETURNING content", (note,))
@@ -87,4 +87,8 @@ def erase(connection: sqlite3.Connection, notes: Sequence[int]) -> None:
                 (content,),
             )
     if notes:
+        connection.execute(
+            "DELETE FROM reserved WHERE NOT EXISTS (SELECT 1 FROM notes WHERE content = key) "
+            "AND NOT EXISTS (SELECT 1 FROM notes WHERE patient = key)"
+        )
         connection.execute("UPDATE state SET unscrubbed = unscrubbed + 1")

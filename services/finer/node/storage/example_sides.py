@@ -1,0 +1,72 @@
+"""Which side a note is on: training, the hold-out, or set aside.
+
+A keyed hash of the patient, else of the text, holds out a tenth. A gold set reserves its texts and patients,
+which then never train. Whatever has been in training cannot be a fair test, and is set aside instead. Each
+function works within an import's transaction.
+"""
+
+import sqlite3
+from collections.abc import Container
+from typing import Literal
+
+Side = Literal["training", "holdout", "aside"]
+
+# Stored sides depend on this: it never changes.
+_HELD_OUT_BELOW = (2**256 // 10).to_bytes(32)
+
+_EVER_TRAINED = """
+    SELECT content, patient FROM notes WHERE since IS NOT NULL
+    UNION ALL SELECT content, patient FROM traces WHERE since IS NOT NULL"""
+# A note that trained without a patient counts for the one that this import gives it.
+_TRAINED_PATIENTS = f"""
+    SELECT patient FROM ({_EVER_TRAINED}) WHERE patient IS NOT NULL
+    UNION SELECT patient FROM staged
+    WHERE patient IS NOT NULL AND content IN (SELECT content FROM ({_EVER_TRAINED}) WHERE patient IS NULL)"""
+_PATIENTS_OF_A_GOLD_IMPORT = """
+    SELECT patient FROM staged
+    UNION SELECT patient FROM notes WHERE content IN (SELECT content FROM staged WHERE patient IS NULL)"""
+_PATIENTS_GIVEN_TO_GOLD_NOTES = """
+    SELECT patient, min(number) FROM staged
+    WHERE patient IS NOT NULL AND content IN (SELECT content FROM notes WHERE gold AND patient IS NULL)
+    GROUP BY content"""
+
+
+def reserve(connection: sqlite3.Connection, *, gold: bool, spent: Container[bytes]) -> None:
+    """Reserve the gold notes' patients and texts that have never trained, before any staged note is placed.
+
+    `spent` is the privacy ledger's keys, which have trained even if the store no longer knows them.
+    """
+    connection.create_function("spent", 1, lambda key: key in spent)
+    patients = _PATIENTS_OF_A_GOLD_IMPORT if gold else _PATIENTS_GIVEN_TO_GOLD_NOTES
+    connection.execute(
+        f"INSERT OR IGNORE INTO reserved SELECT patient FROM ({patients}) "
+        f"WHERE patient IS NOT NULL AND NOT spent(patient) AND patient NOT IN ({_TRAINED_PATIENTS})"
+    )
+    if gold:
+        connection.execute(
+            "INSERT OR IGNORE INTO reserved SELECT content FROM staged "
+            "WHERE NOT spent(content) AND content NOT IN trained"
+        )
+
+
+def is_reserved(connection: sqlite3.Connection, key: bytes | None) -> bool:
+    """Return whether a gold set keeps this text or patient out of training."""
+    return connection.execute("SELECT 1 FROM reserved WHERE key = ?", (key,)).fetchone() is not None
+
+
+def place(connection: sqlite3.Connection, content: bytes, patient: bytes | None, *, gold: bool) -> Side:
+    """Choose a note's side. If that is training, its text leaves the hold-out for good."""
+    gold_text, gold_patient = is_reserved(connection, content), is_reserved(connection, patient)
+    if gold:
+        return "holdout" if gold_text and (gold_patient or not patient) else "aside"
+    if gold_patient or (patient or content) < _HELD_OUT_BELOW:
+        if connection.execute("SELECT 1 FROM trained WHERE content = ?", (content,)).fetchone() is None:
+            return "holdout"
+        return "aside" if patient else "training"
+    if gold_text:
+        return "aside"
+    if connection.execute("INSERT OR IGNORE INTO trained VALUES (?)", (content,)).rowcount:
+        connection.execute(
+            "UPDATE notes INDEXED BY notes_by_content SET side = 'aside' WHERE content = ?", (content,)
+        )
+    return "training"
