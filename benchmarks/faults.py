@@ -54,23 +54,29 @@ def back_up_all(lab: Lab) -> None:
 
 def inject(lab: Lab, fault: Fault, *, backing_up: bool) -> dict[str, Any]:
     started, rounds, violations = time.monotonic(), None, []
-    superseded = set(lab.witness.superseded)
+    superseded, refused = set(lab.witness.superseded), lab.witness.refused()
+    together = [fault, *filter(None, [fault.other])]
     try:
         reach(lab, fault.step)
         if backing_up:
             back_up_all(lab)
-        if fault.kind != "restore":  # a model that never left a lost folder is beyond any backup
+        if all(
+            one.kind != "restore" for one in together
+        ):  # a model that never left a lost folder is beyond any backup
             lab.witness.watch_models()
         if fault.delay:
             lab.tripwire.advance()
             time.sleep(fault.delay)
-        with closing(striking := KINDS[fault.kind][0](lab, fault)):
-            next(striking)
+        with ExitStack() as stack:
+            strikes = [stack.enter_context(closing(KINDS[one.kind][0](lab, one))) for one in together]
+            for strike in strikes:
+                next(strike)
             lab.tripwire.release()
             lab.wait_for(lambda: False, seconds=1)
-            if fault.lasting and AGGREGATOR not in lab.down:
+            if any(one.lasting for one in together) and AGGREGATOR not in lab.down:
                 lab.wait_for(lab.is_idle, seconds=lab.deadline + 1)
-            next(striking, None)
+            for strike in strikes:
+                next(strike, None)
         rounds = lab.recover()
     except Stuck as error:
         violations.append(f"progress: {error}")
@@ -78,11 +84,14 @@ def inject(lab: Lab, fault: Fault, *, backing_up: bool) -> dict[str, Any]:
         {s: [n.text for n in notes] for s, notes in lab.members.notes.items()}
     )
     violations += [f"tagging: {site} did not answer ({error})" for site, error in lab.unanswered.items()]
+    violations += lab.ruined_answers()
     requests, lab.requests = lab.requests, 0
     return asdict(fault) | {
         "violations": violations,
         "rounds_to_recover": rounds,
         "tag_requests": requests,
+        "lowest_f1": min(lab.worst.values())[0],
+        "refused_models": len(lab.witness.refused() - refused),
         "superseded_models": len(lab.witness.superseded - superseded),
         "seconds": round(time.monotonic() - started, 1),
     }
@@ -93,26 +102,29 @@ def run(folder: Path, options: argparse.Namespace) -> list[dict[str, Any]]:
     lines = record.read_text().splitlines(keepends=True) if record.exists() else []
     done = [json.loads(line) for line in lines if line.endswith("\n")][: options.faults]
     faults = list(islice(kinds.plan(options.seed, options.kinds), options.faults))
-    if any(asdict(fault).items() - _plain(result) for fault, result in zip(faults, done, strict=False)):
+    if any(
+        asdict(fault) | result != result | asdict(fault) for fault, result in zip(faults, done, strict=False)
+    ):
         raise SystemExit(f"{record} is of a run with other --kinds. Choose another --dir.")
     record.write_text("".join(line for line in lines if line.endswith("\n")))
     while len(done) < len(faults):
-        # After a violation a new federation is made, and the old one's logs are kept.
+        # A new federation follows a violation, or a private site that must stay out. The old logs are kept.
         place = next(path for n in count(1) if not (path := folder / f"federation-{n}").exists())
         rng = random.Random(f"{options.seed} {len(done)}")
         with Lab(place, rng, deadline=options.deadline, small_disks="full_disk" in options.kinds) as lab:
             lab.start()
+            lab.warm_up()
             reach(lab, "update.unmask")
             back_up_all(lab)
             lab.tripwire.release()
             lab.recover()
             for fault in faults[len(done) :]:
-                backing_up = fault.number % _FAULTS_PER_BACKUP == 0 and fault.kind != "restore"
+                backing_up = fault.number % _FAULTS_PER_BACKUP == 0 and "restore" not in str(fault)
                 done.append(result := inject(lab, fault, backing_up=backing_up))
                 with record.open("a") as file:
                     file.write(json.dumps(result) + "\n")
                 print(_line(result), file=sys.stderr, flush=True)
-                if result["violations"]:
+                if result["violations"] or lab.held_back:
                     break
     return done
 
@@ -126,20 +138,22 @@ def summary(results: list[dict[str, Any]], *, seed: int) -> dict[str, Any]:
         "details": found,
         "seed": seed,
         "by_kind": dict(Counter(result["kind"] for result in results)),
+        "with_a_second_fault": dict(
+            Counter(result["other"]["kind"] for result in results if result["other"])
+        ),
         "by_rounds_to_recover": dict(sorted(recoveries.items())),
         "tag_requests": sum(result["tag_requests"] for result in results),
+        "lowest_f1": min(result["lowest_f1"] for result in results),
+        "refused_models": sum(result["refused_models"] for result in results),
         "superseded_models": sum(result["superseded_models"] for result in results),
         "seconds": round(sum(result["seconds"] for result in results)),
     }
 
 
-def _plain(result: dict[str, Any]) -> set[tuple[str, Any]]:
-    return {item for item in result.items() if not isinstance(item[1], list)}
-
-
 def _name(result: dict[str, Any]) -> str:
-    variant = f" ({result['variant']})" if result["variant"] else ""
-    return f"fault {result['number']}, {result['kind']}{variant} at {result['step']}"
+    faults = filter(None, (result, result["other"]))
+    kinds = " and ".join(f"{one['kind']} ({one['variant']})".removesuffix(" ()") for one in faults)
+    return f"fault {result['number']}, {kinds} at {result['step']}"
 
 
 def _line(result: dict[str, Any]) -> str:

@@ -37,7 +37,8 @@ Sample = dict[str, dict[str, float]]
 def soak(folder: Path, rounds: int) -> list[Sample]:
     members = Members(folder, SITES, random.Random(0))
     samples: list[Sample] = []
-    members.found(aggregator={"tasks.max_rounds": _ROUNDS_PER_TASK}, nodes={}, notes=24)
+    promoting_all = {site: {"gate.tolerance": 100} for site in SITES}  # so that each round swaps each tagger
+    members.found(aggregator={"tasks.max_rounds": _ROUNDS_PER_TASK}, nodes=promoting_all, notes=24)
     commands = {AGGREGATOR: members.arguments(AGGREGATOR, "run")}
     for site in SITES:
         commands |= {

@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.node.releases.gate import release_name
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime.member import MemberDirectory
 from finer_core.errors import FinerError
@@ -19,10 +20,13 @@ class Witness:
     def __init__(self, aggregator: Path, sites: Mapping[str, Path], *, private: Collection[str] = ()) -> None:
         self._aggregator, self._sites, self._private = aggregator, sites, private
         self._cards: dict[int, ModelCard] = {}
-        self._releases: set[str] = set()
+        self._verdicts: dict[str, dict[str, bool]] = {}  # by release and site
+        self._lost: set[int] = set()
         self._charges: dict[str, set[bytes]] = {site: set() for site in sites}
         self._sent: dict[str, dict[str, tuple[int, int]]] = {site: {} for site in sites}  # round and model
+        self._withholding, self._barred = private, dict[str, int]()
         self._broken: list[str] = []
+        self.first_good = 0  # before it, a first model may be refused and trained on
         self.superseded: set[int] = set()  # versions that a restore could not bring back
 
     def watch_models(self) -> None:
@@ -36,7 +40,19 @@ class Witness:
             if entry.event == "masked_vector_sent" and entry.fields["purpose"] == "update":
                 self._sent[site][entry.nonce] = entry.fields["round"], entry.fields["model"]
             elif entry.event == "model_judged":
-                self._releases.add(entry.fields["release"])
+                self._verdicts.setdefault(entry.fields["release"], {})[site] = entry.fields["accepted"]
+
+    def has_lost_charges(self, site: str) -> bool:
+        """Call after a restore. If it has, the site must send no further update."""
+        if lost := len(NodeDirectory(self._sites[site]).ledger.charges()) < len(self._sent[site]):
+            self._private = [other for other in self._private if other != site]
+            self._barred[site] = len(self._sent[site])
+        return lost
+
+    def refused(self) -> set[str]:
+        """The releases that every site with a verdict in the poll refused."""
+        voters = set(self._sites) - set(self._withholding)
+        return {name for name, by in self._verdicts.items() if not any(by.get(site, True) for site in voters)}
 
     def violations(self, notes: Mapping[str, Collection[str]]) -> list[str]:
         """Call between rounds. `notes` holds the texts that each site was given."""
@@ -62,16 +78,25 @@ class Witness:
         held = {card.ref.version: card for card in _cards(home)}
         latest = held[max(held)]
         lost = [entry.fields for entry in _audit(home) if entry.event == "models_lost"]
+        refused = self.refused()
+        self._lost |= {version for f in lost for version in range(f["first"], f["last"] + 1)}
+        for _, last in latest.withdrawn:
+            verdicts = (
+                self._verdicts.get(release_name(card.ref), {}) if (card := self._cards.get(last)) else {}
+            )
+            if card and last not in self._lost and all(verdicts.values()):
+                yield f"models: model {last} was withdrawn, though no site refused it and it was not lost"
         for version, card in self._cards.items():
-            if latest.withdraws(version):
-                yield f"models: model {version} was withdrawn"
-            elif version not in held:
+            trained_from = release_name(card.parent) if card.parent and not card.restores else None
+            if version > self.first_good and trained_from in refused:
+                yield f"models: model {version} was trained from a model that the sites refused"
+            if version not in held and not latest.withdraws(version):
                 self.superseded.add(version)
                 if version > latest.ref.version or not any(f["first"] <= version <= f["last"] for f in lost):
                     yield f"models: model {version} is gone, and nothing says so"
             if card.parent and (parent := self._cards.get(card.parent.version)) and parent.ref != card.parent:
                 yield f"models: model {version} does not descend from model {card.parent.version}"
-        for release in sorted(self._releases):
+        for release in sorted(self._verdicts):
             number, digest = release.split("-")
             if (seen := self._cards.get(int(number))) and not seen.ref.digest.startswith(digest):
                 yield f"models: a site judged {release}, and another model has its version"
@@ -106,6 +131,9 @@ class Witness:
             if len(charges) < len(self._sent[site]):
                 yield f"privacy: {site} sent {len(self._sent[site])} updates, and paid for {len(charges)}"
             self._charges[site] |= charges
+        for site, sent in self._barred.items():
+            if len(self._sent[site]) > sent:
+                yield f"privacy: {site} sent an update after it lost its ledger"
 
 
 def _cards(home: AggregatorDirectory) -> list[ModelCard]:

@@ -4,17 +4,20 @@ import os
 import random
 import shutil
 import signal
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, cycle
 from pathlib import Path
 
-from benchmarks.faultbench.lab import SITES, Lab
+from benchmarks.faultbench.lab import PRIVATE, SITES, Lab
 from benchmarks.faultbench.members import AGGREGATOR
 from benchmarks.faultbench.tripwire import STEPS
 
 Strike = Generator[None, None, None]
+
+_COPIES = ("backup", "snapshot")  # of the aggregator's folder
+_NIGHTS = 5
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,16 @@ class Fault:
     site: str
     delay: float  # seconds after the step has begun; 0 strikes just before it
     lasting: bool  # until the round has ended or a deadline has passed, rather than for a second
+    other: "Fault | None" = None  # one that strikes at the same moment
+
+    @property
+    def members(self) -> set[str]:
+        """Those whose folder or processes it takes, and a second fault must leave alone."""
+        if self.kind == "charter_change":
+            return {AGGREGATOR, self.site}
+        return {
+            AGGREGATOR if AGGREGATOR in self.kind + self.variant or self.variant in _COPIES else self.site
+        }
 
 
 def _kill(lab: Lab, fault: Fault) -> Strike:
@@ -85,27 +98,62 @@ def _damaged_model(lab: Lab, fault: Fault) -> Strike:
         whole[:at] if how == "truncated" else whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
     )
     yield
-    # The federation must mend the file itself, unless it was the only copy anywhere.
-    if where == AGGREGATOR and not any((lab.folder / site / "models" / path.name).exists() for site in SITES):
-        path.write_bytes(whole)
 
 
 def _restore(lab: Lab, fault: Fault) -> Strike:
-    name = fault.site if fault.variant == "site" else AGGREGATOR
+    name = AGGREGATOR if fault.variant in _COPIES else PRIVATE if "private" in fault.variant else fault.site
     parts = [name] if name == AGGREGATOR else [f"{name}.learner", f"{name}.tagger"]
     lab.excused |= {name} & set(SITES)
     lab.kill(*parts)
     if name != AGGREGATOR:
         lab.witness.watch_site(name)
-    lab.empty(name)
-    if fault.variant == "snapshot":
-        shutil.copytree(lab.folder / "backups" / "snapshot", lab.folder / name, dirs_exist_ok=True)
+        lab.members.notes[name] = list(lab.backed_up[name])
+    if fault.variant == "private notes":  # its ledger outlives them
+        (lab.folder / name / "examples.sqlite").write_bytes(b"damaged")
+        lab.members.command(name, "restore", _backup(lab, name), "--replace")
     else:
-        lab.members.command(name, "restore", _backup(lab, name))
-    if name != AGGREGATOR:
-        lab.members.store(name, lab.members.notes[name])  # what a backup never held is its operator's to add
+        lab.empty(name)
+        if fault.variant == "snapshot":
+            shutil.copytree(lab.folder / "backups" / "snapshot", lab.folder / name, dirs_exist_ok=True)
+        else:
+            lab.members.command(name, "restore", _backup(lab, name))
+        if name == PRIVATE:
+            lab.held_back = lab.witness.has_lost_charges(name)
     yield
     lab.down -= set(parts)
+
+
+def _harmful_update(lab: Lab, fault: Fault) -> Strike:
+    orders = lab.orders[fault.site]
+    orders.give("harm", fault.variant)
+    yield
+    for _ in range(_NIGHTS - 1 if fault.variant == "blind for nights" else 0):
+        lab.wait("a round to end", lab.is_idle)
+        lab.run_round()
+    orders.give("harm", "")
+
+
+def _slow_site(lab: Lab, fault: Fault) -> Strike:
+    orders, what = lab.orders[fault.site], fault.variant.split()[0]
+    orders.give(what, lab.deadline + 1)
+    yield
+    if "nights" in fault.variant:  # with one more site out, each of those rounds fails
+        lab.members.command(PRIVATE, "pause")
+        for _ in range(_NIGHTS):
+            lab.wait("a round to end", lab.is_idle)
+            lab.run_round()
+        lab.members.command(PRIVATE, "pause", "--off")
+    orders.give(what, "")
+
+
+def _clock_jump(lab: Lab, fault: Fault) -> Strike:
+    way, _, where = fault.variant.partition(" ")
+    orders = lab.orders[AGGREGATOR if where == AGGREGATOR else fault.site]
+    orders.give("jump", 90 * 86_400 * (1 if way == "ahead" else -1))
+    yield
+    lab.wait_for(lambda: False, seconds=1)
+    orders.give("jump", 0)
+    lab.wait_for(lambda: False, seconds=1)
 
 
 def _charter_change(lab: Lab, fault: Fault) -> Strike:
@@ -137,33 +185,56 @@ KINDS: dict[str, tuple[Callable[[Lab, Fault], Strike], list[str]]] = {
     "stuck_site": (_stuck_site, [""]),
     "full_disk": (_full_disk, [AGGREGATOR, "site"]),
     "damaged_model": (_damaged_model, _DAMAGE),
-    "restore": (_restore, ["backup", "site", "snapshot"]),
+    "restore": (_restore, [*_COPIES, "site", "private notes", "private folder"]),
     "charter_change": (_charter_change, ["renew", "type", "certificate", "revoke"]),
+    "harmful_update": (_harmful_update, ["noise", "blind", "lost type", "unbounded", "blind for nights"]),
+    "slow_site": (_slow_site, ["training", "upload", "upload for nights"]),
+    "clock_jump": (_clock_jump, [f"{way} {at}" for way in ("ahead", "back") for at in (AGGREGATOR, "site")]),
 }
 # Of each 100 faults: a kill of each kind of process at each of the 16 steps, and 52 others.
-_SHARES = dict(zip(KINDS, (16, 16, 16, 8, 4, 4, 10, 9, 9, 8), strict=True))
+_SHARES = dict(zip(KINDS, (16, 16, 16, 4, 2, 2, 6, 6, 7, 4, 12, 3, 6), strict=True))
+_IN_TRAINING = ("harmful_update", "slow_site")  # the private site trains by another path
+_PAIRED = 0.45  # the chance that a second fault is drawn
 
 
 def plan(seed: int, kinds: list[str]) -> Iterator[Fault]:
     """Without end. Each kind comes once before any comes twice, and goes through its steps and variants."""
     rng, numbers = random.Random(seed), count(1)
 
-    def shuffled(values: list[str]) -> Iterator[str]:
+    def shuffled(values: Sequence[str]) -> Iterator[str]:
         return cycle(rng.sample(values, len(values)))
 
-    decks = {kind: [shuffled(KINDS[kind][1]), shuffled([*STEPS]), shuffled([*SITES])] for kind in kinds}
+    def decks(kind: str) -> list[Iterator[str]]:
+        steps = STEPS[: STEPS.index("update.prepare") + 1] if kind in _IN_TRAINING else STEPS
+        sites = [site for site in SITES if site != PRIVATE or kind not in (*_IN_TRAINING, "restore")]
+        return [shuffled(KINDS[kind][1]), shuffled(steps), shuffled(sites)]
+
+    def draw(number: int, kind: str, deck: list[Iterator[str]]) -> Fault:
+        variant, step, site = map(next, deck)
+        delay = round(rng.choice([0, rng.uniform(0, 0.03), rng.uniform(0, 0.3)]), 3)
+        lasting = kind in ("stuck_site", "slow_link", *_IN_TRAINING) or rng.random() < 0.3
+        site = PRIVATE if "private" in variant else site
+        return Fault(number, kind, variant, step, site, 0 if kind in _IN_TRAINING else delay, lasting)
+
+    def paired(fault: Fault) -> Fault:
+        other = draw(fault.number, kind := rng.choice(kinds), decks(kind))
+        alone = not fault.members.isdisjoint(other.members) or "nights" in fault.variant + other.variant
+        return fault if alone else replace(fault, other=replace(other, step=fault.step))
+
+    dealt = {kind: decks(kind) for kind in kinds}
     while True:
         rest = [kind for kind in kinds for _ in range(_SHARES[kind] - 1)]
-        for kind in rng.sample(kinds, len(kinds)) + rng.sample(rest, len(rest)):
-            variant, step, site = map(next, decks[kind])
-            delay = round(rng.choice([0, rng.uniform(0, 0.03), rng.uniform(0, 0.3)]), 3)
-            lasting = kind in ("stuck_site", "slow_link") or rng.random() < 0.3
-            yield Fault(next(numbers), kind, variant, step, site, delay, lasting)
+        for kind in rng.sample(kinds, len(kinds)):
+            yield draw(next(numbers), kind, dealt[kind])
+        for kind in rng.sample(rest, len(rest)):
+            fault = draw(next(numbers), kind, dealt[kind])
+            yield paired(fault) if rng.random() < _PAIRED else fault
 
 
 def back_up(lab: Lab, name: str) -> None:
     _backup(lab, name).unlink(missing_ok=True)
     lab.members.command(name, "backup", _backup(lab, name))
+    lab.backed_up[name] = list(lab.members.notes.get(name, ()))
 
 
 def snapshot(lab: Lab) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from multiprocessing.context import ForkServerProcess
 from pathlib import Path
 
+from benchmarks.faultbench.sabotage import Orders
 from benchmarks.faultbench.tripwire import Tripwire
 from finer.cli import main as cli
 
@@ -30,19 +31,19 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
-def launch(arguments: Sequence[object], *, log: Path, tripwire: Tripwire | None = None) -> Process:
-    process = _CONTEXT.Process(target=_run, args=(list(map(str, arguments)), log, tripwire))
+def launch(arguments: Sequence[object], *, log: Path, hooks: Sequence[Tripwire | Orders] = ()) -> Process:
+    process = _CONTEXT.Process(target=_run, args=(list(map(str, arguments)), log, hooks))
     process.start()
     return process
 
 
-def _run(arguments: list[str], log: Path, tripwire: Tripwire | None) -> None:
+def _run(arguments: list[str], log: Path, hooks: Sequence[Tripwire | Orders]) -> None:
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     for stream in (1, 2):
         os.dup2(output, stream)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    if tripwire:
-        tripwire.install()
+    for hook in hooks:
+        hook.install()
     sys.argv = ["finer", *arguments]
     cli.main()
 

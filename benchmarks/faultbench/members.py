@@ -17,14 +17,18 @@ from finer_core.text.spans import Document
 AGGREGATOR = "aggregator"
 
 _ROUNDS = {"tasks.min_rounds": 2, "tasks.max_rounds": 3, "metrics_listen": "127.0.0.1:0"}
-_RECIPE = {"recipe.epochs": 1, "recipe.learning_rate": 2e-3, "recipe.head_learning_rate": 3e-2}
+_RECIPE = {
+    "recipe.epochs": 2,
+    "recipe.batch_size": 8,
+    "recipe.learning_rate": 2e-3,
+    "recipe.head_learning_rate": 3e-2,
+}
 _NODE = {
     "learner.threads": 1,
     "learner.device": "cpu",
     "learner.metrics_listen": "127.0.0.1:0",
     "learner.yield_cpu": False,
     "policy.max_rounds_per_day": 100_000,
-    "gate.tolerance": 100,  # every model is promoted, so a tagger that is behind is a fault
     "tagger.threads": 1,
     "tagger.device": "cpu",
     "tagger.insecure": True,

@@ -1,6 +1,6 @@
 """Holds the aggregator at the start of a chosen step, which on a tiny model lasts only milliseconds.
 
-This is the only change made to any process under test. It pauses, and alters nothing.
+It pauses, and alters nothing.
 """
 
 import time

@@ -23,7 +23,7 @@ from finer.node.storage.directory import NodeDirectory
 
 pytestmark = pytest.mark.xdist_group("faults")
 
-QUICK = ["kill_aggregator", "kill_learner", "restore"]
+QUICK = ["kill_aggregator", "harmful_update", "restore"]
 
 
 def faults(folder, *arguments):
@@ -61,7 +61,7 @@ def test_a_fault_of_every_kind_breaks_no_invariant_and_a_run_goes_on_where_it_st
         pytest.skip("a small disk needs a mount namespace")
     assert faults(tmp_path, "--faults", 2)["faults"] == 2
 
-    assert faults(tmp_path, "--faults", 10)["by_kind"] == dict.fromkeys(kinds.KINDS, 1)
+    assert faults(tmp_path, "--faults", len(kinds.KINDS))["by_kind"] == dict.fromkeys(kinds.KINDS, 1)
 
 
 @pytest.mark.slow
@@ -74,7 +74,7 @@ def test_a_tagger_that_falls_silent_and_a_site_that_never_returns_are_violations
     monkeypatch.setitem(kinds.KINDS, "unannounced", (unannounced, [""]))
     with Lab(tmp_path / "lab", random.Random(0), deadline=10, small_disks=False) as lab:
         lab.start()
-        lab.recover()
+        lab.warm_up()
 
         result = inject(lab, kinds.Fault(1, "unannounced", "", "gate", "a", 0, False), backing_up=False)
 
