@@ -1,6 +1,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
@@ -110,6 +111,28 @@ def test_an_unknown_id_is_an_error_that_does_not_quote_it_and_the_others_are_for
     assert "id number 2 " in str(result.exception)
     assert "2 from training" in result.output
     assert "nobody-7" not in f"{result.exception}{result.output}{raw(home)}"
+
+
+def test_a_patient_whom_pandas_respelled_is_caught_at_import_and_at_forget(empty):
+    site = empty(sites=("a",))
+    home, [first, second] = site.node("a"), patients(1, seed=1)
+    add(site, "a", [replace(first, patient="10234")])
+    with pytest.raises(FinerError, match=r"private\.jsonl line 1: the patient's id differs") as refusal:
+        add(site, "a", [replace(second, patient="10234.0")])
+    site.command("a", "backup", site.folder / "a.tar")
+
+    arguments = ["node", "forget", "--dir", str(home.folder), "--patient", "10234.0"]
+    result = CliRunner().invoke(build("node"), arguments)
+    assert "KEPT under ids that look like those given: 1 (INCOMPLETE" in result.output
+    assert "id number 1 " in str(result.exception) and "--look-alikes same" in str(result.exception)
+    assert "10234" not in f"{refusal.value}{result.exception}{result.output}"
+
+    said = site.command("a", "add", site.folder / "private.jsonl", "--look-alikes", "same")
+    assert "1 notes were stored under another spelling" in said
+    receipt = forget(site, "--patient", "010234", "--look-alikes", "same")
+    assert (receipt["training_notes"] + receipt["holdout_notes"], receipt["look_alike_notes"]) == (2, 0)
+    site.command("a", "restore", site.folder / "a.tar", "--replace")
+    assert site.node("a").examples.training() + site.node("a").examples.holdout() == []
 
 
 def test_rotation_seals_everything_again_and_a_retired_key_opens_nothing(site, tmp_path):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from finer_core.corpus.ids import Verdict
 from finer_core.decoding import codec_named
 
 if TYPE_CHECKING:
@@ -21,6 +22,10 @@ Encoding = Annotated[
 ]
 LabelMap = Annotated[
     Path | None, typer.Option("--map", metavar="FILE", help="Rows of label,type. The type - drops a label.")
+]
+LookAlikes = Annotated[
+    Verdict | None,
+    typer.Option(help="Whether ids that differ only by case, spaces, leading zeros or .0 are one or two."),
 ]
 OnlyTypes = Annotated[list[str] | None, typer.Option("--type", help="Only this type; may be repeated.")]
 MinScore = Annotated[float, typer.Option(min=0, max=1, help="Only entities with this score or more.")]

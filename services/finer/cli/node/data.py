@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers, findings_lines, mention_lines
-from finer.cli.options import Encoding, LabelMap, NodeDir, open_node
+from finer.cli.options import Encoding, LabelMap, LookAlikes, NodeDir, open_node
 from finer.cli.output import show
 
 app = typer.Typer()
@@ -21,6 +21,8 @@ _OUTCOMES = {
     "gold_set_aside": "gold notes are set aside, neither scored nor trained on: their text or patient has "
     "been in training.",
     "kept_out": "notes will not train, since a gold set has their text or patient. Gold spans are kept.",
+    "look_alikes_judged": "sets of patient ids look alike. The store remembers what --look-alikes said.",
+    "respelled": "notes were stored under another spelling of their patient's id.",
 }
 
 
@@ -43,6 +45,7 @@ def add(
     holdout: Annotated[
         bool, typer.Option("--holdout", help="Take the notes as a gold set: scored on, never trained on.")
     ] = False,
+    look_alikes: LookAlikes = None,
     format: FormatOption = None,
     annotators: Annotators = None,
     layers: Layers = None,
@@ -68,6 +71,7 @@ def add(
             budget=dp.budget if dp else None,
             gold=holdout,
             spent=home.ledger.groups(),
+            look_alikes=look_alikes,
             progress=progress,
             audit=audit.append,
         )
@@ -81,6 +85,11 @@ def add(
         lines.append(
             f"{imported.without_patient:,} documents name no patient, so one patient's notes may fall in "
             "both training and the hold-out. Pass --patients to prevent that."
+        )
+    if split := store.split_patients():
+        lines.append(
+            f"{split:,} patients may be stored twice, under ids that look alike. Each id has its own side "
+            "and privacy budget."
         )
     lines += mention_lines(imported.report, imported.types, flag_rare=False)
     lines += findings_lines(imported.report)

@@ -1,10 +1,11 @@
 """`finer node`'s commands for the privacy officer."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from finer.cli.options import AsJson, Encoding, NodeDir, open_node
+from finer.cli.options import AsJson, Encoding, LookAlikes, NodeDir, open_node
 from finer.cli.output import say
 from finer_core.decoding import read_standard_input
 from finer_core.errors import FinerError
@@ -27,6 +28,7 @@ def forget(
         list[str] | None,
         typer.Option("--document", metavar="ID", help="A document to forget, given like --patient."),
     ] = None,
+    look_alikes: LookAlikes = None,
     encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
@@ -36,13 +38,24 @@ def forget(
     home, patients, documents = open_node(folder), _ids(patients, encoding), _ids(documents, encoding)
     if not (patients or documents):
         raise FinerError("name whom to forget, with --patient ID or --document ID.")
-    receipt = forget(home, patients=patients, documents=documents)
+    receipt = forget(home, patients=patients, documents=documents, look_alikes=look_alikes)
     say(*([receipt.model_dump_json()] if as_json else receipt_lines(receipt)))
-    if receipt.not_found:
-        raise FinerError(
-            f"nothing is stored under id number {', '.join(map(str, receipt.not_found))} of those given, "
-            "counting patients first. An id must match the imported one exactly, leading zeros included."
+    problems = []
+    if receipt.undecided:
+        remedy = (
+            "Some of those ids were called distinct from each other, so give the right one exactly."
+            if look_alikes
+            else "If they are the same, repeat this with --look-alikes same. If not, nothing is left to do; "
+            "--look-alikes distinct says so in advance."
         )
+        problems.append(
+            f"notes stay under an id that differs only by case, spaces, leading zeros or a spreadsheet's .0 "
+            f"from {_numbered(receipt.undecided)}. {remedy}"
+        )
+    if missing := [position for position in receipt.not_found if position not in receipt.undecided]:
+        problems.append(f"nothing is stored under {_numbered(missing)}. Check it against the imported files.")
+    if problems:
+        raise FinerError(" Also, ".join(problems))
 
 
 @app.command()
@@ -70,6 +83,10 @@ def rotate_key(
         "The earlier keys are deleted." if retire_old else "The earlier keys are kept, for earlier backups.",
         f"Back up {home.sealer.key_file} again now: its earlier copies no longer open this folder.",
     )
+
+
+def _numbered(positions: Sequence[int]) -> str:
+    return f"id number {', '.join(map(str, positions))} of those given, counting patients first"
 
 
 def _ids(given: list[str] | None, encoding: str | None) -> list[str]:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from finer.node.storage.directory import NodeDirectory, scratch
+from finer_core.corpus.ids import Verdict
 from finer_core.records import Record
 
 
@@ -25,22 +26,33 @@ class ForgetReceipt(Record):
     unconfirmed_models: tuple[int, ...]  # such an update left, and this site has not seen the model
     releases: tuple[str, ...]  # on this node, from the first of those models on
     not_found: tuple[int, ...]  # positions among the ids given, from 1, patients first
+    look_alike_notes: int  # kept, under ids that look like those given
+    undecided: tuple[int, ...]  # positions of the ids with a look-alike that nobody has called distinct
+    look_alikes: Verdict | None  # what the operator said of them for this request
     newest_backup: str | None = None
     audit_entry: int = 0
 
 
-def forget(home: NodeDirectory, *, patients: Sequence[str], documents: Sequence[str]) -> ForgetReceipt:
+def forget(
+    home: NodeDirectory,
+    *,
+    patients: Sequence[str],
+    documents: Sequence[str],
+    look_alikes: Verdict | None = None,
+) -> ForgetReceipt:
     """Delete the notes with these ids, and the review generators made from them.
 
     It is safe while the node runs, and to repeat after a crash: the notes stay findable until the last step.
     """
     with scratch(home.folder):  # so that a backup is made wholly before this, or after it
-        return _forget(home, patients, documents)
+        return _forget(home, patients, documents, look_alikes)
 
 
-def _forget(home: NodeDirectory, patients: Sequence[str], documents: Sequence[str]) -> ForgetReceipt:
+def _forget(
+    home: NodeDirectory, patients: Sequence[str], documents: Sequence[str], look_alikes: Verdict | None
+) -> ForgetReceipt:
     examples, journal = home.examples, home.journal
-    found = examples.withdraw(patients=patients, documents=documents)
+    found = examples.withdraw(patients=patients, documents=documents, look_alikes=look_alikes)
     if backed_up := home.last_backup():
         home.ledger.record_forgotten(found.keys)
     generators = journal.replay.drop_generators(found.revisions)
@@ -62,10 +74,13 @@ def _forget(home: NodeDirectory, patients: Sequence[str], documents: Sequence[st
             if oldest is not None and _model_number(release.version) >= oldest
         ),
         not_found=found.not_found,
+        look_alike_notes=found.look_alikes,
+        undecided=found.undecided,
+        look_alikes=look_alikes,
         newest_backup=backed_up,
     )
     head = home.audit().append("notes_forgotten", **receipt.model_dump(exclude={"format", "audit_entry"}))
-    examples.erase(found)
+    examples.erase(found, spent=home.ledger.groups())
     journal.scrub()
     return receipt.model_copy(update={"audit_entry": head.entries})
 
@@ -84,6 +99,11 @@ def receipt_lines(receipt: ForgetReceipt) -> list[str]:
         f"  Review generators deleted: {receipt.generators}",
         f"  Models trained while this site had them for training: {listed(receipt.models)}",
     ]
+    if receipt.look_alike_notes:
+        why = "INCOMPLETE: they may be the same" if receipt.undecided else "they were called distinct"
+        lines.insert(
+            2, f"  Notes KEPT under ids that look like those given: {receipt.look_alike_notes:,} ({why})"
+        )
     if receipt.unconfirmed_models:
         lines.append(f"  Models that may have been, if published: {listed(receipt.unconfirmed_models)}")
     if receipt.models or receipt.unconfirmed_models:

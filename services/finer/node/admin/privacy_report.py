@@ -163,6 +163,11 @@ def _risks(home: NodeDirectory, budget: Budget | None) -> list[str]:
                 "Sites under differential privacy withhold their scores. If all the others do, the poll's "
                 "total is this site's own; policy.withhold_scores prevents that."
             )
+    if split := home.examples.split_patients():
+        risks.append(
+            f"{split:,} patients may be stored twice, under ids that look alike. Each id has its own side "
+            "of the hold-out, and its own privacy budget."
+        )
     risks.append(
         "If no other site in a sum annotates a type, the model's rows for it show this site's change."
     )

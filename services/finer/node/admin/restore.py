@@ -149,7 +149,7 @@ def _prepare_notes(staged: Path, sealer: Sealer, journal: Journal, ledger: Priva
     since = ledger.forgotten() - PrivacyLedger(staged / LEDGER).forgotten()
     found = examples.withdraw_hashed([(kind, key) for kind, key, _ in since])
     journal.replay.drop_generators(found.revisions)
-    examples.erase(found)
+    examples.erase(found, spent=ledger.groups())
     journal.scrub()
     return len({request for _, _, request in since}), found.training + found.holdout
 

@@ -1,12 +1,13 @@
 """From a site's exported files to its example store, in two passes so that memory does not grow with them."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from finer.node.storage.examples import AddResult, ExampleStore
 from finer_core.corpus.catalogue import catalogue_type, read_label_map, resolve_labels
+from finer_core.corpus.ids import Verdict
 from finer_core.corpus.patients import PatientList
 from finer_core.corpus.raw_documents import ReadOptions
 from finer_core.corpus.reading import DEFAULTS, stream_corpus, survey_corpus
@@ -27,6 +28,8 @@ class ImportSummary:
     coverage: Counter[tuple[frozenset[str], str]] = field(default_factory=Counter)
     """Documents by their coverage, and where that came from."""
     without_patient: int = 0
+    last_place: str = ""
+    """Where the document that was read last is."""
 
     @property
     def types(self) -> list[str]:
@@ -53,7 +56,8 @@ def import_annotations(
     options: ReadOptions = DEFAULTS,
     budget: Budget | None = None,
     gold: bool = False,
-    spent: Container[bytes] = (),
+    spent: Collection[bytes] = (),
+    look_alikes: Verdict | None = None,
     progress: Progress = lambda stage, total: None,
     audit: Callable[..., object] = lambda event, **fields: None,
 ) -> tuple[ImportSummary, AddResult]:
@@ -63,7 +67,7 @@ def import_annotations(
     found under its path, never those of another export.
 
     `audit` is called before the import commits, so none goes unrecorded, and again once it has.
-    `gold` and `spent` are as for `ExampleStore.add`.
+    `gold`, `spent` and `look_alikes` are as for `ExampleStore.add`.
     """
     budget = None if gold else budget  # its demands concern only notes that train
     covered = frozenset(catalogue_type(name, catalogue, place="--covers") for name in covers)
@@ -104,13 +108,15 @@ def import_annotations(
                 yield document
 
     def record(event: str, added: AddResult) -> None:
-        audit(event, types=imported.types, gold=gold, **asdict(added))
+        audit(event, types=imported.types, gold=gold, look_alikes=look_alikes, **asdict(added))
 
     added = store.add(
         documents(),
         declared=covered,
         gold=gold,
         spent=spent,
+        look_alikes=look_alikes,
+        place=lambda: imported.last_place,
         on_stored=lambda: progress("Storing", total),
         before_commit=lambda added: record("examples_adding", added),
     )
@@ -137,6 +143,7 @@ def _read(
             document = patients.assign(document, place=entry.place)
         imported.coverage[document.types, "declared by the documents" if entry.declared else origin] += 1
         imported.without_patient += document.patient is None
+        imported.last_place = entry.place
         yield document
     if imported.report.documents != expected:
         raise _changed(plan.path)

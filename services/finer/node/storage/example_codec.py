@@ -5,10 +5,13 @@ import sqlite3
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from finer_core.corpus.ids import fold
 from finer_core.corpus.merging import note_identity
 from finer_core.records import Record
 from finer_core.text.spans import Document, Span
 from finer_core.trust.sealing import Sealer
+
+IdKind = Literal["patient", "document"]
 
 
 class _Example(Record):
@@ -45,6 +48,18 @@ class ExampleCodec:
     def patient(self, document: Document) -> bytes | None:
         """Return the keyed hash of a document's patient, or None if it names none."""
         return self.hash(document.patient.encode(), "patient") if document.patient else None
+
+    def spelling(self, id: str, of: IdKind) -> tuple[bytes, bytes]:
+        """Return the keyed hash of an id as it is written, and the one that its look-alikes share."""
+        return self.hash(id.encode(), of), self.hash(fold(id).encode(), f"folded {of}")
+
+    def seal_staged(self, text: str) -> bytes:
+        """Seal something that an import keeps only in its temporary tables."""
+        return self._sealer.seal(text.encode(), context=b"staged")
+
+    def open_staged(self, sealed: bytes) -> str:
+        """Return what `seal_staged` was given."""
+        return self._sealer.open(sealed, context=b"staged").decode()
 
     def columns(self, document: Document, content: bytes) -> tuple[bytes | None, str, bytes]:
         """Return a row's patient, coverage and sealed form. The seal is bound to the `content` hash."""

@@ -23,7 +23,7 @@ class ExampleImport:
     def stage(self, document: Document) -> None:
         """Seal a document into the temporary tables, merged with any earlier copy in this import."""
         content, patient = self._codec.keys(document)
-        name = self._codec.hash(document.id.encode(), "document")
+        name = self._codec.spelling(document.id, "document")
         if earlier := _same_note(self._connection, "staged", content, patient):
             document, overlaps = merge(self._codec.open(earlier), document)
             self.tally.update(repeated=1, overlaps=overlaps)
@@ -31,7 +31,7 @@ class ExampleImport:
             "INSERT OR REPLACE INTO staged VALUES (?, ?, ?, ?, ?)",
             (earlier["number"] if earlier else None, content, *self._codec.columns(document, content)),
         ).lastrowid
-        self._connection.execute("INSERT OR IGNORE INTO staged_names VALUES (?, ?)", (number, name))
+        self._connection.execute("INSERT OR IGNORE INTO staged_names VALUES (?, ?, ?)", (number, *name))
 
     def store(self, staged: sqlite3.Row, revision: int, declared: frozenset[str]) -> None:
         """Add a staged note to the store, or merge it into the stored one. A change gets `revision`."""

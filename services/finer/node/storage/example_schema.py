@@ -50,9 +50,18 @@ MIGRATIONS = (
         # The texts and patients that a gold set keeps out of training.
         "CREATE TABLE reserved (key BLOB PRIMARY KEY) WITHOUT ROWID",
     ),
+    (
+        "CREATE TABLE spellings (key BLOB PRIMARY KEY, fold BLOB NOT NULL, person BLOB) WITHOUT ROWID",
+        "CREATE INDEX spellings_by_fold ON spellings (fold)",
+        # Whether some notes' ids are not listed there yet, which takes the key.
+        "ALTER TABLE state ADD COLUMN unfolded INTEGER NOT NULL DEFAULT 0",
+        "UPDATE state SET unfolded = 1",
+    ),
 )
 STAGING = (
     "CREATE TEMP TABLE staged (number INTEGER PRIMARY KEY, content, patient, coverage, sealed)",
     "CREATE INDEX temp.staged_by_content ON staged (content, patient)",
-    "CREATE TEMP TABLE staged_names (note, name, PRIMARY KEY (note, name)) WITHOUT ROWID",
+    "CREATE INDEX temp.staged_by_patient ON staged (patient)",
+    "CREATE TEMP TABLE staged_names (note, name, fold, PRIMARY KEY (note, name)) WITHOUT ROWID",
+    "CREATE TEMP TABLE staged_ids (key UNIQUE, fold, sealed)",
 )

@@ -10,14 +10,15 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from finer.node.storage import example_sides, tombstones
-from finer.node.storage.example_codec import ExampleCodec, NoteKeys
+from finer.node.storage import example_ids, example_sides, tombstones
+from finer.node.storage.example_codec import ExampleCodec, IdKind, NoteKeys
 from finer.node.storage.example_import import ExampleImport
 from finer.node.storage.example_schema import MIGRATIONS, STAGING
 from finer.runtime.database import Database
+from finer_core.corpus.ids import Verdict
 from finer_core.text.spans import Document
 from finer_core.trust.sealing import Sealer, SealingError
 
@@ -55,6 +56,10 @@ class AddResult:
     """Gold notes that are no fair test, since their text or patient has been in training."""
     kept_out: int
     """Notes of an ordinary import that will not train, since a gold set has their text or patient."""
+    look_alikes_judged: int
+    """Sets of patient ids that look alike, to which the operator's verdict was applied."""
+    respelled: int
+    """Notes whose patient was stored under another spelling of the same id."""
 
 
 class ExampleStore:
@@ -133,7 +138,9 @@ class ExampleStore:
         *,
         declared: frozenset[str] = frozenset(),
         gold: bool = False,
-        spent: Container[bytes] = (),
+        spent: Collection[bytes] = (),
+        look_alikes: Verdict | None = None,
+        place: Callable[[], str] = lambda: "the import",
         on_stored: Callable[[], None] = lambda: None,
         before_commit: Callable[[AddResult], object] = lambda added: None,
     ) -> AddResult:
@@ -143,11 +150,15 @@ class ExampleStore:
         patients. The later one replaces the earlier one's spans of the types that it covers.
         `declared` is the coverage that the operator stated for the whole import, if any. A `gold` set
         never trains, and declares nothing. `spent` is the keys of the privacy ledger's units.
+
+        Patient ids that look alike are refused without a verdict in `look_alikes`. For that message, `place`
+        says where the last document came from.
         """
         declared = frozenset() if gold else declared
         probe = self._sealer.seal(b"", context=b"probe")
         with self._database.connect() as connection:
             run = ExampleImport(connection, self._codec, gold=gold)
+            patients = example_ids.PatientCheck(connection, self._codec, spent)
             for schema, kibibytes in _IMPORT_CACHE.items():
                 connection.execute(f"PRAGMA {schema}.cache_size = -{kibibytes}")
             # Staging, in sealed form, keeps the store unlocked while files are read. It also settles repeats
@@ -157,6 +168,8 @@ class ExampleStore:
                 connection.execute(statement)
             for document in documents:
                 run.stage(document)
+                if document.patient:
+                    patients.stage(document.patient, place())
             connection.execute("COMMIT")
 
             connection.execute("BEGIN IMMEDIATE")
@@ -165,6 +178,11 @@ class ExampleStore:
                     "the key was rotated during this import, so nothing was added. Add it again."
                 )
             revision = _state(connection)["revision"]
+            example_ids.fold_stored(connection, self._codec)
+            run.tally.update(patients.settle(look_alikes))
+            connection.execute(
+                "INSERT OR IGNORE INTO spellings (key, fold) SELECT name, fold FROM staged_names ORDER BY 1"
+            )
             example_sides.reserve(connection, gold=gold, spent=spent)
             for staged in connection.execute("SELECT * FROM staged ORDER BY number"):
                 run.store(staged, revision + 1, declared)
@@ -186,6 +204,7 @@ class ExampleStore:
         """
         deleted = 0
         with self._database.write() as connection:
+            example_ids.fold_stored(connection, self._codec)
             connection.create_function("spared", 2, lambda *keys: NoteKeys(*keys) in sparing)
             for side, coverage in connection.execute(
                 "SELECT DISTINCT side, coverage FROM notes WHERE side != 'holdout'"
@@ -198,24 +217,56 @@ class ExampleStore:
         self._scrub()
         return deleted
 
-    def withdraw(self, *, patients: Sequence[str], documents: Sequence[str]) -> tombstones.Withdrawn:
-        """Delete the notes with these ids. Until `erase`, a repeat finds them again."""
-        ids: dict[tombstones.Kind, Sequence[str]] = {"patient": patients, "document": documents}
-        return self.withdraw_hashed([(of, self._codec.hash(id.encode(), of)) for of in ids for id in ids[of]])
+    def withdraw(
+        self, *, patients: Sequence[str], documents: Sequence[str], look_alikes: Verdict | None = None
+    ) -> tombstones.Withdrawn:
+        """Delete the notes with these ids, and count those that stay under ids that look like them.
+
+        Look-alikes go too if they were called the same, at an import or by `look_alikes`. Until `erase`, a
+        repeat finds the notes again.
+        """
+        given: dict[IdKind, Sequence[str]] = {"patient": patients, "document": documents}
+        ids = [(kind, id) for kind in given for id in given[kind]]
+        with self._database.write() as connection:
+            example_ids.fold_stored(connection, self._codec)
+            found = example_ids.match(connection, self._codec, ids, look_alikes)
+            matches = [(kind, match) for (kind, _), match in zip(ids, found, strict=True)]
+            withdrawn = tombstones.withdraw(connection, [[(of, key) for key in m.same] for of, m in matches])
+
+            def left(kind: IdKind, keys: Iterable[bytes]) -> set[int]:
+                return tombstones.find(connection, [(kind, key) for key in keys]).difference(withdrawn.notes)
+
+            return replace(
+                withdrawn,
+                look_alikes=len({note for of, m in matches for note in left(of, m.distinct | m.undecided)}),
+                undecided=tuple(n for n, (of, m) in enumerate(matches, start=1) if left(of, m.undecided)),
+            )
+
+    def split_patients(self) -> int:
+        """Count the patients who may be stored as two or more, under ids that look alike."""
+        if self._database.value("SELECT unfolded FROM state"):
+            with self._database.write() as connection:
+                example_ids.fold_stored(connection, self._codec)
+        with self._database.read() as connection:
+            return example_ids.count_split_patients(connection)
 
     def withdraw_hashed(self, keys: Sequence[tuple[tombstones.Kind, bytes]]) -> tombstones.Withdrawn:
         """Delete the notes that these keyed hashes find. Until `erase`, a repeat finds them again."""
         with self._database.write() as connection:
-            return tombstones.withdraw(connection, keys)
+            return tombstones.withdraw(connection, [[key] for key in keys])
 
     def skip_past(self, revision: int) -> None:
         """Raise the revision past this one, which a newer copy of the store has used."""
         self._database.execute("UPDATE state SET revision = ?1 + 1 WHERE revision < ?1", revision)
 
-    def erase(self, withdrawn: tombstones.Withdrawn) -> None:
-        """Delete the tombstones of withdrawn notes, and scrub the file of every copy."""
+    def erase(self, withdrawn: tombstones.Withdrawn, *, spent: Container[bytes] = ()) -> None:
+        """Delete the tombstones of withdrawn notes, and scrub the file of every copy.
+
+        Patients in `spent`, the privacy ledger's keys, stay known to their look-alikes.
+        """
         with self._database.write() as connection:
             tombstones.erase(connection, withdrawn.notes)
+            example_ids.erase_unused(connection, spent)
         self._scrub()
 
     def reseal(self) -> int:

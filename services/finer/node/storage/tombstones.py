@@ -31,6 +31,10 @@ class Withdrawn:
     not_found: tuple[int, ...]
     keys: frozenset[tuple[Kind, bytes]] = field(repr=False)
     """What finds these notes in an older copy of the store, where they may have had other ids."""
+    look_alikes: int = 0
+    """Notes, stored or retired, that stay under ids that look like those given."""
+    undecided: tuple[int, ...] = ()
+    """The positions, like `not_found`'s, of ids with such a look-alike that nobody has called distinct."""
 
 
 def delete_notes(connection: sqlite3.Connection, where: str, parameters: Sequence[object]) -> int:
@@ -45,12 +49,17 @@ def delete_notes(connection: sqlite3.Connection, where: str, parameters: Sequenc
     return count
 
 
-def withdraw(connection: sqlite3.Connection, keys: Sequence[tuple[Kind, bytes]]) -> Withdrawn:
-    """Delete the notes that these keyed hashes find, leaving their tombstones."""
-    matches = [[row[0] for row in connection.execute(_QUERIES[kind], (key,))] for kind, key in keys]
+def find(connection: sqlite3.Connection, keys: Sequence[tuple[Kind, bytes]]) -> set[int]:
+    """Return the numbers of the notes and tombstones that have any of these keyed hashes."""
+    return {row[0] for kind, key in keys for row in connection.execute(_QUERIES[kind], (key,))}
+
+
+def withdraw(connection: sqlite3.Connection, ids: Sequence[Sequence[tuple[Kind, bytes]]]) -> Withdrawn:
+    """Delete the notes of these ids, each given as its keyed hashes, leaving their tombstones."""
+    matches = [find(connection, keys) for keys in ids]
     notes = sorted({note for match in matches for note in match})
     sides: Counter[str] = Counter()
-    revisions, finding = set(), set(keys)
+    revisions, finding = set(), {key for keys in ids for key in keys}
     for note in notes:
         stored = connection.execute("SELECT side FROM notes WHERE number = ?", (note,)).fetchone()
         sides[stored["side"] if stored else "retired"] += 1
