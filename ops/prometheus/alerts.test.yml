@@ -241,6 +241,36 @@ tests:
               summary: The gate at a refused the newest model.
               runbook: docs/runbook.md#finergaterefusing
 
+  - name: a gate that cannot tell
+    interval: 1m
+    input_series:
+      - {series: 'finer_learner_gate_unverified{instance="a"}', values: 1x10}
+      - {series: 'finer_learner_gate_unverified{instance="b"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: FinerGateUnverified}
+      - eval_time: 5m
+        alertname: FinerGateUnverified
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: The gate at a passed a model that it could not judge.
+              runbook: docs/runbook.md#finergateunverified
+
+  - name: types that cannot be verified
+    interval: 1m
+    input_series:
+      - {series: 'finer_learner_unverified_types{instance="a"}', values: 3x10}
+      - {series: 'finer_learner_unverified_types{instance="b"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: FinerTypesUnverified}
+      - eval_time: 5m
+        alertname: FinerTypesUnverified
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a}
+            exp_annotations:
+              summary: a serves 3 types that its notes cannot verify.
+              runbook: docs/runbook.md#finertypesunverified
+
   - name: a rebuilt release is told, and a counter's reset is not
     interval: 1m
     input_series:
@@ -455,6 +485,36 @@ tests:
             exp_annotations:
               summary: 2 sites refused the last polled model, and no more accepted it.
               runbook: docs/runbook.md#finermodelrefused
+
+  - name: a model that the check set stopped, and one stopped long ago
+    interval: 1m
+    input_series:
+      - {series: 'finer_aggregator_refused_models_total{instance="a",by="check_set"}', values: 0 0 1x8}
+      - {series: 'finer_aggregator_refused_models_total{instance="b",by="check_set"}', values: 4x10}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: FinerModelStopped}
+      - eval_time: 5m
+        alertname: FinerModelStopped
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a, by: check_set}
+            exp_annotations:
+              summary: A model was withdrawn or left unpublished (check_set).
+              runbook: docs/runbook.md#finermodelstopped
+
+  - name: two withdrawn models in a row, and one
+    interval: 1m
+    input_series:
+      - {series: 'finer_aggregator_consecutive_refused_models{instance="a"}', values: 2x10}
+      - {series: 'finer_aggregator_consecutive_refused_models{instance="b"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: FinerRefusalsPersist}
+      - eval_time: 5m
+        alertname: FinerRefusalsPersist
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: 2 models have been withdrawn since sites last accepted one.
+              runbook: docs/runbook.md#finerrefusalspersist
 
   - name: what was handed back, and what was lost
     interval: 1m

@@ -122,6 +122,22 @@ groups:
           summary: The gate at {{ $labels.instance }} refused the newest model.
           runbook: docs/runbook.md#finergaterefusing
 
+      - alert: FinerGateUnverified
+        expr: finer_learner_gate_unverified == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The gate at {{ $labels.instance }} passed a model that it could not judge.
+          runbook: docs/runbook.md#finergateunverified
+
+      - alert: FinerTypesUnverified
+        expr: finer_learner_unverified_types > 0
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} serves {{ $value }} types that its notes cannot verify."
+          runbook: docs/runbook.md#finertypesunverified
+
       - alert: FinerReleaseDamaged
         expr: increase(finer_learner_releases_rebuilt_total[6h]) > 0
         labels: {severity: warning}
@@ -219,6 +235,21 @@ groups:
         annotations:
           summary: "{{ $value }} sites refused the last polled model, and no more accepted it."
           runbook: docs/runbook.md#finermodelrefused
+
+      - alert: FinerModelStopped
+        expr: increase(finer_aggregator_refused_models_total[6h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A model was withdrawn or left unpublished ({{ $labels.by }}).
+          runbook: docs/runbook.md#finermodelstopped
+
+      - alert: FinerRefusalsPersist
+        expr: finer_aggregator_consecutive_refused_models >= 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} models have been withdrawn since sites last accepted one."
+          runbook: docs/runbook.md#finerrefusalspersist
 
       - alert: FinerAggregatorRecovered
         expr: |

@@ -39,7 +39,7 @@ def node_holdout(
     if not (names := models or [*filter(None, [home.journal.serving.state().current])]):
         raise FinerError(f"{home.folder}: serves no release yet. Name a model with --model.")
     home.audit().append("holdout_evaluated", notes=len(notes), text_shown=showing_text)
-    kept = home.releases.names()
+    kept = {short for name in home.releases.names() for short in (name, name.partition("-")[0])}
     return notes, [str(home.releases.folder / name) if name in kept else name for name in names]
 
 
