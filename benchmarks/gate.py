@@ -10,8 +10,15 @@ import json
 import random
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple
+from functools import cache
+from itertools import product, repeat
 from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from numpy.typing import NDArray
 
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
@@ -19,11 +26,19 @@ if not __package__:
 from benchmarks.gatebench.models import CORPORA, Finds, Workshop
 from finer.runtime.terminal import table
 from finer_core.federation.gate import Bar, GateRules, Judgement, Side, judge, raise_bars, sample_others
-from finer_core.federation.pairing import Found
-from finer_core.text.spans import Document
+from finer_core.federation.pairing import Found, Pairing, pair
+from finer_core.text.scoring import Counts
+from finer_core.text.spans import Document, Entity
 
 SIZES = (10, 30, 100, 1000)
 _HELD_OUT = 0.1
+
+
+class _Drawn(list[Sequence[Entity]]):
+    """What a model finds in some of the notes, with the model's name and those notes' places."""
+
+    release: str
+    places: list[int]
 
 
 class DrawnSite:
@@ -42,7 +57,26 @@ class DrawnSite:
         return self._notes[side]
 
     def found(self, release: str, side: Side) -> Found:
-        return [self._models[release].found[self._places[id(note)]] for note in self._notes[side]]
+        places = [self._places[id(note)] for note in self._notes[side]]
+        drawn = _Drawn(self._models[release].found[n] for n in places)
+        drawn.release, drawn.places = release, places
+        return drawn
+
+
+def remembering(notes: Sequence[Document], models: Mapping[str, Finds]) -> Callable[..., Pairing]:
+    """The gate's `pair`, which is a sum over notes, with each note's term worked out only once."""
+
+    @cache
+    def terms(now: str, before: str | None, name: str) -> NDArray[np.int64]:
+        found = zip(notes, models[now].found, models[before].found if before else repeat(()), strict=False)
+        pairings = (astuple(pair([note], [new], [old], name)) for note, new, old in found)
+        return np.array([(*first, *second, *cases) for first, second, *cases in pairings])
+
+    def summed(_: object, now: _Drawn, before: Found, name: str) -> Pairing:
+        total = terms(now.release, getattr(before, "release", None), name)[now.places].sum(axis=0).tolist()
+        return Pairing(Counts(*total[:3]), Counts(*total[3:6]), *total[6:])
+
+    return summed
 
 
 def verdicts(site: DrawnSite, models: Mapping[str, Finds]) -> Iterator[tuple[str, str]]:
@@ -66,8 +100,8 @@ def measure(shop: Workshop, sites: int) -> dict[str, dict[str, object]]:
     """For each model, its F1 on all unseen notes, and its verdicts at each size of site."""
     models = shop.finds()
     counted: dict[str, dict[int, Counter[str]]] = defaultdict(lambda: {size: Counter() for size in SIZES})
-    for size in SIZES:
-        for number in range(sites):
+    with patch("finer_core.federation.gate.pair", remembering(shop.trained + shop.unseen, models)):
+        for size, number in product(SIZES, range(sites)):
             site = DrawnSite(shop, models, size, random.Random(f"{size} {number}"))
             for name, status in verdicts(site, models):
                 counted[name][size][status] += 1
