@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -29,12 +30,14 @@ _SERVICE = tagging_pb2.DESCRIPTOR.services_by_name["TaggingService"].full_name
 _STUCK_SECONDS = 60
 
 
-def run(model: Path | str, settings: TaggerSettings) -> None:
+def run(
+    model: Path | str, settings: TaggerSettings, *, on_listening: Callable[[str], None] = lambda address: None
+) -> None:
     """Serve until SIGTERM or SIGINT. A release store is followed; any other model is loaded once."""
     logs.start_logging("tagger")
     # While a helper thread cuts up a long note, every other thread waits this long for the interpreter.
     sys.setswitchinterval(0.001)
-    asyncio.run(_serve(model, settings))
+    asyncio.run(_serve(model, settings, on_listening))
 
 
 class _Heartbeat:
@@ -52,7 +55,7 @@ class _Heartbeat:
         asyncio.get_running_loop().call_later(1, self._beat)
 
 
-async def _serve(model: Path | str, settings: TaggerSettings) -> None:
+async def _serve(model: Path | str, settings: TaggerSettings, on_listening: Callable[[str], None]) -> None:
     credentials = server_credentials(settings)
     host, port = split_address(settings.listen, default_host="127.0.0.1" if settings.insecure else "::")
     if settings.insecure and not is_loopback(host):
@@ -80,6 +83,7 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
             # Calls in flight, streams too, outlive the age: gRPC's grace is unbounded by default.
             options=[("grpc.max_connection_age_ms", 1000 * age)] if age else [],
         ) as listening:
+            on_listening(listening.address)
 
             async def ready() -> None:
                 await listening.set_serving(True)

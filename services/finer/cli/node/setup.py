@@ -10,7 +10,7 @@ from finer.cli.membership import Fingerprint, WelcomeFile
 from finer.cli.options import AsJson, Assignments, NodeDir, open_node
 from finer.cli.output import say, show_status
 from finer_core.errors import FinerError
-from finer_core.files import is_locked
+from finer_core.files import is_locked, locked
 
 if TYPE_CHECKING:
     from finer.node.storage.directory import NodeDirectory
@@ -85,21 +85,25 @@ def run(
 
         learner.run(home)
     elif only == "tagger":
+        from finer.node.admin.running_tagger import marking_tagger
         from finer.tagger import server
 
-        server.run(home.releases.folder, home.tagger_settings)
+        with marking_tagger(home) as record_address:
+            server.run(home.releases.folder, home.tagger_settings, on_listening=record_address)
     else:
         from finer.runtime import logs
         from finer.runtime.supervisor import supervise
 
-        _check_before_starting(home)
-        logs.start_logging("node")
-        supervise({part: ["node", "run", "--dir", folder, "--only", part] for part in get_args(Part)})
+        # A lock of its own, since a part holds none while it starts or waits to be started again.
+        with locked(home.supervisor_lock, busy=_already_running(home, "`finer node run`")):
+            _check_before_starting(home)
+            logs.start_logging("node")
+            supervise({part: ["node", "run", "--dir", folder, "--only", part] for part in get_args(Part)})
 
 
 @app.command()
 def status(folder: NodeDir, as_json: AsJson = False) -> None:
-    """Show the examples, what is served and why, the privacy spent, and the gate's last verdict by type."""
+    """Show the examples, the promoted release, whether the tagger answers, privacy spent, and the gate."""
     from finer.node.admin.status import status, status_lines
 
     show_status(status(open_node(folder)), status_lines, as_json=as_json)
@@ -110,9 +114,14 @@ def _check_before_starting(home: "NodeDirectory") -> None:
     from finer.runtime.extras import require_node_packages
     from finer.tagger.tls import server_credentials
 
+    for part, lock in (("a learner", home.lock), ("a tagger", home.tagger_lock)):
+        if is_locked(lock):
+            raise FinerError(_already_running(home, part))
     require_node_packages()
     home.identity.held_charter()
     home.examples.revision()  # the sealing key opens them
     server_credentials(home.tagger_settings)
-    if is_locked(home.lock):
-        raise FinerError(f"{home.folder}: a learner is already running on this folder.")
+
+
+def _already_running(home: "NodeDirectory", what: str) -> str:
+    return f"{home.folder}: {what} is already running on this folder, so nothing was started. Stop it first."

@@ -23,10 +23,11 @@ def serving_status(home: NodeDirectory) -> dict[str, Any]:
     }
 
 
-def serving_lines(serving: dict[str, Any]) -> list[str]:
-    """Lay out the result of `serving_status` for the terminal."""
+def serving_lines(serving: dict[str, Any], *, answered_with: str | None = None) -> list[str]:
+    """Lay out the result of `serving_status`. It says "Serving" only of what a tagger has `answered_with`."""
     notes = [text for key, text in (("is_incumbent", "the incumbent"), ("pinned", "PINNED")) if serving[key]]
-    lines = [f"Serving: {', '.join([serving['release'] or 'nothing yet', *notes])}"]
+    verb = "Serving" if answered_with and answered_with == serving["release"] else "Promoted"
+    lines = [f"{verb}: {', '.join([serving['release'] or 'nothing yet', *notes])}"]
     if waiting := serving["waiting"]:
         until = {
             "pinned": "`finer node pin --off`",

@@ -1,4 +1,4 @@
-"""What `finer node status` reports. It reads the folder, so it works while the node is down."""
+"""What `finer node status` reports. It reads the folder and asks the tagger, so the node may be down."""
 
 import math
 from dataclasses import asdict
@@ -6,6 +6,7 @@ from typing import Any
 
 from finer.node.admin.gate_status import gate_lines, gate_status
 from finer.node.admin.release_status import serving_lines, serving_status
+from finer.node.admin.tagger_probe import tagger_line, tagger_status
 from finer.node.privacy.attestation import held_back
 from finer.node.privacy.budget import BudgetTracker, dp_config
 from finer.node.rounds.availability import in_hours
@@ -31,6 +32,7 @@ def status(home: NodeDirectory) -> dict[str, Any]:
         },
         "promoted": pointer.version if pointer else None,
         "serving": serving_status(home),
+        "tagger": tagger_status(home),
         "paused": home.journal.serving.state().paused,
         "hours": {"windows": learner.hours, "timezone": learner.timezone, "open": in_hours(home)},
         "last_backup": home.last_backup(),
@@ -102,7 +104,8 @@ def status_lines(report: dict[str, Any]) -> list[str]:
     if hours["windows"]:
         now = "open" if hours["open"] else "closed"
         lines.append(f"Training hours: {', '.join(hours['windows'])} ({hours['timezone']}); {now} now")
-    lines += serving_lines(report["serving"])
+    lines += serving_lines(report["serving"], answered_with=report["tagger"]["release"])
     if report["promoted"] != report["serving"]["release"]:
         lines.append("  The release store does not say so. The learner mends that when it runs.")
+    lines.append(tagger_line(report["tagger"], promoted=report["serving"]["release"]))
     return lines + (gate_lines(report["gate"]) if report["gate"] else [])

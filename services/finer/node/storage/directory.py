@@ -43,6 +43,8 @@ class NodeDirectory(MemberDirectory):
         self.models = folder / "models"
         self.base = folder / "base"
         self.lock = folder / LEARNER_LOCK
+        self.tagger_lock = folder / ".tagger.lock"
+        self.supervisor_lock = folder / ".run.lock"
 
     @cached_property
     def settings(self) -> NodeSettings:
