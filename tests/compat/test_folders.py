@@ -85,9 +85,10 @@ def test_the_privacy_report_gives_the_same_figures(released, today, federation):
         report = tree.finer(*federation.command(PRIVATE, "report"))
         return set(re.findall(r"\d+(?:\.\d+)?", re.sub(r"\d{4}-\d\d-\d\d\s+at\s+\d\d:\d\d", "", report)))
 
+    training = federation.status(released, PRIVATE)["examples"]["training"]
     before, now = figures(released), figures(today)
 
-    assert str(federation.status(released, PRIVATE)["examples"]["training"]) in before
+    assert str(training) in before
     assert before - now == set()
 
 
