@@ -1,11 +1,11 @@
 import pytest
 
 from tests.node.lexicon import Site, save_base
-from tests.privacy.conftest import encoders_built_in_turn
+from tests.privacy.conftest import empty, encoders_built_in_turn
 from tests.services.conftest import federation, tiny_base
 from tests.services.rig import Federation
 
-__all__ = ["encoders_built_in_turn", "federation", "tiny_base"]
+__all__ = ["empty", "encoders_built_in_turn", "federation", "tiny_base"]
 
 
 @pytest.fixture(scope="session")

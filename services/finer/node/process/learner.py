@@ -144,7 +144,9 @@ class Learner:
             self._shown = state
 
     def _act_on(self, news: pb.ListenResponse) -> None:
-        if news.charter_digest not in (self._heard.charter_digest, self._home.identity.held_charter().digest):
+        # A refused charter is tried again at each check-in, since a wrong clock may have shown it expired.
+        tried = None if news.instruction.HasField("check_in") else self._heard.charter_digest
+        if news.charter_digest not in (tried, self._home.identity.held_charter().digest):
             with _log_and_continue("charter"):
                 self._home.accept_charter(self._connect().charter())
         self._heard = news
