@@ -141,8 +141,9 @@ def run_round(
     decision = decide(tally, latest, rules.tasks, min_sites_per_type=rules.min_sites_per_type)
     if decision.cause and rules.tasks_paused:
         decision = Decision(train=latest.task.number > 0 and latest.task_rounds < rules.tasks.max_rounds)
-    # A task does not close on a model that is on trial.
-    if not (decision.train or (standing == "on_trial" and latest.task.number and not rules.tasks_paused)):
+    elif standing == "on_trial" and latest.task.number and decision.cause != "types":
+        decision = Decision(train=True)  # a trial is counted in its task's rounds, so the task goes on
+    if not decision.train:
         return Outcome(tally, decision, None)
 
     task = latest.task

@@ -27,6 +27,8 @@ RUINED = 0.5
 """The share of its recall or F1 that a model must lose to count as ruined."""
 
 _NEXT_TO_NOTHING = 5.0  # points of F1
+_KEEPS_UP = 0.9
+_HARDLY_ANY = 10.0  # points of recall
 _OTHER_CHARACTERS = 150_000
 
 
@@ -71,9 +73,19 @@ class TypeCheck(Record):
     @property
     def is_best(self) -> bool:
         """Whether the model is as good as its bar, on the notes that decided, and so takes its place."""
-        if self.others and self.others.annotated:
-            return self.others.counts.f1 >= self.others.best.f1
+        if self.others:
+            # Without annotations nothing can beat the bar, and a type must not fade away step by step.
+            return self.others.counts.f1 >= self.others.best.f1 * (1 if self.others.annotated else _KEEPS_UP)
         return self.best is None or self.counts.f1 >= self.best.f1
+
+    @property
+    def speaks_against(self) -> bool:
+        """Whether the check failed on evidence that should count for other sites too.
+
+        Where nobody annotated a type, the bar may have been the one that marked too much.
+        """
+        doubtful = self.others and not self.others.annotated and self.others.counts.recall >= _HARDLY_ANY
+        return self.status == "failed" and not doubtful
 
 
 @dataclass(frozen=True)
@@ -173,7 +185,7 @@ class _Trial:
         if self._tells(held, level):
             return check
         other = self._total(names, "others")
-        annotated = all(map(self._is_annotated, names))
+        annotated = any(map(self._is_annotated, names))
         others = OtherNotes(counts=other.now, best=other.before, annotated=annotated)
         ruined = other.fell(level=level, points=self._rules.tolerance, share=RUINED)
         status = "failed" if ruined else "passed" if self._tells(other, level) else "unverified"
@@ -182,9 +194,10 @@ class _Trial:
     def finds_nothing(self, names: Sequence[str]) -> bool:
         sides: tuple[Side, ...] = ("holdout", "others")
         annotated = list(filter(self._is_annotated, names))
-        counts = self._total(names, "holdout").now + self._total(annotated, "others").now
+        both = self._total(names, "holdout") + self._total(annotated, "others")
         notes = [found for side in sides for found in self._evidence.found(self._release, side)]
-        return is_next_to_nothing(counts, self._rules) or (bool(notes) and not any(notes))
+        lost_all = both.now.correct == 0 and both.lost > 1
+        return lost_all or is_next_to_nothing(both.now, self._rules) or (bool(notes) and not any(notes))
 
     def _tells(self, pairing: Pairing, level: float) -> bool:
         """Return whether the model finds so much that the loss of it would have failed the test."""

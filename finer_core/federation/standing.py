@@ -10,7 +10,7 @@ from finer_core.federation.poll import Tally
 from finer_core.federation.published import ModelCard
 from finer_core.text.scoring import Counts, Scores
 
-Standing = Literal["accepted", "unverified", "outvoted", "on_trial", "refused"]
+Standing = Literal["accepted", "unverified", "outvoted", "suspect", "on_trial", "refused"]
 """A model is good, and may become a teacher, in the first three. It is trained on in all but the last."""
 
 GOOD: tuple[Standing, ...] = ("accepted", "unverified", "outvoted")
@@ -33,7 +33,7 @@ def weigh(
         return "accepted" if tally.accepted else "unverified"
     persists, alone = refusals >= rules.max_refusals, tally.accepted + tally.rejected <= 1
     if persists and (alone or (tally.rejected == 1 and not ruined)):
-        return "outvoted"
+        return "suspect" if collapsed else "outvoted"
     if good is None:
         # A first model may only need more rounds, and so gets more of them at each new start.
         if card.task_rounds < rules.max_rounds * (2 + refusals):

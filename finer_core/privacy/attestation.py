@@ -7,7 +7,7 @@ from pydantic import Field
 
 from finer_core.privacy.accounting import History, Mechanism
 from finer_core.privacy.config import Unit
-from finer_core.records import Record
+from finer_core.records import Record, added_field
 
 ATTESTATION_DOMAIN = "privacy checkpoint"
 
@@ -29,7 +29,11 @@ class Charge(Record):
 
 
 class PrivacyAttestation(Record):
-    """A site's charges and audit head, which it signs and leaves with the aggregator."""
+    """A site's charges and audit head, which it signs and leaves with the aggregator.
+
+    The log's length would show the gate's verdicts, so the head is sealed. Only release 0.1.0 gave it in the
+    clear, as `audit_entries` and `audit_digest`.
+    """
 
     format: Literal[1] = 1
     federation: str
@@ -38,6 +42,7 @@ class PrivacyAttestation(Record):
     audit_entries: int
     audit_digest: str
     charges: tuple[Charge, ...]
+    sealed_head: bytes = added_field(b"")
 
 
 def histories(charges: Sequence[Charge]) -> list[History]:

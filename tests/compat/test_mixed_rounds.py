@@ -41,6 +41,25 @@ def test_released_nodes_and_new_ones_finish_a_round_together(
     assert len({federation.status(today, site)["gate"]["release"] for site in sites}) == 1
 
 
+def test_released_nodes_follow_todays_aggregator_back_from_a_model_that_their_gates_passed(
+    released, today, federation
+):
+    federation.start(today, AGGREGATOR)
+    federation.start(released, PLAIN, program=PROGRAMS / "ruinous.py")
+    federation.start(released, PRIVATE, PINNED)
+    assert federation.round(today)["model"] == 3
+    federation.wait_for_gates(3)
+    assert federation.status(released, PLAIN)["promoted"].startswith("3-")
+
+    round = federation.round(today)
+
+    assert (round["state"], round["model"], round["dropped"]) == ("published", 5, {}), round
+    assert [entry["restores"] for entry in federation.audit(AGGREGATOR, "rolled_back")] == [2]
+    federation.wait_for_gates(5)
+    gate = federation.status(released, PLAIN)["gate"]
+    assert gate["accepted"] and max(row["f1"] for row in gate["types"].values()) > 50
+
+
 def test_a_download_that_broke_starts_again_under_the_released_aggregator(released, federation, tmp_path):
     federation.start(released, AGGREGATOR)
     home, weights, base = NodeDirectory(federation.folder / PLAIN), tmp_path / "weights", tmp_path / "base"

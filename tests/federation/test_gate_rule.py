@@ -129,9 +129,25 @@ def test_a_tolerance_of_100_refuses_nothing():
     assert site.judged(tolerance=100) == {"A": "unverified", "all": "unverified"}
 
 
-def test_small_falls_do_not_lower_the_bar_of_a_site_with_no_hold_out():
+@pytest.mark.parametrize(("share", "against"), [(0.3, False), (0.05, True)])
+def test_a_type_that_is_not_annotated_here_speaks_against_a_model_only_if_it_is_all_but_gone(share, against):
+    site = Site([], [note({"A": 100}, covers="B")], new=finds(A=share), old=finds(A=1))
+    (check,) = judge("new", "A", {"A": Bar("old", Counts())}, site, GateRules()).checks
+    assert (check.status, check.speaks_against) == ("failed", against)
+
+
+def test_a_model_that_keeps_none_of_a_few_mentions_is_refused():
+    assert Site([note({"A": 3})], new=finds(wrong=1), old=finds(A=1)).judged()["all"] == "failed"
+
+
+@pytest.mark.parametrize("covers", ["A", "B"])
+def test_small_falls_do_not_lower_the_bar_of_a_site_with_no_hold_out(covers):
     shares = {"1": 1, "2": 0.7, "3": 0.45}
-    site, bars, statuses = Site([], [note({"A": 100})], **{n: finds(A=s) for n, s in shares.items()}), {}, []
+    site, bars, statuses = (
+        Site([], [note({"A": 100}, covers=covers)], **{n: finds(A=s) for n, s in shares.items()}),
+        {},
+        [],
+    )
     for name in shares:
         checks = judge(name, "A", bars, site, GateRules()).checks
         bars = raise_bars(bars, name, "A", checks)

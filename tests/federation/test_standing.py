@@ -34,7 +34,8 @@ def test_a_weak_new_type_is_no_collapse():
 
 
 def test_a_lone_site_is_outvoted_in_the_end():
-    assert [standing(0, 1, COLLAPSED, refusals=n) for n in (2, 3)] == ["refused", "outvoted"]
+    assert [standing(0, 1, refusals=n) for n in (2, 3)] == ["refused", "outvoted"]
+    assert standing(0, 1, COLLAPSED, refusals=3) == "suspect"
     assert standing(1, 1, refusals=3) == "outvoted"
 
 

@@ -7,6 +7,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from finer.node import metrics
+from finer.node.privacy.attestation import sign_attestation
 from finer.node.process import collectors
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.errors import FinerError
@@ -96,3 +97,14 @@ def test_evaluate_scores_any_model_on_a_nodes_hold_out(site):
     by_name_and_path = ("--model", poor, "--model", site.home.releases.folder / good, "--missed")
     assert scored(*by_name_and_path) == [(poor, 50, mentions), (good, 100, mentions)]
     assert [entry["text_shown"] for entry in site.audit("holdout_evaluated")] == [False, True]
+
+
+def test_a_privacy_attestation_does_not_show_the_verdict(site):
+    site, seen = site(), []
+    for words in (GOOD, POOR, GOOD):
+        site.publish(words)
+        content = json.loads(sign_attestation(site.home).content)
+        seen.append(content | {"sealed_head": len(content["sealed_head"])})
+
+    assert seen[0] == seen[1] == seen[2]
+    assert sign_attestation(site.home).content != sign_attestation(site.home).content

@@ -144,7 +144,7 @@ class Federation(ExitStack):
         registry = MemoryRegistry(card, home.registry.load(card.ref))
         if card.task.teacher:
             registry._models[card.task.teacher] = home.registry.load(card.task.teacher)
-        rules = Rules(tuple(NAMES), 2, settings.tasks, settings.recipe)
+        rules = Rules(tuple(NAMES), 2, settings.tasks, settings.recipe, bound=settings.update_bound)
         sites = {
             site: Site(LocalTrainer(self.base, device="cpu", threads=1), self.node(site).examples.training())
             for site in self.sites

@@ -127,7 +127,9 @@ def test_a_first_model_that_stays_ruined_is_begun_again(federation, harm):
     federation = federation(sites=THREE, count=40, aggregator=settings)
     federation.start()
     harm.append(blind)
-    assert [federation.round().model for _ in range(2)] == [1, 2]
+    assert federation.round().model == 1
+    federation.annotate("a", OLD, count=5)  # which must not open a task, and so prolong the trial
+    assert federation.round().model == 2
     federation.gated("a")
     assert federation.status("a")["promoted"] is None
     harm.clear()

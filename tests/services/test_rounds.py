@@ -26,7 +26,7 @@ def test_services_and_simulate_give_the_same_models_through_two_tasks(federation
 
 
 def test_the_aggregator_receives_noise_from_each_site_yet_publishes_their_plain_mean(federation, monkeypatch):
-    federation = federation()
+    federation = federation(aggregator={"update_bound.encoder": 0, "update_bound.head": 0})
     federation.annotate("a", OLD, count=90)
     received, vectors, trained = {}, {}, []
     answer, prepare, train = InstructionMailbox.answer, PlanExecutor.prepare, LocalTrainer.train

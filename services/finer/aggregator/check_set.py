@@ -7,7 +7,7 @@ from pathlib import Path
 from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime.extras import require_scoring_packages
 from finer_core.federation.averaging import NotPublished
-from finer_core.federation.gate import Bar, Side, is_next_to_nothing, judge
+from finer_core.federation.gate import RUINED, Bar, Side, is_next_to_nothing, judge
 from finer_core.federation.pairing import Found
 from finer_core.federation.published import ModelCard
 from finer_core.files import work_folder
@@ -40,7 +40,11 @@ def install_check_set(home: AggregatorDirectory, path: Path) -> CheckSet:
 
 
 def try_on_check_set(home: AggregatorDirectory, card: ModelCard, model: Model) -> None:
-    """Raise NotPublished if the model is worse on the check set than the best that it descends from."""
+    """Raise NotPublished if the model is worse on the check set than the best that it descends from.
+
+    After `tasks.max_refusals` such models in a row, one that is not ruined passes and becomes the bar, since
+    the same step would otherwise be tried, and paid for, every night.
+    """
     if (check_set := home.checks.check_set()) is None:
         return
     documents, found, parent = check_set.documents, home.checks.found(check_set), home.registry.latest()
@@ -48,25 +52,36 @@ def try_on_check_set(home: AggregatorDirectory, card: ModelCard, model: Model) -
         if ref.digest not in found:
             found[ref.digest] = _tag(home, model if ref == card.ref else home.registry.load(ref), documents)
             home.checks.record(check_set, ref.digest, found[ref.digest])
-    bars: dict[str, Bar] = {}
-    for earlier in home.registry.with_digests(found):
-        if not card.withdraws(earlier.ref.version):
-            scores = score(zip(documents, found[earlier.ref.digest], strict=True)).only(earlier.trained_types)
-            for name, counts in scores.per_type.items():
-                if counts.correct and (name not in bars or counts.f1 >= bars[name].counts.f1):
-                    bars[name] = Bar(earlier.ref.digest, counts)
-    kept = [kept.ref.digest for kept in (card, *home.registry.kept())]
-    home.checks.keep_only({*kept, *(bar.release for bar in bars.values())})
-    evidence, rules = _Evidence(documents, found), home.settings.check_set
-    judgement = judge(card.ref.digest, card.trained_types, bars, evidence, rules)
+    published, rules = home.registry.with_digests(found), home.settings.check_set
+    bars = _bars(
+        [earlier for earlier in published if not card.withdraws(earlier.ref.version)], documents, found
+    )
+    judgement = judge(card.ref.digest, card.trained_types, bars, _Evidence(documents, found), rules)
     # Only a fall counts: a first model that finds nothing may need more rounds, and no site serves it.
     fallen = [
-        f"{check.type} from {check.best.f1:.1f} to {check.counts.f1:.1f}"
+        (check.type, check.best.f1, check.counts.f1)
         for check in (judgement.overall, *judgement.checks)
         if check.status == "failed" and check.best and not is_next_to_nothing(check.best, rules)
     ]
-    if fallen:
-        raise NotPublished("check_set", f"its F1 on the check set fell: {', '.join(fallen[:5])}")
+    refusals = len(found.keys() - {earlier.ref.digest for earlier in (*published, card)})
+    ruined = any(now < (1 - RUINED) * before for _, before, now in fallen)
+    if ruined or (fallen and refusals < home.settings.tasks.max_refusals):
+        falls = ", ".join(f"{name} from {before:.1f} to {now:.1f}" for name, before, now in fallen[:5])
+        raise NotPublished("check_set", f"its F1 on the check set fell: {falls}")
+    needed = [*(kept.ref.digest for kept in home.registry.kept()), *(bar.release for bar in bars.values())]
+    home.checks.keep_only([card.ref.digest, *(() if fallen else needed)])
+
+
+def _bars(
+    cards: Sequence[ModelCard], documents: Sequence[Document], found: Mapping[str, Found]
+) -> dict[str, Bar]:
+    bars: dict[str, Bar] = {}
+    for card in cards:
+        scores = score(zip(documents, found[card.ref.digest], strict=True)).only(card.trained_types)
+        for name, counts in scores.per_type.items():
+            if counts.correct and (name not in bars or counts.f1 >= bars[name].counts.f1):
+                bars[name] = Bar(card.ref.digest, counts)
+    return bars
 
 
 def _tag(home: AggregatorDirectory, model: Model, documents: Sequence[Document]) -> Found:

@@ -2,7 +2,7 @@
 
 from finer.aggregator import metrics
 from finer.aggregator.check_set import try_on_check_set
-from finer.aggregator.rollback import is_usable, last_good
+from finer.aggregator.rollback import good_models, is_usable
 from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime import logs
 from finer_core.federation.coordinator import rollback_card
@@ -11,6 +11,12 @@ from finer_core.federation.published import ModelCard
 from finer_core.federation.standing import GOOD, Standing, weigh
 from finer_core.text.scoring import Scores
 from finer_core.weights.model import Model
+
+_FATES = {
+    "outvoted": "stands, since one site cannot hold the others back for ever",
+    "suspect": "is trained on, but will not be a teacher",
+    "on_trial": "is on trial",
+}
 
 
 class ModelGuard:
@@ -25,8 +31,9 @@ class ModelGuard:
         """Record a poll's verdicts, and withdraw the model if it is refused."""
         metrics.show_tally(tally)
         standing, good = self._standing(latest, tally), None
-        if standing == "refused" and not (good := last_good(self._home, latest) or self._start(latest)):
-            standing = "on_trial"  # there is nothing to go back to
+        usable = (card for card in good_models(self._registry, latest) if is_usable(self._registry, card))
+        if standing == "refused" and not (good := next(usable, None) or self._start(latest)):
+            standing = "suspect"  # there is nothing to go back to
         self._polls.record(latest, tally, standing)
         if standing in GOOD:
             self._registry.accept(latest.ref)
@@ -43,10 +50,8 @@ class ModelGuard:
             )
             metrics.REFUSALS.labels("sites").inc()
             self.remark = f"{votes}, so model {card.ref.version} restores model {good.ref.version}"
-        elif standing == "outvoted":
-            self.remark = f"{votes}, and stands, since one site cannot hold the others back for ever"
         else:
-            self.remark = f"{votes}, and is on trial"
+            self.remark = f"{votes}, and {_FATES[standing]}"
         logs.warning("model refused", model=latest.ref.version, standing=standing)
         return standing
 
@@ -58,7 +63,7 @@ class ModelGuard:
         # An acceptance is final, or a night on which only the objectors answer would undo it.
         if self._polls.is_verified(latest):
             return "accepted"
-        good = last_good(self._home, latest, usable=False)
+        good = next(iter(good_models(self._registry, latest)), None)
         poll = good and self._polls.about(good.ref.version)
         standing = weigh(
             tally,

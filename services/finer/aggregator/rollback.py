@@ -10,7 +10,7 @@ from finer_core.federation.published import ModelCard
 def roll_back(home: AggregatorDirectory, version: int | None) -> ModelCard:
     """Publish an earlier model again, pause the opening of tasks, and return the new card.
 
-    `version` None means the `last_good` model. Safe while the aggregator runs.
+    `version` None means the last good model. Safe while the aggregator runs.
     """
     if "restored" in home.flags:
         raise FinerError(
@@ -19,7 +19,7 @@ def roll_back(home: AggregatorDirectory, version: int | None) -> ModelCard:
         )
     registry = home.registry
     latest = registry.latest()
-    target = last_good(home, latest) if version is None else registry.card(version)
+    target = _last_good(home, latest) if version is None else registry.card(version)
     kept = ", ".join(str(card.ref.version) for card in registry.kept() if card != latest) or "none"
     if target is None:
         wanted = "no earlier model that the sites accepted" if version is None else f"no model {version}"
@@ -50,17 +50,18 @@ def is_usable(registry: ModelRegistry, card: ModelCard) -> bool:
     return all(registry.is_whole(ref) for ref in (card.ref, card.task.teacher) if ref)
 
 
-def last_good(home: AggregatorDirectory, latest: ModelCard, *, usable: bool = True) -> ModelCard | None:
-    """Return the kept model to go back to from `latest`, or None. With `usable`, its files are checked too.
-
-    It is the newest that sites accepted, or else the newest that they did not refuse.
-    """
-    registry = home.registry
-    earlier = [
+def good_models(registry: ModelRegistry, latest: ModelCard) -> list[ModelCard]:
+    """Return the kept models to which `latest` could go back, newest first."""
+    return [
         card
         for card in registry.kept()
         if card.ref.digest != latest.ref.digest and not latest.withdraws(card.ref.version)
         if card.types and registry.is_accepted(card.ref.version)
     ]
-    earlier.sort(key=lambda card: not home.polls.is_verified(card))
-    return next((card for card in earlier if not usable or is_usable(registry, card)), None)
+
+
+def _last_good(home: AggregatorDirectory, latest: ModelCard) -> ModelCard | None:
+    """Return the newest model that sites vouched for, unless that loses a type that a later good one has."""
+    good = [card for card in good_models(home.registry, latest) if is_usable(home.registry, card)]
+    vouched = (card for card in good if card.types == good[0].types and home.polls.is_verified(card))
+    return next(vouched, good[0] if good else None)

@@ -103,7 +103,8 @@ class RoundRunner:
         log = logs.warning if result.state == "failed" else logs.info
         log("round ended", round=number, state=result.state, detail=result.detail)
         self._home.pending.clear()
-        self._home.registry.prune(keep=self._home.settings.keep_models)
+        if not result.again:  # the next round may have to go further back
+            self._home.registry.prune(keep=self._home.settings.keep_models)
 
     def _run(
         self, round: Round, consortium: RemoteConsortium, recovery: Recovery, guard: ModelGuard

@@ -26,6 +26,7 @@ _STANDINGS = {
     "accepted": "accepted",
     "unverified": "UNVERIFIED",
     "outvoted": "kept over one site's refusal",
+    "suspect": "REFUSED, and trained on all the same",
     "on_trial": "REFUSED, and trained on as a trial",
     "refused": "REFUSED and withdrawn",
 }

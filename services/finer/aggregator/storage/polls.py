@@ -48,7 +48,9 @@ class PollStore(TableStore):
 
     def refusals(self, count: int) -> list[Poll]:
         """Return the polls of the last `count` models that were refused or outvoted, newest first."""
-        clause = "WHERE standing IN ('refused', 'on_trial', 'outvoted') ORDER BY version DESC LIMIT ?"
+        clause = (
+            "WHERE standing IN ('refused', 'on_trial', 'suspect', 'outvoted') ORDER BY version DESC LIMIT ?"
+        )
         return self._polls(clause, count)
 
     def refusals_in_a_row(self) -> int:

@@ -161,7 +161,7 @@ def _hold_for_lost_charges(staged: Path, ledger: PrivacyLedger) -> None:
     """
     charges, identity = PrivacyLedger(staged / LEDGER).charges(), Identity(staged / _IDENTITY)
     if {charge.id for charge in charges} - {charge.id for charge in ledger.charges()}:
-        ledger.note_ahead(attest(identity, Head(), charges), signed=True)
+        ledger.note_ahead(attest(identity, charges), signed=True)
 
 
 def _move_in(staged: Path, folder: Path, kept: tuple[str, ...], store: ReleaseStore) -> None:

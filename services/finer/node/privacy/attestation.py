@@ -1,6 +1,7 @@
 """Privacy attestations left with the aggregator, whose echo reveals a restore from an older backup."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from finer.node.errors import DeclineCode, Declined
 from finer.node.privacy.budget import dp_lapsed
@@ -8,10 +9,11 @@ from finer.node.storage.directory import NodeDirectory
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.privacy.attestation import ATTESTATION_DOMAIN, Charge, PrivacyAttestation, lost_charges
-from finer_core.trust.audit import Head
 from finer_core.trust.identity import Identity
+from finer_core.trust.sealing import SealingError
 from finer_core.trust.signatures import verify
 
+_HEAD = b"audit head"
 _BEHIND = (
     "this node is behind the privacy attestation that it left with the aggregator, as after a restore from "
     "an older backup. Add again the notes that were added since the backup, then run `finer node reconcile`."
@@ -27,22 +29,25 @@ _LAPSED = (
 )
 
 
-def attest(identity: Identity, head: Head, charges: Sequence[Charge]) -> PrivacyAttestation:
+def attest(identity: Identity, charges: Sequence[Charge], sealed_head: bytes = b"") -> PrivacyAttestation:
     """Build a site's unsigned attestation of its charges, its charter's version and its audit log's head."""
     charter = identity.held_charter().charter
     return PrivacyAttestation(
         federation=charter.federation,
         site=identity.name,
         charter_version=charter.version,
-        audit_entries=head.entries,
-        audit_digest=head.digest,
+        audit_entries=0,
+        audit_digest="",
+        sealed_head=sealed_head,
         charges=tuple(charges),
     )
 
 
 def sign_attestation(home: NodeDirectory) -> pb.Checkpoint:
     """Sign an attestation of the node's present state, for the aggregator to keep."""
-    content = attest(home.identity, home.audit().head(), home.ledger.charges()).encode()
+    head = home.audit().head()
+    sealed = home.sealer.seal(f"{head.entries:020} {head.digest:64}".encode(), context=_HEAD)
+    content = attest(home.identity, home.ledger.charges(), sealed).encode()
     return pb.Checkpoint(content=content, signature=home.identity.sign(ATTESTATION_DOMAIN, content))
 
 
@@ -57,13 +62,13 @@ def check_echo(home: NodeDirectory, echoed: pb.Checkpoint) -> None:
     if (echo.federation, echo.site) != (charter.federation, home.identity.name):
         return
     signed = verify(home.identity.public_key, ATTESTATION_DOMAIN, echoed.content, echoed.signature)
-    lost = lost_charges(ledger.charges(), echo.charges)
-    if (lost or echo.audit_entries > audit.head().entries) and ledger.note_ahead(echo, signed=signed):
+    lost, (entries, digest) = lost_charges(ledger.charges(), echo.charges), _head(home, echo)
+    if (lost or entries > audit.head().entries) and ledger.note_ahead(echo, signed=signed):
         audit.append(
             "checkpoint_ahead",
             lost_rounds=len(lost),
-            audit_entries=echo.audit_entries,
-            audit_digest=echo.audit_digest,
+            audit_entries=entries,
+            audit_digest=digest,
             signed_here=signed,
         )
     if signed and echo.charter_version > charter.version:
@@ -72,6 +77,14 @@ def check_echo(home: NodeDirectory, echoed: pb.Checkpoint) -> None:
             f"this node once held version {echo.charter_version} of the charter, and holds version "
             f"{charter.version} now. Give the steward's newest to `finer node join`.",
         )
+
+
+def _head(home: NodeDirectory, echo: PrivacyAttestation) -> tuple[int, str]:
+    """Return the length and digest of the audit log that an attestation names, as far as it can be opened."""
+    with suppress(SealingError):  # release 0.1.0 sealed none, and a key may be retired or lost
+        entries, _, digest = home.sealer.open(echo.sealed_head, context=_HEAD).decode().partition(" ")
+        return int(entries), digest.strip()
+    return echo.audit_entries, echo.audit_digest
 
 
 def held_back(home: NodeDirectory) -> tuple[DeclineCode, str] | None:

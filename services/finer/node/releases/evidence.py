@@ -28,10 +28,9 @@ class SiteEvidence:
         self._notes: dict[Side, Sequence[Document]]
         while True:  # until no import or withdrawal has come between the two readings
             self.revision = home.examples.revision()
-            self._notes = {
-                "holdout": home.examples.holdout(),
-                "others": sample_others(home.examples.training()),
-            }
+            holdout = home.examples.holdout()
+            # A site that has retired its training notes can still see what models find in its hold-out.
+            self._notes = {"holdout": holdout, "others": sample_others(home.examples.training() or holdout)}
             if home.examples.revision() == self.revision:
                 break
         for key in [key for key in self._known if key[1] != self.revision or key[0] not in home.releases]:

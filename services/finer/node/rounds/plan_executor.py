@@ -88,7 +88,7 @@ class PlanExecutor:
         metrics.ENTROPY_VOTE.set(drift.vote)
         verdict = None
         if report := self._home.journal.gate.report(release_name(card.ref)):
-            verdict = Verdict(report.status, {check.type: check.counts for check in report.checks})
+            verdict = Verdict(report.vote, {check.type: check.counts for check in report.checks})
         if self._home.settings.policy.withhold_scores:
             drift, verdict = Drift(0.0, vote=False), None
         covers = self._home.examples.covered_types()

@@ -51,6 +51,12 @@ class GateReport(Record):
         deciding = [self.overall] if self.overall else self.checks
         return "passed" if any(check.status == "passed" for check in deciding) else "unverified"
 
+    @property
+    def vote(self) -> Status:
+        """The verdict for the poll, in which a site abstains from a refusal that may hold only here."""
+        against = self.finds_nothing or any(c.speaks_against for c in (*self.checks, self.overall) if c)
+        return "unverified" if self.failed and not against else self.status
+
 
 class GateHistory(TableStore):
     """Stores the gate's reports, with what the operator has overruled or rolled back."""
