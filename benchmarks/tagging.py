@@ -14,7 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # so that it also runs as a script
 
 import finer_core  # noqa: F401  (switches telemetry off, so it comes before ONNX Runtime)
-from benchmarks.tagbench import accuracy, service, throughput
+from benchmarks.tagbench import accuracy, memory, service, throughput
 from benchmarks.tagbench.setting import Figures, Setting
 from finer_core.files import write_atomic
 
@@ -30,6 +30,7 @@ STEPS: dict[str, Callable[[Setting], Figures]] = {
     "overload": service.overload,
     "note-100k": partial(service.long_note, characters=100_000),
     "note-1m": partial(service.long_note, characters=1_000_000),
+    **{f"memory-{name}": partial(memory.measure, load=load) for name, load in memory.LOADS.items()},
 }
 
 

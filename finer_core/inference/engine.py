@@ -11,7 +11,7 @@ from finer_core.errors import FinerError
 from finer_core.inference.batches import by_length, cost
 from finer_core.inference.session import Session
 from finer_core.release.manifest import Release
-from finer_core.text.decode import Logits, decode
+from finer_core.text.decode import Decoder, Logits
 from finer_core.text.spans import Entity
 from finer_core.text.windows import Window, Windower
 
@@ -37,17 +37,21 @@ class Engine:
         return [found[n] for n in range(len(windows))]
 
     def entities(self, windows: Sequence[Window], logits: Sequence[Logits]) -> list[Entity]:
-        """Decode one note's entities. Raises FinerError on NaN, which would decode as "nothing found"."""
+        """Decode one note's entities. Raises FinerError as `check` does."""
+        self.check(logits)
+        return self.decoder().feed(windows, logits, last=True)
+
+    def check(self, logits: Sequence[Logits]) -> None:
+        """Raise FinerError on NaN, which would decode as "nothing found"."""
         if logits and not np.isfinite(np.concatenate(logits)).all():
             raise FinerError(
                 f"release {self.release.version} overflowed in {self.session.precision}. Serve it in fp32, "
                 "or serve another release."
             )
+
+    def decoder(self) -> Decoder:
+        """Make a decoder for one note."""
         manifest = self.release.manifest
-        return decode(
-            windows,
-            logits,
-            self.release.labels,
-            folded=frozenset(manifest.folded),
-            inside_begins=manifest.inside_begins,
+        return Decoder(
+            self.release.labels, folded=frozenset(manifest.folded), inside_begins=manifest.inside_begins
         )

@@ -1,19 +1,21 @@
 """The one path from a note's text to its finished entities: split, run, decode, filter, offsets, redact.
 
-The tagger runs the model itself, between `split_notes` and `finish_notes`, so that requests share batches.
+The tagger runs the model itself, between `slices` and a `Finisher`, so that requests share batches.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from finer_core.errors import FinerError
+from finer_core.inference.batches import cost
 from finer_core.records import Record
 from finer_core.text.decode import Logits
-from finer_core.text.offsets import Unit, offsets_in
+from finer_core.text.offsets import Unit, length, offsets_in
 from finer_core.text.redaction import Style, redact
 from finer_core.text.spans import Entity
 from finer_core.text.windows import Window
@@ -53,10 +55,19 @@ class TaggedNote:
     error: str = ""
 
 
+class Part(NamedTuple):
+    """Some consecutive windows of the note with this index, and whether they are its last."""
+
+    note: int
+    windows: list[Window]
+    last: bool
+
+
 def tag_notes(engine: "Engine", texts: Sequence[str], options: TagOptions) -> Iterator[TaggedNote]:
     """Run the whole pipeline on notes that fit in memory together."""
-    notes = split_notes(engine, texts)
-    return finish_notes(engine, texts, notes, engine.logits([*chain.from_iterable(notes)]), options)
+    (parts,) = slices(engine, texts, lambda: sys.maxsize)
+    logits = engine.logits([window for part in parts for window in part.windows])
+    return Finisher(engine, texts, options).feed(parts, logits)
 
 
 def find_entities(engine: "Engine", texts: Sequence[str]) -> list[Sequence[Entity]]:
@@ -70,37 +81,69 @@ def find_entities(engine: "Engine", texts: Sequence[str]) -> list[Sequence[Entit
     return found
 
 
-def split_notes(engine: "Engine", texts: Iterable[str]) -> list[list[Window]]:
-    """Cut each note into the windows that the model reads."""
-    return [engine.windower.split(text) for text in texts]
+def slices(engine: "Engine", texts: Iterable[str], tokens: Callable[[], int]) -> Iterator[list[Part]]:
+    """Cut notes into windows as they are asked for, and yield them in slices of about `tokens()` tokens."""
+    parts, room = list[Part](), tokens()
+    for note, text in enumerate(texts):
+        windows: list[Window] = []
+        for window in engine.windower.windows(text):
+            if room <= 0:
+                yield [*parts, Part(note, windows, last=False)]
+                parts, windows, room = [], [], tokens()
+            windows.append(window)
+            room -= cost(window)
+        parts.append(Part(note, windows, last=True))
+    yield parts
 
 
-def finish_notes(
-    engine: "Engine",
-    texts: Iterable[str],
-    notes: Iterable[Sequence[Window]],
-    logits: Iterable[Logits | None],
-    options: TagOptions,
-) -> Iterator[TaggedNote]:
-    """Turn the logits of all windows, in order, into each note's answer. None marks a window that failed."""
-    remaining = iter(logits)
-    for text, windows in zip(texts, notes, strict=True):
-        rows = [row for row in islice(remaining, len(windows)) if row is not None]
-        try:
-            if len(rows) < len(windows):
-                raise FinerError("the model failed on this note. Try again, and see the server's log.")
-            yield finish(text, engine.entities(windows, rows), options)
-        except FinerError as error:
-            yield TaggedNote(error=str(error))
+class Finisher:
+    """Turns the logits of `slices`, in order, into each part's share of its note's answer.
+
+    A note's shares, joined, are its whole answer. If its last share has an error, the others are void.
+    """
+
+    def __init__(self, engine: "Engine", texts: Sequence[str], options: TagOptions) -> None:
+        self._engine, self._texts, self._options = engine, texts, options
+        self._begin_note()
+
+    def feed(self, parts: Iterable[Part], logits: Iterable[Logits | None]) -> Iterator[TaggedNote]:
+        """Yield a share for each part, given the logits of all their windows. None marks one that failed."""
+        remaining = iter(logits)
+        for part in parts:
+            rows = [row for row in islice(remaining, len(part.windows)) if row is not None]
+            try:
+                if len(rows) < len(part.windows):
+                    raise FinerError("the model failed on this note. Try again, and see the server's log.")
+                self._engine.check(rows)
+            except FinerError as error:
+                self._error = str(error)
+            yield TaggedNote(error=self._error) if self._error else self._share(part, rows)
+            if part.last:
+                self._begin_note()
+
+    def _begin_note(self) -> None:
+        self._decoder, self._error = self._engine.decoder(), ""
+        self._read = self._units = 0  # how much of the note is answered, in code points and the caller's unit
+
+    def _share(self, part: Part, logits: Sequence[Logits]) -> TaggedNote:
+        text, read, units = self._texts[part.note], self._read, self._units
+        found = self._decoder.feed(part.windows, logits, last=part.last)
+        self._read = len(text) if part.last else found[-1].end if found else read
+        text = text[read : self._read]
+        if not part.last:
+            self._units += length(text, self._options.offset_unit)
+        within = [Entity(e.start - read, e.end - read, e.type, e.score) for e in found] if read else found
+        share = finish(text, within, self._options, origin=units)
+        return replace(share, found=found) if read else share
 
 
-def finish(text: str, found: Sequence[Entity], options: TagOptions) -> TaggedNote:
-    """Filter a note's entities, give their offsets in the caller's unit, and redact those that are kept."""
+def finish(text: str, found: Sequence[Entity], options: TagOptions, *, origin: int = 0) -> TaggedNote:
+    """Filter a text's entities, give offsets in the caller's unit from `origin`, and redact those kept."""
     style, unit = options.redaction, options.offset_unit
     least = float(np.float32(options.min_score))  # as the API carries it, so that every caller gets the same
     kept = [e for e in found if e.score >= least and (not options.types or e.type in options.types)]
     entities = [
-        TaggedEntity(entity.type, start, end, "" if style else text[entity.start : entity.end], entity.score)
-        for entity, (start, end) in zip(kept, offsets_in(text, kept, unit), strict=True)
+        TaggedEntity(e.type, origin + start, origin + end, "" if style else text[e.start : e.end], e.score)
+        for e, (start, end) in zip(kept, offsets_in(text, kept, unit), strict=True)
     ]
     return TaggedNote(found, entities, redact(text, kept, style, unit) if style else None)

@@ -1,6 +1,7 @@
 """Decode the model's logits into entities."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,17 @@ _STRICT = (-np.inf, -np.inf)
 _LENIENT = (0.0, np.log(0.1))
 
 
+class _Marked(NamedTuple):
+    """Words that are in entities: each one's label, the probability of its type, and its offsets."""
+
+    rows: NDArray[np.intp]
+    mass: NDArray[np.float32]
+    words: NDArray[np.int64]
+
+    def part(self, which: slice) -> "_Marked":
+        return _Marked(self.rows[which], self.mass[which], self.words[which])
+
+
 def decode(
     windows: Sequence[Window],
     logits_per_window: Sequence[Logits],
@@ -24,26 +36,61 @@ def decode(
     folded: frozenset[str] = frozenset(),
     inside_begins: bool = False,
 ) -> list[Entity]:
-    """Return the entities of one note, sorted and disjoint, from each window's (words, labels) logits.
+    """Return the entities of one note, sorted and disjoint, from each window's (words, labels) logits."""
+    decoder = Decoder(labels, folded=folded, inside_begins=inside_begins)
+    return decoder.feed(windows, logits_per_window, last=True)
+
+
+class Decoder:
+    """Decodes one note, some windows at a time. How they are grouped changes no entity.
 
     Each window takes its likeliest valid BIO path that continues the previous window's. With `inside_begins`,
     for models that may have learned IO or IOB1 tags, an I may also open an entity.
     """
-    if not windows:
-        return []
-    kept = [logits[window.keep] for window, logits in zip(windows, logits_per_window, strict=True)]
-    probabilities = softmax(np.concatenate(kept, dtype=np.float32))
-    if folded_rows := labels.rows(folded):
-        probabilities[:, OUTSIDE] += probabilities[:, folded_rows].sum(axis=1)
-        probabilities[:, folded_rows] = 0
-    rows = probabilities.argmax(axis=1)
-    stray = _stray(rows, np.concatenate([[OUTSIDE], rows[:-1]]))
-    if stray.any():
-        costs = _LENIENT if inside_begins else _STRICT
-        _repair(rows, probabilities, [len(logits) for logits in kept], stray, costs)
-        rows[_stray(rows, np.concatenate([[OUTSIDE], rows[:-1]]))] -= 1
-    words = np.concatenate([window.words[window.keep] for window in windows])
-    return _entities(rows, probabilities, words, labels)
+
+    def __init__(
+        self, labels: Labels, *, folded: frozenset[str] = frozenset(), inside_begins: bool = False
+    ) -> None:
+        self._labels, self._folded = labels, labels.rows(folded)
+        self._costs = _LENIENT if inside_begins else _STRICT
+        self._before = OUTSIDE  # the row of the last word so far
+        self._open: list[_Marked] = []  # the words of an entity that the next window may continue
+
+    def feed(
+        self, windows: Sequence[Window], logits_per_window: Sequence[Logits], *, last: bool
+    ) -> list[Entity]:
+        """Take the note's next windows, and return the entities that are now known to be complete."""
+        if windows:
+            self._open.append(marked := self._mark(windows, logits_per_window))
+            if not last and self._before != OUTSIDE and not (marked.rows % 2).any():
+                return []
+        elif not (last and self._open):
+            return []
+        parts, self._open = self._open, []
+        marked = _Marked(*map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
+        if not last and self._before != OUTSIDE:
+            begin = np.flatnonzero(marked.rows % 2)[-1]
+            self._open = [marked.part(slice(begin, None))]
+            marked = marked.part(slice(begin))
+        return _entities(marked, self._labels)
+
+    def _mark(self, windows: Sequence[Window], logits_per_window: Sequence[Logits]) -> _Marked:
+        kept = [logits[window.keep] for window, logits in zip(windows, logits_per_window, strict=True)]
+        probabilities = softmax(np.concatenate(kept, dtype=np.float32))
+        if self._folded:
+            probabilities[:, OUTSIDE] += probabilities[:, self._folded].sum(axis=1)
+            probabilities[:, self._folded] = 0
+        rows = probabilities.argmax(axis=1)
+        stray = _stray(rows, np.concatenate([[self._before], rows[:-1]]))
+        if stray.any():
+            _repair(rows, self._before, probabilities, [len(logits) for logits in kept], stray, self._costs)
+            rows[_stray(rows, np.concatenate([[self._before], rows[:-1]]))] -= 1
+        self._before = int(rows[-1])
+        marked = np.flatnonzero(rows)
+        begins = (rows[marked] - 1) | 1
+        mass = probabilities[marked, begins] + probabilities[marked, begins + 1]
+        words = np.concatenate([window.words[window.keep] for window in windows])
+        return _Marked(rows[marked], mass, words[marked])
 
 
 def softmax(logits: Logits) -> Logits:
@@ -60,6 +107,7 @@ def _stray(rows: NDArray[np.intp], before: NDArray[np.intp]) -> NDArray[np.bool_
 
 def _repair(
     rows: NDArray[np.intp],
+    before: int,
     probabilities: Logits,
     sizes: list[int],
     stray: NDArray[np.bool_],
@@ -70,7 +118,7 @@ def _repair(
     for size in sizes:
         stop = start + size
         if stray[start:stop].any():
-            before = int(rows[start - 1]) if start else OUTSIDE
+            before = int(rows[start - 1]) if start else before
             rows[start:stop] = _viterbi(probabilities[start:stop], before, *costs)
             if stop < len(rows):
                 stray[stop : stop + 1] = _stray(rows[stop : stop + 1], rows[stop - 1 : stop])
@@ -99,18 +147,14 @@ def _viterbi(probabilities: Logits, before: int, after_outside: float, after_oth
     return path[::-1]
 
 
-def _entities(
-    rows: NDArray[np.intp], probabilities: Logits, words: NDArray[np.int64], labels: Labels
-) -> list[Entity]:
-    marked = np.flatnonzero(rows)
-    if not len(marked):
+def _entities(marked: _Marked, labels: Labels) -> list[Entity]:
+    rows, mass, words = marked
+    if not len(rows):
         return []
-    kinds = (rows[marked] - 1) // 2
-    mass = probabilities[marked, 1 + 2 * kinds] + probabilities[marked, 2 + 2 * kinds]
-    firsts = np.flatnonzero(rows[marked] % 2)
-    stops = np.append(firsts[1:], len(marked))
+    firsts = np.flatnonzero(rows % 2)
+    stops = np.append(firsts[1:], len(rows))
     scores = np.minimum(np.add.reduceat(mass, firsts) / (stops - firsts), 1, dtype=np.float32)
-    columns = (words[marked[firsts], 0], words[marked[stops - 1], 1], kinds[firsts], scores)
+    columns = (words[firsts, 0], words[stops - 1, 1], rows[firsts] // 2, scores)
     return [
         Entity(start, end, labels.types[kind], score)
         for start, end, kind, score in zip(*(column.tolist() for column in columns), strict=True)

@@ -1,6 +1,8 @@
 """Words and sentences, as offsets into text that is never altered."""
 
-from itertools import chain
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 import numpy as np
 import regex
@@ -38,8 +40,30 @@ _BOUNDARY = regex.compile(
 def find_words(text: str) -> tuple[list[str], Offsets]:
     """Return the words of `text`, and their (start, end) offsets in code points."""
     spans = [match.span() for match in _WORD.finditer(text)]
-    offsets = np.fromiter(chain.from_iterable(spans), np.int64, 2 * len(spans)).reshape(-1, 2)
-    return [text[start:end] for start, end in spans], offsets
+    return [text[start:end] for start, end in spans], as_offsets(spans)
+
+
+def as_offsets(spans: Iterable[tuple[int, int]]) -> Offsets:
+    """Return (start, end) pairs as an array."""
+    return np.fromiter(chain.from_iterable(spans), np.int64).reshape(-1, 2)
+
+
+def word_blocks(text: str, size: int) -> Iterator[tuple[list[tuple[int, int]], list[int]]]:
+    """Yield the offsets of `size` words at a time, and which of them follow the end of a sentence.
+
+    The last block has fewer words, or none.
+    """
+    words, ends = _WORD.finditer(text), (match.end() for match in _BOUNDARY.finditer(text))
+    end = next(ends, None)
+    while True:
+        spans, firsts = [match.span() for match in islice(words, size)], list[int]()
+        while spans and end is not None and end <= spans[-1][0]:
+            if (first := bisect_left(spans, (end, 0))) not in firsts[-1:]:
+                firsts.append(first)
+            end = next(ends, None)
+        yield spans, firsts
+        if len(spans) < size:
+            return
 
 
 def find_sentences(text: str, words: Offsets) -> list[int]:

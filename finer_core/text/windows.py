@@ -1,5 +1,6 @@
 """Cut a note into the windows that the model reads. Training and serving both come through here."""
 
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,13 @@ from tokenizers import Tokenizer
 
 from finer_core.errors import FinerError
 from finer_core.text.labels import OUTSIDE, Labels
-from finer_core.text.segments import Offsets, find_sentences, find_words
+from finer_core.text.segments import Offsets, as_offsets, word_blocks
 from finer_core.text.spans import Span
 
 MAX_TOKENS = 128
 _WORD_CHARACTERS = 100  # the model sees this much of a longer word, and its label covers all of it
 _CACHED_WORDS = 1 << 16
+_BLOCK_WORDS = 1024
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -59,26 +61,34 @@ class Windower:
 
     def split(self, text: str) -> list[Window]:
         """Return the windows of `text`, in order. Text without a word has none."""
-        words, offsets = find_words(text)
-        pieces = [self._pieces(word[:_WORD_CHARACTERS]) for word in words]
-        edges = [0, *accumulate(map(len, pieces))]  # word n is ids[edges[n] : edges[n + 1]]
-        ids = np.fromiter(chain.from_iterable(pieces), np.int64, edges[-1])
-        starts = np.array(edges, np.int64) + len(self._opening)
-        return [
-            Window(
-                input_ids=np.concatenate([self._opening, ids[edges[first] : edges[last]], self._closing]),
-                first_pieces=starts[first:last] - edges[first],
-                words=offsets[first:last],
-                keep=keep,
-            )
-            for sentence in pairwise(find_sentences(text, offsets))
-            for first, last, keep in self._cut(edges, *sentence)
-        ]
+        return list(self.windows(text))
 
-    def _cut(self, edges: list[int], start: int, stop: int) -> Iterator[tuple[int, int, slice]]:
-        """Cover words `start` to `stop` with windows that overlap, so that kept words have context."""
+    def windows(self, text: str, *, block: int = _BLOCK_WORDS) -> Iterator[Window]:
+        """Yield the windows of `text` in order, reading `block` words ahead at a time."""
+        spans: list[tuple[int, int]] = []
+        owned = 0  # the words before this one are only context: an earlier window has kept them
+        for more, firsts in word_blocks(text, block):
+            sentences = [0, *(len(spans) + first for first in firsts), len(spans) + len(more)]
+            spans += more
+            pieces = [self._pieces(text[start : min(end, start + _WORD_CHARACTERS)]) for start, end in spans]
+            edges = [0, *accumulate(map(len, pieces))]  # word n is ids[edges[n] : edges[n + 1]]
+            ids, offsets = np.frombuffer(b"".join(pieces), np.intc), as_offsets(spans)
+            starts = np.array(edges, np.int64) + len(self._opening)
+            cuts = (self._cut(edges, start, max(start, owned), stop) for start, stop in pairwise(sentences))
+            for first, last, keep in chain.from_iterable(cuts):
+                if last == len(spans) and len(more) == block:  # the next block may lengthen this window
+                    spans, owned = spans[first:], keep.start
+                    break
+                yield Window(
+                    input_ids=np.concatenate([self._opening, ids[edges[first] : edges[last]], self._closing]),
+                    first_pieces=starts[first:last] - edges[first],
+                    words=offsets[first:last],
+                    keep=keep,
+                )
+
+    def _cut(self, edges: list[int], start: int, owned: int, stop: int) -> Iterator[tuple[int, int, slice]]:
+        """Cover words `owned` to `stop` of the sentence at `start` with windows that overlap, for context."""
         margin = self._room // 6
-        owned = start
         while owned < stop:
             first = bisect_left(edges, edges[owned] - margin, start, owned)
             last = bisect_right(edges, edges[first] + self._room, first, stop + 1) - 1
@@ -108,6 +118,6 @@ def word_labels(window: Window, spans: Sequence[Span], labels: Labels) -> NDArra
     return rows
 
 
-def _encode(tokenizer: Tokenizer, limit: int, unknown: int, word: str) -> tuple[int, ...]:
+def _encode(tokenizer: Tokenizer, limit: int, unknown: int, word: str) -> "array[int]":
     # The space marks a word's start for RoBERTa and XLM-R. A word that the normaliser erases is unknown.
-    return tuple(tokenizer.encode(f" {word}", add_special_tokens=False).ids[:limit]) or (unknown,)
+    return array("i", tokenizer.encode(f" {word}", add_special_tokens=False).ids[:limit] or [unknown])

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -151,7 +152,7 @@ def test_a_full_disk_at_any_write_loses_and_repeats_nothing(release, source, out
 @pytest.mark.parametrize("name", ["job.json", "part-0000001.jsonl", "part-0000001.json", "failures.jsonl"])
 def test_a_full_disk_is_named_with_its_remedy(release, source, out, monkeypatch, name):
     def sync(descriptor):
-        if os.readlink(f"/proc/self/fd/{descriptor}").endswith(name):
+        if Path(f"/proc/self/fd/{descriptor}").readlink().name.endswith(name):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", sync)

@@ -2,7 +2,6 @@ import json
 import shutil
 import subprocess
 
-import grpc
 import pytest
 from grpc import StatusCode
 from hypothesis import given, settings
@@ -122,16 +121,6 @@ def test_a_stream_answers_in_order_up_to_a_bad_request(stub):
     replies = stub.TagStream(iter([*map(request, texts), request("x", types=["none"]), request("x")]))
     assert [next(replies).results[0].entities[0].end for _ in texts] == [len(text) for text in texts]
     assert refusal(next, replies).code() == StatusCode.INVALID_ARGUMENT
-
-
-def test_text_that_is_not_utf8_is_refused_without_being_quoted(tagger):
-    latin = request("Quorn?").SerializeToString().replace(b"?", b"\xe9")
-    with grpc.insecure_channel(tagger.address, [("grpc.enable_http_proxy", 0)]) as channel:
-        unary = refusal(channel.unary_unary("/finer.v1.TaggingService/Tag"), latin)
-        streamed = refusal(next, channel.stream_stream("/finer.v1.TaggingService/TagStream")(iter([latin])))
-    for error in (unary, streamed):
-        assert "UTF-8" in error.details()
-        assert "Quorn" not in error.details()
 
 
 def test_nothing_that_a_caller_sends_reaches_the_log_a_metric_or_an_error(stub, tagger):

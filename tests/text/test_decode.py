@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from finer_core.text.decode import decode
+from finer_core.text.decode import Decoder, decode
 from finer_core.text.labels import Labels
 
 LABELS = Labels(("A", "B"))  # O, B-A, I-A, B-B, I-B
@@ -30,6 +30,20 @@ def test_the_path_is_the_likeliest_valid_one(windower):
         probabilities = rng.dirichlet(np.ones(5), 5)
         best = paths[probabilities[np.arange(5), paths].prod(axis=1).argmax()]
         assert spans(windower, probabilities) == spans(windower, np.eye(5)[best])
+
+
+@pytest.mark.parametrize("inside_begins", [False, True])
+@pytest.mark.parametrize("inside", [0, 5], ids=["short entities", "long entities"])
+def test_feeding_a_few_windows_at_a_time_changes_no_entity(windower, inside_begins, inside):
+    windows, rng = windower.split("x x。x。" * 100), np.random.default_rng(0)
+    logits = [np.float32(rng.normal([0, 0, inside, 0, 0], 3, (len(w.words), 5))) for w in windows]
+    whole = decode(windows, logits, LABELS, inside_begins=inside_begins)
+    for size in (1, 2, 7):
+        decoder, found = Decoder(LABELS, inside_begins=inside_begins), []
+        for n in range(0, len(windows), size):
+            found += decoder.feed(windows[n : n + size], logits[n : n + size], last=False)
+        assert [*found, *decoder.feed([], [], last=True)] == whole
+    assert len(whole) > 20
 
 
 def test_two_neighbours_each_tagged_b_are_two_entities(windower):

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 from finer_core.errors import FinerError
 from finer_core.text.decode import decode
 from finer_core.text.labels import Labels
-from finer_core.text.segments import find_words
+from finer_core.text.segments import find_sentences, find_words
 from finer_core.text.spans import Span
 from finer_core.text.windows import Windower, word_labels
 from tests.serving.models import VOCABULARY
@@ -30,6 +30,18 @@ def test_every_word_is_owned_once_by_a_window_that_fits(windower, text):
         assert len(window.input_ids) <= 32
         assert window.first_pieces[0] == 1
         assert (np.diff([*window.first_pieces, len(window.input_ids) - 1]) > 0).all()
+
+
+@given(notes, st.integers(1, 40))
+def test_how_far_it_reads_ahead_changes_no_window(windower, text, block):
+    def described(windows):
+        return [(w.input_ids.tolist(), w.first_pieces.tolist(), w.words.tolist(), w.keep) for w in windows]
+
+    whole = list(windower.windows(text, block=len(text) + 1))
+    assert described(windower.windows(text, block=block)) == described(whole)
+    kept = np.cumsum([0, *(len(window.words[window.keep]) for window in whole)]).tolist()
+    starts = [n for n, window in zip(kept, whole, strict=False) if window.keep.start == 0]
+    assert set(find_sentences(text, find_words(text)[1])[:-1]) <= set(starts)
 
 
 @given(notes, st.randoms(use_true_random=False))

@@ -50,6 +50,7 @@ def serve(
     queue_requests: Annotated[int | None, _setting("queue_requests")] = None,
     queue_characters: Annotated[int | None, _setting("queue_characters")] = None,
     max_streams: Annotated[int | None, _setting("max_streams")] = None,
+    stall_seconds: Annotated[float | None, _setting("stall_seconds")] = None,
     max_connection_seconds: Annotated[int | None, _setting("max_connection_seconds")] = None,
 ) -> None:
     """Serve a model over gRPC, without a node."""

@@ -43,26 +43,30 @@ class Batcher:
         for thread in self._threads:
             thread.start()
 
-    async def run(self, job: Job) -> list[Logits | None]:
-        """Return each window's logits, or None where the model failed. Cancelling drops what has not run."""
-        if not job.windows:
-            return []
-        answer = _Answer(self._loop.create_future(), {}, time.perf_counter())
+    def add(self, job: Job, *, first: bool) -> None:
+        """Put a job in line, until `drop`. The wait of a request's `first` job is measured."""
+        answer = _Answer(self._loop.create_future(), {}, time.perf_counter() if first else None)
         with self._changed:
             self._answers[job] = answer
-            self._queue.add(job)
-            self._changed.notify()
-        try:
-            if not self.lost:
-                await answer.done
-        finally:
-            with self._changed:
-                del self._answers[job]
-                if dropped := self._queue.drop(job):
-                    metrics.DROPPED_WINDOWS.inc(dropped)
+            if job.windows:
+                self._queue.add(job)
+                self._changed.notify()
+
+    async def logits(self, job: Job) -> list[Logits | None]:
+        """Wait for each window's logits, or None where the model failed."""
+        answer = self._answers[job]
+        if job.windows and not self.lost:
+            await answer.done
         if len(answer.logits) < len(job.windows):
             raise RequestError("UNAVAILABLE", "the tagger's device failed. Try again once it has restarted.")
         return [answer.logits[index] for index in range(len(job.windows))]
+
+    def drop(self, job: Job) -> None:
+        """Forget a job, with whatever of it has not run."""
+        with self._changed:
+            del self._answers[job]
+            if dropped := self._queue.drop(job):
+                metrics.DROPPED_WINDOWS.inc(dropped)
 
     def close(self) -> None:
         """Stop the threads, and wait for the batches that are running."""

@@ -16,3 +16,8 @@ class RequestError(FinerError):
     def __init__(self, kind: Kind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+
+
+def overloaded(cause: str) -> RequestError:
+    """Make the error for a request that may find room later."""
+    return RequestError("RESOURCE_EXHAUSTED", f"{cause}. Try again shortly.")

@@ -1,95 +1,87 @@
 """The gRPC adapter of the tagging service: finer.v1.TaggingService."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, asynccontextmanager
-from dataclasses import dataclass, field
-from typing import Any
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from typing import TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from finer.tagger import metrics
-from finer.tagger.errors import RequestError
+from finer.tagger.admission import Place
+from finer.tagger.call import Call, Context
+from finer.tagger.connections import Connections
+from finer.tagger.intake import Intake
+from finer.tagger.messages import SHORT_BYTES, ResponseWriter, parse_request
 from finer.tagger.request import Request, invalid
-from finer.tagger.service import AccessRecord, Caller, Response, TaggingService
-from finer.tagger.settings import TaggerSettings
+from finer.tagger.service import AccessRecord, Caller, TaggingService
+from finer.tagger.streams import Stream, Streams
 from finer.tagger.tls import caller_names
 from finer.v1 import tagging_pb2 as pb
-from finer.v1 import tagging_pb2_grpc
-from finer_core.inference.pipeline import TagOptions
 from finer_core.release.scores import read_scores
-from finer_core.text.offsets import Unit
-from finer_core.text.redaction import Style
 from finer_core.text.scoring import Counts
 
-_Context = grpc.aio.ServicerContext[Any, Any]
-_Reply = asyncio.Task[pb.TagResponse]
+T = TypeVar("T")
 
-_UNITS: dict[int, Unit] = {
-    pb.OFFSET_UNIT_UNSPECIFIED: "code_points",
-    pb.OFFSET_UNIT_UTF16: "utf16",
-    pb.OFFSET_UNIT_UTF8: "utf8",
-}
-_STYLES: dict[int, Style | None] = {
-    pb.REDACTION_UNSPECIFIED: None,
-    pb.REDACTION_PLACEHOLDER: "placeholder",
-    pb.REDACTION_MASK: "mask",
-}
-_LOW: dict[int, bool] = {pb.PRIORITY_UNSPECIFIED: False, pb.PRIORITY_LOW: True}
-_ERRORS = {"tagged": None, "too_long": pb.ERROR_CODE_TOO_LONG, "model_failed": pb.ERROR_CODE_MODEL_FAILED}
-_PUSHBACK = (("grpc-retry-pushback-ms", "200"),)
-_STREAM_DEPTH = 16  # requests of one stream in hand at once, so that they can share batches
+SERVICE = pb.DESCRIPTOR.services_by_name["TaggingService"].full_name
 
 
-@dataclass
-class _Stream:
-    replies: asyncio.Queue[_Reply | None] = field(default_factory=asyncio.Queue)
-    credit: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_STREAM_DEPTH))
-    running: int = 0
+class TaggingServicer:
+    """Translates gRPC calls for the tagging service."""
 
+    def __init__(self, service: TaggingService, helpers: Executor) -> None:
+        self._service, self._settings, self._helpers = service, service.settings, helpers
+        self._connections, self._intake = Connections(), Intake(service.settings)
+        self._streams = Streams(service.settings)
 
-class TaggingServicer(tagging_pb2_grpc.TaggingServiceServicer):
-    """Translates gRPC calls for the tagging service, and keeps each stream's replies in order."""
+    def register(self, server: grpc.aio.Server) -> None:
+        """Add the methods to a server.
 
-    def __init__(self, service: TaggingService) -> None:
-        self._service, self._settings = service, service.settings
-        self._streams = 0
+        Each is declared to take a stream of bytes, which is the same on the wire. gRPC would otherwise read
+        and parse a request before anything could be checked.
+        """
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            "Tag": grpc.stream_unary_rpc_method_handler(self._tag),
+            "TagStream": grpc.stream_stream_rpc_method_handler(self._tag_stream),
+            "GetModel": grpc.stream_unary_rpc_method_handler(self._get_model),
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
 
-    async def Tag(self, request: pb.TagRequest, context: _Context) -> pb.TagResponse:
-        """Tag one request's notes. A refusal ends the call with its gRPC status."""
-        async with _statuses(context):
-            with self._call("Tag", context) as record:
-                parsed = _parse(request, self._settings)
-                return await self._service.tag(parsed, record, _encode, spare=parsed.low)
+    async def _tag(self, _: object, context: Context) -> bytes:
+        call = self._call(context)
+        place = Place(call)
+        call.when_over(partial(self._service.admission.release, place))
+        async with call.statuses():
+            with self._logged("Tag", context) as record:
+                request = await self._only_message(call, self._parse)
+                answer = await self._service.tag(request, record, place, ResponseWriter, spare=request.low)
+        call.sending_since = time.monotonic()
+        return answer
 
-    async def TagStream(
-        self, request_iterator: AsyncIterator[pb.TagRequest], context: _Context
-    ) -> AsyncIterator[pb.TagResponse]:
-        """Tag a stream of requests, several at once, and answer in their order."""
-        async with _statuses(context):
-            with self._call("OpenStream", context):
-                if self._streams >= self._settings.max_streams:
-                    raise RequestError("RESOURCE_EXHAUSTED", "too many open streams. Try again shortly.")
-            stream = _Stream()
-            reader = asyncio.create_task(self._read(request_iterator, stream, context))
-            self._count_streams(1)
+    async def _tag_stream(self, _: object, context: Context) -> None:
+        call = self._call(context)
+        stream = Stream(
+            call,
+            self._service,
+            lambda first: self._intake.read(call, self._parse, first_of="stream" if first else None),
+            partial(self._logged, "TagStream", context),
+        )
+        async with call.statuses():
+            with self._logged("OpenStream", context):
+                self._streams.add(stream)
             try:
-                while reply := await stream.replies.get():
-                    yield await reply
-                    stream.credit.release()
-                await reader
+                await stream.serve()
             finally:
-                self._count_streams(-1)
-                _abandon(reader)
-                while not stream.replies.empty():
-                    if reply := stream.replies.get_nowait():
-                        _abandon(reply)
+                self._streams.discard(stream)
 
-    async def GetModel(self, request: pb.GetModelRequest, context: _Context) -> pb.GetModelResponse:
-        """Describe the model being served, its scores at this site, and the server's limits."""
-        async with _statuses(context):
-            with self._call("GetModel", context):
+    async def _get_model(self, _: object, context: Context) -> bytes:
+        call = self._call(context)
+        async with call.statuses():
+            with self._logged("GetModel", context):
+                await self._only_message(call, _parse_model_request)
                 engine = self._service.engine()
                 scores = await asyncio.to_thread(read_scores, engine.release.folder)
         limits = {name: getattr(self._settings, name) for name in pb.Limits.DESCRIPTOR.fields_by_name}
@@ -102,74 +94,33 @@ class TaggingServicer(tagging_pb2_grpc.TaggingServiceServicer):
             task=engine.release.manifest.task,
             reasons=engine.reasons,
             scores={name: _score(counts) for name, counts in scores.items()},
-        )
+        ).SerializeToString()
 
-    async def _read(self, messages: AsyncIterator[pb.TagRequest], stream: _Stream, context: _Context) -> None:
-        """Start a reply for each request, and read on only once the last one has a place in the queue.
+    async def _only_message(self, call: Call, parse: Callable[[bytes], Awaitable[T]]) -> T:
+        if (message := await self._intake.read(call, parse, first_of="unary")) is None:
+            await asyncio.sleep(1)  # a cancelled call's read ends the same way, just before it is cancelled
+            raise invalid("the call ended without a request. Send one.")
+        return message
 
-        gRPC's flow control then holds the caller back.
-        """
-        try:
-            async for message in messages:
-                await stream.credit.acquire()
-                placed = asyncio.Event()
-                reply = asyncio.create_task(self._streamed(message, stream, placed, context))
-                stream.replies.put_nowait(reply)
-                await placed.wait()
-        except DecodeError:
-            raise invalid("not a TagRequest with text in UTF-8.") from None
-        finally:
-            stream.replies.put_nowait(None)
+    async def _parse(self, data: bytes) -> Request:
+        if len(data) <= SHORT_BYTES:
+            return parse_request(data, self._settings)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._helpers, parse_request, data, self._settings)
 
-    async def _streamed(
-        self, message: pb.TagRequest, stream: _Stream, placed: asyncio.Event, context: _Context
-    ) -> pb.TagResponse:
-        with self._call("TagStream", context) as record:
-            request = _parse(message, self._settings)
-            # Reading ahead takes only spare room, or a few streams would crowd out every Tag call.
-            admission = self._service.admission
-            while not admission.has_room(request.characters, spare=request.low or stream.running > 0):
-                await admission.freed()
-            placed.set()
-            stream.running += 1
-            try:
-                return await self._service.tag(request, record, _encode, spare=False)
-            finally:
-                stream.running -= 1
+    def _call(self, context: Context) -> Call:
+        return Call(context, self._connections.of(context.peer()))
 
-    def _count_streams(self, change: int) -> None:
-        self._streams += change
-        metrics.STREAMS.set(self._streams)
-
-    def _call(self, method: str, context: _Context) -> AbstractContextManager[AccessRecord]:
+    def _logged(self, method: str, context: Context) -> AbstractContextManager[AccessRecord]:
         names = caller_names(context.auth_context()) if self._settings.client_ca else []
         return self._service.call(method, Caller(names, context.peer(), context.time_remaining))
 
 
-def _parse(message: pb.TagRequest, settings: TaggerSettings) -> Request:
-    for name, known in (("offset_unit", _UNITS), ("redaction", _STYLES), ("priority", _LOW)):
-        if getattr(message, name) not in known:
-            raise invalid(f"this server does not know that {name}. Choose another, or upgrade the server.")
-    # Not validated here, so that a value out of range gets the service's own message.
-    options = TagOptions.model_construct(
-        types=tuple(message.types),
-        min_score=message.min_score,
-        offset_unit=_UNITS[message.offset_unit],
-        redaction=_STYLES[message.redaction],
-    )
-    version, low = message.model_version, _LOW[message.priority]
-    return Request.checked(message.documents, options, settings, version=version, low=low)
-
-
-def _encode(response: Response) -> pb.TagResponse:
-    message = pb.TagResponse(model_version=response.model_version)
-    for id, outcome, note in response.results:
-        add = message.results.add(
-            id=id, error_code=_ERRORS[outcome], error=note.error or None, redacted_text=note.redacted_text
-        ).entities.add
-        for type, start, end, text, score in note.entities:
-            add(type=type, start=start, end=end, text=text, score=score)
-    return message
+async def _parse_model_request(data: bytes) -> pb.GetModelRequest:
+    with suppress(DecodeError):
+        if len(data) <= SHORT_BYTES:
+            return pb.GetModelRequest.FromString(data)
+    raise invalid("not a GetModelRequest. Send an empty one.")
 
 
 def _score(counts: Counts) -> pb.TypeScore:
@@ -180,18 +131,3 @@ def _score(counts: Counts) -> pb.TypeScore:
         predicted=counts.predicted,
         correct=counts.correct,
     )
-
-
-@asynccontextmanager
-async def _statuses(context: _Context) -> AsyncIterator[None]:
-    try:
-        yield
-    except RequestError as error:
-        trailers = _PUSHBACK if error.kind == "RESOURCE_EXHAUSTED" else ()
-        await context.abort(grpc.StatusCode[error.kind], str(error), trailers)
-
-
-def _abandon(task: asyncio.Task[Any]) -> None:
-    """Cancel a task, or mark its failure as seen, which asyncio would otherwise log."""
-    if not task.cancel() and not task.cancelled():
-        task.exception()

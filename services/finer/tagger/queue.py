@@ -13,7 +13,7 @@ _HORIZON = 4  # batches: how far ahead to look for windows of one length, and a 
 
 @dataclass(eq=False, repr=False)
 class Job:
-    """The windows of one request, and the engine that must run all of them."""
+    """A slice of one request's windows, and the engine that must run all of them."""
 
     engine: Engine
     windows: list[Window]

@@ -1,5 +1,6 @@
 """A tagging request, checked against the server's limits and the model."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
@@ -9,14 +10,19 @@ from finer.tagger.settings import TaggerSettings
 from finer_core.inference.pipeline import TagOptions
 from finer_core.release.manifest import Release
 
-_MAX_TYPES = 4096
+MAX_TYPES = 4096
 
 
 class Note(Protocol):
     """A note as a transport has read it."""
 
-    id: str
-    text: str
+    @property
+    def id(self) -> str:
+        """The caller's label for it."""
+
+    @property
+    def text(self) -> str | None:
+        """Its text, or None if the transport found that to be over the limit."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,18 +43,22 @@ class Request:
         """Make a request, or raise RequestError if it is past a limit."""
         if len(notes) > limits.max_documents:
             raise invalid(f"more than {limits.max_documents:,} documents. Send them in several requests.")
-        if len(options.types) > _MAX_TYPES:
-            raise invalid(f"more than {_MAX_TYPES:,} types. Leave `types` empty to get all.")
+        if len(options.types) > MAX_TYPES:
+            raise invalid(f"more than {MAX_TYPES:,} types. Leave `types` empty to get all.")
         if not 0 <= options.min_score <= 1:
             raise invalid("min_score must be from 0 to 1.")
         ids = [note.id for note in notes]
-        texts = [text if len(text := note.text) <= limits.max_note_characters else None for note in notes]
+        read = (note.text for note in notes)
+        texts = [None if text and len(text) > limits.max_note_characters else text for text in read]
         characters = sum(map(len, [*ids, *filter(None, texts), *options.types, version]))
         if characters > limits.max_request_characters:
-            raise invalid(
-                f"more than {limits.max_request_characters:,} characters. Send fewer notes at a time."
-            )
+            raise too_many_characters(limits)
         return cls(ids, texts, characters, options, version, low)
+
+    @property
+    def memory(self) -> int:
+        """The bytes that its strings take."""
+        return sum(map(sys.getsizeof, [*self.ids, *self.texts, *self.options.types, self.version]))
 
     def check(self, release: Release) -> None:
         """Raise RequestError unless `release` is the pinned one and has every type that is named."""
@@ -62,6 +72,11 @@ class Request:
                 f"`types` names a type that model {release.version} does not have. It has: "
                 f"{', '.join(release.types) or 'none yet'}."
             )
+
+
+def too_many_characters(limits: TaggerSettings) -> RequestError:
+    """Make the error for a request that is too long as a whole."""
+    return invalid(f"more than {limits.max_request_characters:,} characters. Send fewer notes at a time.")
 
 
 def invalid(message: str) -> RequestError:

@@ -5,7 +5,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from finer.runtime import logs
@@ -13,19 +12,18 @@ from finer.runtime.address import is_loopback, join_address, split_address
 from finer.runtime.metrics import Probes, metrics_endpoint
 from finer.runtime.server import grpc_server, stop_signal
 from finer.tagger.batcher import Batcher
-from finer.tagger.grpc_api import TaggingServicer
+from finer.tagger.grpc_api import SERVICE, TaggingServicer
+from finer.tagger.intake import CHANNEL_OPTIONS
 from finer.tagger.model_watcher import ModelWatcher
 from finer.tagger.service import TaggingService
 from finer.tagger.settings import TaggerSettings
 from finer.tagger.tls import server_credentials
-from finer.v1 import tagging_pb2, tagging_pb2_grpc
 from finer_core.errors import FinerError
 from finer_core.export.resolve import resolve_release
 from finer_core.inference.loading import choose_device
 from finer_core.inference.session import lanes
 from finer_core.release.store import ReleaseStore, is_store
 
-_SERVICE = tagging_pb2.DESCRIPTOR.services_by_name["TaggingService"].full_name
 _STUCK_SECONDS = 60
 
 
@@ -70,15 +68,15 @@ async def _serve(model: Path | str, settings: TaggerSettings) -> None:
         ThreadPoolExecutor(4, "helper") as helpers,
         closing(Batcher(lanes(device, settings), on_lost=stop.set)) as batcher,
     ):
-        servicer = TaggingServicer(TaggingService(settings, models, batcher, helpers))
+        servicer = TaggingServicer(TaggingService(settings, models, batcher, helpers), helpers)
         async with grpc_server(
-            _SERVICE,
-            partial(tagging_pb2_grpc.add_TaggingServiceServicer_to_server, servicer),
+            SERVICE,
+            servicer.register,
             listen=join_address(host, port),
             credentials=credentials,
             max_message_bytes=settings.max_message_bytes,
             # Calls in flight, streams too, outlive the age: gRPC's grace is unbounded by default.
-            options=[("grpc.max_connection_age_ms", 1000 * age)] if age else [],
+            options=[*CHANNEL_OPTIONS, *([("grpc.max_connection_age_ms", 1000 * age)] if age else [])],
         ) as listening:
 
             async def ready() -> None:

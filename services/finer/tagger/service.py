@@ -2,17 +2,16 @@
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import chain
-from typing import Literal, NamedTuple, TypeVar
+from functools import partial
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from finer.runtime import logs
 from finer.tagger import metrics
-from finer.tagger.admission import Admission
+from finer.tagger.admission import Admission, Place
 from finer.tagger.batcher import Batcher
 from finer.tagger.errors import RequestError
 from finer.tagger.model_watcher import ModelWatcher
@@ -20,14 +19,17 @@ from finer.tagger.queue import Job
 from finer.tagger.request import Request
 from finer.tagger.settings import TaggerSettings
 from finer_core.inference.engine import Engine
-from finer_core.inference.pipeline import TaggedNote, finish_notes, split_notes
-from finer_core.text.windows import Window
+from finer_core.inference.pipeline import Finisher, Part, TaggedNote, slices
+from finer_core.text.decode import Logits
 
 T = TypeVar("T")
 Outcome = Literal["tagged", "too_long", "model_failed"]
 AccessRecord = dict[str, object]
 
 _INLINE_CHARACTERS = 500  # below this, handing work to a thread costs more than the work
+_SLICE_BATCHES = 8
+_TOKENS_IN_HAND = 1 << 16  # shared out between the slices of all requests
+_LEAST_SLICE = 128
 
 
 class Caller(NamedTuple):
@@ -38,12 +40,17 @@ class Caller(NamedTuple):
     time_remaining: Callable[[], float | None]
 
 
-@dataclass(frozen=True, repr=False)
-class Response:
-    """The answer to a request: each note's id, outcome and entities, all from one model."""
+class Writer(Protocol):
+    """Encodes one response for a transport, as its notes are answered."""
 
-    model_version: str
-    results: list[tuple[str, Outcome, TaggedNote]]
+    def add(self, share: TaggedNote) -> None:
+        """Take the next share of the note being answered."""
+
+    def end_note(self, id: str, outcome: Outcome, error: str) -> None:
+        """End the note's result. With an error, its shares are left out."""
+
+    def finish(self) -> bytes:
+        """Return the response."""
 
 
 class TaggingService:
@@ -53,7 +60,7 @@ class TaggingService:
         self, settings: TaggerSettings, models: ModelWatcher, batcher: Batcher, helpers: Executor
     ) -> None:
         self.settings, self._models, self._batcher, self._helpers = settings, models, batcher, helpers
-        self.admission = Admission(requests=settings.queue_requests, characters=settings.queue_characters)
+        self.admission = Admission(settings)
 
     @contextmanager
     def call(self, method: str, caller: Caller) -> Iterator[AccessRecord]:
@@ -88,50 +95,104 @@ class TaggingService:
         return self._models.engine
 
     async def tag(
-        self, request: Request, record: AccessRecord, encode: Callable[[Response], T], *, spare: bool
-    ) -> T:
-        """Tag a request's notes, and return the response as the transport's `encode` writes it.
+        self,
+        request: Request,
+        record: AccessRecord,
+        place: Place,
+        writer: Callable[[str], Writer],
+        *,
+        spare: bool,
+    ) -> bytes:
+        """Tag a request's notes, and return what the transport's `writer` for a model version makes of them.
 
-        A large response is encoded off the event loop. A `spare` request takes only the queue's spare room.
+        The transport releases `place` when the call fails or the answer is sent. A `spare` request takes
+        only the queue's spare room.
         """
         started = time.perf_counter()
         record |= {"documents": len(request.ids), "characters": request.characters}
-        engine, texts = self.engine(), [text or "" for text in request.texts]
+        engine = self.engine()
         record["version"] = engine.release.version
         request.check(engine.release)
-
-        def split() -> tuple[list[list[Window]], Job]:
-            notes = split_notes(engine, texts)
-            return notes, Job(engine, [*chain.from_iterable(notes)], request.low)
-
-        def respond() -> T:
-            tagged = finish_notes(engine, texts, notes, logits, request.options)
-            results = list(map(self._result, request.ids, request.texts, tagged))
-            return encode(Response(engine.release.version, results))
-
-        with self.admission.place(request.characters, spare=spare):
-            with metrics.STAGE_SECONDS.labels("split").time():
-                notes, job = await self._compute(request, split)
-            with metrics.STAGE_SECONDS.labels("model").time():
-                logits = await self._batcher.run(job)
-            with metrics.STAGE_SECONDS.labels("respond").time():
-                response = await self._compute(request, respond)
+        self.admission.admit(place, request.characters, spare=spare)
+        try:
+            answer = await self._run(request, engine, writer(engine.release.version))
+        except BaseException:
+            self.admission.release(place)
+            raise
+        self.admission.answer(place, len(answer))
         metrics.REQUEST_SECONDS.labels("low" if request.low else "live").observe(
             time.perf_counter() - started
         )
-        return response
+        return answer
 
-    def _result(self, id: str, text: str | None, note: TaggedNote) -> tuple[str, Outcome, TaggedNote]:
-        outcome: Outcome = "model_failed" if note.error else "tagged"
-        if text is None:
+    async def _run(self, request: Request, engine: Engine, writer: Writer) -> bytes:
+        """Take a request through the model by slices, so that neither memory nor a cancel waits on its size.
+
+        The next slice is always in line already, which keeps the model busy.
+        """
+        texts = [text or "" for text in request.texts]
+        cutter = slices(engine, texts, partial(self._slice_tokens, engine))
+        finisher, found = Finisher(engine, texts, request.options), Counter[str]()
+        seconds = dict.fromkeys(("split", "model", "respond"), 0.0)
+
+        def split() -> tuple[list[Part], Job]:
+            parts = next(cutter)
+            return parts, Job(engine, [window for part in parts for window in part.windows], request.low)
+
+        def respond(parts: list[Part], logits: list[Logits | None]) -> bytes | None:
+            for part, share in zip(parts, finisher.feed(parts, logits), strict=True):
+                writer.add(share)
+                found.update(entity.type for entity in share.found)
+                if part.last:
+                    self._end_note(request, part.note, share.error, found, writer)
+            return writer.finish() if _ends(parts) else None
+
+        async def timed(stage: str, step: Awaitable[T]) -> T:
+            started = time.perf_counter()
+            try:
+                return await step
+            finally:
+                seconds[stage] += time.perf_counter() - started
+
+        ahead: deque[tuple[list[Part], Job]] = deque()
+        answer = None
+        try:
+            while answer is None:
+                while not ahead or (len(ahead) == 1 and not _ends(ahead[0][0])):
+                    ahead.append(await timed("split", self._compute(request, split)))
+                    self._batcher.add(ahead[-1][1], first=len(ahead) == 1)
+                logits = await timed("model", self._batcher.logits(ahead[0][1]))
+                answer = await timed("respond", self._compute(request, partial(respond, ahead[0][0], logits)))
+                self._batcher.drop(ahead.popleft()[1])
+            return answer
+        finally:
+            for _, job in ahead:
+                self._batcher.drop(job)
+            for stage, total in seconds.items():
+                metrics.STAGE_SECONDS.labels(stage).observe(total)
+
+    def _slice_tokens(self, engine: Engine) -> int:
+        """Return a slice's size: several batches for each lane, or less when many requests are in hand."""
+        full = _SLICE_BATCHES * engine.session.lanes * engine.session.batch_tokens
+        return min(full, max(full, _TOKENS_IN_HAND) // max(self.admission.requests, 1) + _LEAST_SLICE)
+
+    def _end_note(self, request: Request, note: int, error: str, found: Counter[str], writer: Writer) -> None:
+        outcome: Outcome = "model_failed" if error else "tagged"
+        if request.texts[note] is None:
+            outcome = "too_long"
             error = f"the note is over {self.settings.max_note_characters:,} characters. Send it in parts."
-            outcome, note = "too_long", TaggedNote(error=error)
         metrics.DOCUMENTS.labels(outcome).inc()
-        for name, count in Counter(entity.type for entity in note.found).items():
+        for name, count in () if error else found.items():
             metrics.ENTITIES.labels(name).inc(count)
-        return id, outcome, note
+        found.clear()
+        writer.end_note(request.ids[note], outcome, error)
 
     async def _compute(self, request: Request, work: Callable[[], T]) -> T:
         if request.characters <= _INLINE_CHARACTERS and len(request.ids) <= 8:
             return work()
         return await asyncio.get_running_loop().run_in_executor(self._helpers, work)
+
+
+def _ends(parts: list[Part]) -> bool:
+    """Return whether a slice is its request's last. Every other stops inside a note."""
+    return not parts or parts[-1].last

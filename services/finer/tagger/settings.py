@@ -38,6 +38,11 @@ class TaggerSettings(EngineOptions):
         4_000_000, ge=2, description="Characters in hand before others are refused."
     )
     max_streams: int = Field(64, ge=1, description="Open TagStream calls before others are refused.")
+    stall_seconds: float = Field(
+        5,
+        gt=0,
+        description="How long an idle stream or an unread answer keeps room that another call needs.",
+    )
     max_connection_seconds: int = Field(
         0,
         ge=0,
