@@ -20,9 +20,9 @@ def pack(windows: Sequence[Window], *, width: int | None = None) -> Feed:
     No row is all padding: a window has a word.
     """
     lengths = np.array([len(window.input_ids) for window in windows])
-    starts = np.cumsum(lengths) - lengths
+    starts = lengths.cumsum() - lengths
     width = width or -(-int(lengths.max()) // _LANES) * _LANES
-    positions = np.arange(lengths.sum()) - np.repeat(starts, lengths)
+    positions = np.arange(lengths.sum()) - starts.repeat(lengths)
     words = [len(window.first_pieces) for window in windows]
     return {
         "input_ids": np.concatenate([window.input_ids for window in windows]),
@@ -30,8 +30,8 @@ def pack(windows: Sequence[Window], *, width: int | None = None) -> Feed:
         "lengths": lengths,
         # Padding repeats the window's own last token, so not even a masked cell holds another note.
         "grid": starts[:, None] + np.minimum(np.arange(width), lengths[:, None] - 1),
-        "cells": positions + np.repeat(np.arange(len(windows)) * width, lengths),
-        "wanted": np.concatenate([window.first_pieces for window in windows]) + np.repeat(starts, words),
+        "cells": positions + np.arange(0, len(windows) * width, width).repeat(lengths),
+        "wanted": np.concatenate([window.first_pieces for window in windows]) + starts.repeat(words),
     }
 
 

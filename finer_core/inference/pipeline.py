@@ -118,7 +118,7 @@ class Finisher:
             except FinerError as error:
                 self._error = str(error)
             yield TaggedNote(error=self._error) if self._error else self._share(part, rows)
-            if part.last:
+            if part.last and part.note + 1 < len(self._texts):
                 self._begin_note()
 
     def _begin_note(self) -> None:

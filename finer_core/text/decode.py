@@ -51,7 +51,7 @@ class Decoder:
     def __init__(
         self, labels: Labels, *, folded: frozenset[str] = frozenset(), inside_begins: bool = False
     ) -> None:
-        self._labels, self._folded = labels, labels.rows(folded)
+        self._labels, self._folded = labels, labels.rows(folded) if folded else []
         self._costs = _LENIENT if inside_begins else _STRICT
         self._before = OUTSIDE  # the row of the last word so far
         self._open: list[_Marked] = []  # the words of an entity that the next window may continue
@@ -86,7 +86,7 @@ class Decoder:
             _repair(rows, self._before, probabilities, [len(logits) for logits in kept], stray, self._costs)
             rows[_stray(rows, np.concatenate([[self._before], rows[:-1]]))] -= 1
         self._before = int(rows[-1])
-        marked = np.flatnonzero(rows)
+        marked = rows.nonzero()[0]
         begins = (rows[marked] - 1) | 1
         mass = probabilities[marked, begins] + probabilities[marked, begins + 1]
         words = np.concatenate([window.words[window.keep] for window in windows])
@@ -151,8 +151,8 @@ def _entities(marked: _Marked, labels: Labels) -> list[Entity]:
     rows, mass, words = marked
     if not len(rows):
         return []
-    firsts = np.flatnonzero(rows % 2)
-    stops = np.append(firsts[1:], len(rows))
+    firsts = (rows % 2).nonzero()[0]
+    stops = np.concatenate([firsts[1:], [len(rows)]])
     scores = np.minimum(np.add.reduceat(mass, firsts) / (stops - firsts), 1, dtype=np.float32)
     columns = (words[firsts, 0], words[stops - 1, 1], rows[firsts] // 2, scores)
     return [

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import grpc
@@ -31,15 +31,18 @@ class ErrorBoundary(grpc.aio.ServerInterceptor):
     ) -> Any:
         """Return the method's handler with its exceptions caught, or None for an unknown method."""
         handler = await continuation(handler_call_details)
-        if handler is None:
-            return None
-        kind = next(kind for kind in _KINDS if getattr(handler, kind))
-        guarded = _guard(getattr(handler, kind), handler_call_details.method)
-        make_handler = getattr(grpc, f"{kind}_rpc_method_handler")
-        parse = handler.request_deserializer
-        if parse and not handler.request_streaming:
-            parse = partial(_parse_or_fault, parse)  # gRPC calls it before the handler, and would quote it
-        return make_handler(guarded, parse, handler.response_serializer)
+        return handler and _guarded(handler, handler_call_details.method)
+
+
+@lru_cache(64)
+def _guarded(handler: Any, method: str) -> Any:
+    kind = next(kind for kind in _KINDS if getattr(handler, kind))
+    guarded = _guard(getattr(handler, kind), method)
+    make_handler = getattr(grpc, f"{kind}_rpc_method_handler")
+    parse = handler.request_deserializer
+    if parse and not handler.request_streaming:
+        parse = partial(_parse_or_fault, parse)  # gRPC calls it before the handler, and would quote it
+    return make_handler(guarded, parse, handler.response_serializer)
 
 
 def _parse_or_fault(parse: Callable[[bytes], Any], data: bytes) -> Any:

@@ -32,6 +32,9 @@ class Admission:
         self.requests = self._characters = self._reserved = self._unsent = self._waiting = 0
         self._answered: set[Place] = set()
         self._freed = asyncio.Event()
+        metrics.QUEUE_REQUESTS.set_function(lambda: self.requests)
+        metrics.QUEUE_CHARACTERS.set_function(lambda: self._characters + self._reserved)
+        metrics.UNSENT_BYTES.set_function(lambda: self._unsent)
         metrics.QUEUE_LIMIT_REQUESTS.set(settings.queue_requests)
         metrics.QUEUE_LIMIT_CHARACTERS.set(settings.queue_characters)
 
@@ -101,9 +104,6 @@ class Admission:
         else:
             self._characters += characters - place.characters
         place.requests, place.characters, place.unsent = requests, characters, unsent
-        metrics.QUEUE_REQUESTS.set(self.requests)
-        metrics.QUEUE_CHARACTERS.set(self._characters + self._reserved)
-        metrics.UNSENT_BYTES.set(self._unsent)
         if not requests:
             self._freed.set()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from finer.tagger.connections import Connection
+from finer.tagger.connections import Connections
 from finer.tagger.errors import RequestError
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -19,8 +19,9 @@ _PUSHBACK = (("grpc-retry-pushback-ms", "200"),)
 class Call:
     """Reads and writes a call's messages, and turns a RequestError into its status."""
 
-    def __init__(self, context: Context, connection: Connection) -> None:
-        self.context, self.connection = context, connection
+    def __init__(self, context: Context, connections: Connections) -> None:
+        self.context, self.peer = context, context.peer()
+        self.connection = connections.of(self.peer)
         self.sending_since: float | None = None
         self.ended: RequestError | None = None
         self._ending: asyncio.Task[None] | None = None

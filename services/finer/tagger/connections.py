@@ -26,7 +26,8 @@ class Connection:
 
     descriptor: int = -1
     inode: int = 0
-    settled: int = 0  # how much of what arrived has left gRPC's buffers
+    settled: int = 0  # about how much of what arrived has left gRPC's buffers
+    exact: int = 0  # the last value of `settled` that was no estimate
 
     def is_open(self) -> bool:
         """Return whether the descriptor still is this connection's."""
@@ -38,6 +39,12 @@ class Connection:
             info = borrowed.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.stop)
             return int.from_bytes(info[_BYTES_RECEIVED], sys.byteorder)
         return 0
+
+    def unread(self) -> int:
+        """Return how many bytes have arrived and are not settled. An estimate that ran ahead is put right."""
+        arrived = self.arrived()
+        self.settled = min(self.settled, arrived)
+        return arrived - self.settled
 
     def hang_up(self, cause: str) -> None:
         """Close the connection, which makes gRPC cancel all its calls and free their buffers."""

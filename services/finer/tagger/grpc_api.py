@@ -51,26 +51,26 @@ class TaggingServicer:
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
 
     async def _tag(self, _: object, context: Context) -> bytes:
-        call = self._call(context)
+        call = Call(context, self._connections)
         place = Place(call)
         call.when_over(partial(self._service.admission.release, place))
         async with call.statuses():
-            with self._logged("Tag", context) as record:
+            with self._logged("Tag", call) as record:
                 request = await self._only_message(call, self._parse)
                 answer = await self._service.tag(request, record, place, ResponseWriter, spare=request.low)
         call.sending_since = time.monotonic()
         return answer
 
     async def _tag_stream(self, _: object, context: Context) -> None:
-        call = self._call(context)
+        call = Call(context, self._connections)
         stream = Stream(
             call,
             self._service,
             lambda first: self._intake.read(call, self._parse, first_of="stream" if first else None),
-            partial(self._logged, "TagStream", context),
+            partial(self._logged, "TagStream", call),
         )
         async with call.statuses():
-            with self._logged("OpenStream", context):
+            with self._logged("OpenStream", call):
                 self._streams.add(stream)
             try:
                 await stream.serve()
@@ -78,9 +78,9 @@ class TaggingServicer:
                 self._streams.discard(stream)
 
     async def _get_model(self, _: object, context: Context) -> bytes:
-        call = self._call(context)
+        call = Call(context, self._connections)
         async with call.statuses():
-            with self._logged("GetModel", context):
+            with self._logged("GetModel", call):
                 await self._only_message(call, _parse_model_request)
                 engine = self._service.engine()
                 scores = await asyncio.to_thread(read_scores, engine.release.folder)
@@ -108,12 +108,9 @@ class TaggingServicer:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._helpers, parse_request, data, self._settings)
 
-    def _call(self, context: Context) -> Call:
-        return Call(context, self._connections.of(context.peer()))
-
-    def _logged(self, method: str, context: Context) -> AbstractContextManager[AccessRecord]:
-        names = caller_names(context.auth_context()) if self._settings.client_ca else []
-        return self._service.call(method, Caller(names, context.peer(), context.time_remaining))
+    def _logged(self, method: str, call: Call) -> AbstractContextManager[AccessRecord]:
+        names = caller_names(call.context.auth_context()) if self._settings.client_ca else []
+        return self._service.call(method, Caller(names, call.peer, call.context.time_remaining))
 
 
 async def _parse_model_request(data: bytes) -> pb.GetModelRequest:

@@ -112,15 +112,16 @@ class Intake:
     def _finish(self, read: _Read, size: int) -> None:
         connection = read.call.connection
         (others := self._reads[connection]).remove(read)
-        arrived = connection.arrived()
-        connection.settled = min(arrived, connection.settled + size + _FRAMING) if others else arrived
+        connection.settled += size + _FRAMING
         if read.kind:
             self._waiting[read.kind].pop(read, None)
             self._pass_turn(read, read.kind)
-        if others:
-            self._start_short(others, arrived - connection.settled)
-        else:
+        if not others:
             del self._reads[connection]
+            if connection.settled - connection.exact > _WINDOW // 4:  # else not worth asking the kernel
+                connection.settled = connection.exact = connection.arrived()
+        elif any(other.waiter for other in others):
+            self._start_short(others, connection.unread())
 
     def _start_short(self, reads: list[_Read], unread: int) -> None:
         """Start one of a connection's waiting reads, if none of them can be long."""
@@ -159,7 +160,7 @@ class Intake:
             self._start_short(reads, unread[connection])
 
     def _unread(self) -> dict[Connection, int]:
-        return {connection: max(0, connection.arrived() - connection.settled) for connection in self._reads}
+        return {connection: connection.unread() for connection in self._reads}
 
     def _without_turns(self, unread: dict[Connection, int]) -> list[tuple[int, list[_Read]]]:
         """Return each connection's reads that go on without a turn, and what they hold, most first."""

@@ -42,6 +42,7 @@ _ID = pb.Document.ID_FIELD_NUMBER << 3 | _LENGTH
 _TEXT = pb.Document.TEXT_FIELD_NUMBER << 3 | _LENGTH
 _RESULT = pb.TagResponse.RESULTS_FIELD_NUMBER << 3 | _LENGTH
 _CHUNK = 1 << 18
+_DEFAULTS = TagOptions()
 
 
 class _Note(NamedTuple):
@@ -63,13 +64,15 @@ def parse_request(data: bytes, limits: TaggerSettings) -> Request:
     for name, known in (("offset_unit", _UNITS), ("redaction", _STYLES), ("priority", _LOW)):
         if getattr(message, name) not in known:
             raise invalid(f"this server does not know that {name}. Choose another, or upgrade the server.")
-    # Not validated here, so that a value out of range gets the service's own message.
-    options = TagOptions.model_construct(
-        types=tuple(message.types),
-        min_score=message.min_score,
-        offset_unit=_UNITS[message.offset_unit],
-        redaction=_STYLES[message.redaction],
-    )
+    options = _DEFAULTS
+    if message.types or message.min_score or message.offset_unit or message.redaction:
+        # Not validated here, so that a value out of range gets the service's own message.
+        options = TagOptions.model_construct(
+            types=tuple(message.types),
+            min_score=message.min_score,
+            offset_unit=_UNITS[message.offset_unit],
+            redaction=_STYLES[message.redaction],
+        )
     return Request.checked(notes, options, limits, version=message.model_version, low=_LOW[message.priority])
 
 

@@ -1,5 +1,7 @@
 """The tagger's Prometheus metrics. No label takes its value from a request."""
 
+from functools import cache
+
 from prometheus_client import Counter, Gauge, Histogram
 
 _PREFIX = "finer_tagger_"
@@ -43,6 +45,10 @@ BEHIND = Gauge(f"{_PREFIX}model_behind", "1 while the promoted release cannot be
 CERTIFICATE_EXPIRY = Gauge(
     f"{_PREFIX}certificate_expiry_timestamp_seconds", "When the server's certificate expires; 0 without TLS."
 )
+
+# Looking up a series by its labels takes longer than updating it.
+requests, documents, entities = cache(REQUESTS.labels), cache(DOCUMENTS.labels), cache(ENTITIES.labels)
+request_seconds, stage_seconds = cache(REQUEST_SECONDS.labels), cache(STAGE_SECONDS.labels)
 
 # A counter that starts at 0 lets increase() see the first failure.
 for _outcome in ("loaded", "failed"):

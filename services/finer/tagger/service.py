@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -84,7 +84,7 @@ class TaggingService:
             code = "DEADLINE_EXCEEDED" if expired else "CANCELLED"
             raise
         finally:
-            metrics.REQUESTS.labels(method, code).inc()
+            metrics.requests(method, code).inc()
             milliseconds = round(1000 * (time.perf_counter() - started), 1)
             logs.info("request", method=method, code=code, ms=milliseconds, **record)
 
@@ -120,9 +120,7 @@ class TaggingService:
             self.admission.release(place)
             raise
         self.admission.answer(place, len(answer))
-        metrics.REQUEST_SECONDS.labels("low" if request.low else "live").observe(
-            time.perf_counter() - started
-        )
+        metrics.request_seconds("low" if request.low else "live").observe(time.perf_counter() - started)
         return answer
 
     async def _run(self, request: Request, engine: Engine, writer: Writer) -> bytes:
@@ -132,7 +130,7 @@ class TaggingService:
         """
         texts = [text or "" for text in request.texts]
         cutter = slices(engine, texts, partial(self._slice_tokens, engine))
-        finisher, found = Finisher(engine, texts, request.options), Counter[str]()
+        finisher, found = Finisher(engine, texts, request.options), dict[str, int]()
         seconds = dict.fromkeys(("split", "model", "respond"), 0.0)
 
         def split() -> tuple[list[Part], Job]:
@@ -142,7 +140,8 @@ class TaggingService:
         def respond(parts: list[Part], logits: list[Logits | None]) -> bytes | None:
             for part, share in zip(parts, finisher.feed(parts, logits), strict=True):
                 writer.add(share)
-                found.update(entity.type for entity in share.found)
+                for entity in share.found:
+                    found[entity.type] = found.get(entity.type, 0) + 1
                 if part.last:
                     self._end_note(request, part.note, share.error, found, writer)
             return writer.finish() if _ends(parts) else None
@@ -169,21 +168,23 @@ class TaggingService:
             for _, job in ahead:
                 self._batcher.drop(job)
             for stage, total in seconds.items():
-                metrics.STAGE_SECONDS.labels(stage).observe(total)
+                metrics.stage_seconds(stage).observe(total)
 
     def _slice_tokens(self, engine: Engine) -> int:
         """Return a slice's size: several batches for each lane, or less when many requests are in hand."""
         full = _SLICE_BATCHES * engine.session.lanes * engine.session.batch_tokens
         return min(full, max(full, _TOKENS_IN_HAND) // max(self.admission.requests, 1) + _LEAST_SLICE)
 
-    def _end_note(self, request: Request, note: int, error: str, found: Counter[str], writer: Writer) -> None:
+    def _end_note(
+        self, request: Request, note: int, error: str, found: dict[str, int], writer: Writer
+    ) -> None:
         outcome: Outcome = "model_failed" if error else "tagged"
         if request.texts[note] is None:
             outcome = "too_long"
             error = f"the note is over {self.settings.max_note_characters:,} characters. Send it in parts."
-        metrics.DOCUMENTS.labels(outcome).inc()
+        metrics.documents(outcome).inc()
         for name, count in () if error else found.items():
-            metrics.ENTITIES.labels(name).inc(count)
+            metrics.entities(name).inc(count)
         found.clear()
         writer.end_note(request.ids[note], outcome, error)
 
