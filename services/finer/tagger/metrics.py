@@ -1,5 +1,7 @@
 """The tagger's Prometheus metrics. No label takes its value from a request."""
 
+from functools import cache
+
 from prometheus_client import Counter, Gauge, Histogram
 
 _PREFIX = "finer_tagger_"
@@ -21,7 +23,9 @@ QUEUE_SECONDS = Histogram(
 DOCUMENTS = Counter(f"{_PREFIX}documents_total", "Notes answered, by outcome.", ["outcome"])
 ENTITIES = Counter(f"{_PREFIX}entities_total", "Entities found, before a request's filters.", ["type"])
 QUEUE_REQUESTS = Gauge(f"{_PREFIX}queue_requests", "Requests admitted and not yet answered.")
-QUEUE_CHARACTERS = Gauge(f"{_PREFIX}queue_characters", "Characters admitted and not yet answered.")
+QUEUE_CHARACTERS = Gauge(f"{_PREFIX}queue_characters", "Characters in hand, with 16 unsent bytes as one.")
+UNSENT_BYTES = Gauge(f"{_PREFIX}unsent_bytes", "Bytes of answers that their callers have not yet taken.")
+RECEIVING_BYTES = Gauge(f"{_PREFIX}receiving_bytes", "Bytes of requests that have arrived only in part.")
 QUEUE_LIMIT_REQUESTS = Gauge(f"{_PREFIX}queue_limit_requests", "The most requests admitted at once.")
 QUEUE_LIMIT_CHARACTERS = Gauge(f"{_PREFIX}queue_limit_characters", "The most characters admitted at once.")
 STREAMS = Gauge(f"{_PREFIX}open_streams", "Open TagStream calls.")
@@ -41,6 +45,10 @@ BEHIND = Gauge(f"{_PREFIX}model_behind", "1 while the promoted release cannot be
 CERTIFICATE_EXPIRY = Gauge(
     f"{_PREFIX}certificate_expiry_timestamp_seconds", "When the server's certificate expires; 0 without TLS."
 )
+
+# Looking up a series by its labels takes longer than updating it.
+requests, documents, entities = cache(REQUESTS.labels), cache(DOCUMENTS.labels), cache(ENTITIES.labels)
+request_seconds, stage_seconds = cache(REQUEST_SECONDS.labels), cache(STAGE_SECONDS.labels)
 
 # A counter that starts at 0 lets increase() see the first failure.
 for _outcome in ("loaded", "failed"):
