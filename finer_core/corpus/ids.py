@@ -7,7 +7,7 @@ from typing import Literal
 Verdict = Literal["same", "distinct"]
 """An operator's word on whether ids that look alike name one thing."""
 
-_FLOAT = re.compile(r"\A(\d+)(?:\.0+|,00?)\Z")  # not 10,000
+_FLOAT = re.compile(r"(\d+)(?:\.0+|,00?)")  # not 10,000
 _LEADING_ZEROS = re.compile(r"(?<![\d.,])0+(?=\d)")
 _FIRST_NUMBER = re.compile(r"(\D*)(\d.*)")
 _WIDEST = 20
@@ -18,9 +18,10 @@ def fold(id: str) -> str:
 
     Stores keep hashes of the result, so it never changes.
     """
-    letters = unicodedata.normalize("NFKC", id).casefold()
-    visible = "".join(c for c in letters if not c.isspace() and unicodedata.category(c) != "Cf")
-    return _LEADING_ZEROS.sub("", _FLOAT.sub(r"\1", visible))
+    letters = "".join(unicodedata.normalize("NFKC", id).casefold().split())
+    if not letters.isascii():
+        letters = "".join(letter for letter in letters if unicodedata.category(letter) != "Cf")
+    return _LEADING_ZEROS.sub("", whole[1] if (whole := _FLOAT.fullmatch(letters)) else letters)
 
 
 def respellings(id: str) -> set[str]:

@@ -103,9 +103,10 @@ class PatientCheck:
 
     def stage(self, patient: str, place: str) -> None:
         """Note where a patient first occurs. The place is sealed too, since a file's name may be an id."""
-        key, folded = self._codec.spelling(patient, "patient")
-        sealed = self._codec.seal_staged(json.dumps([patient, place]))
-        self._connection.execute("INSERT OR IGNORE INTO staged_ids VALUES (?, ?, ?)", (key, folded, sealed))
+        if self._staged(self._codec.hash(patient.encode(), "patient")) is None:
+            sealed = self._codec.seal_staged(json.dumps([patient, place]))
+            values = (*self._codec.spelling(patient, "patient"), sealed)
+            self._connection.execute("INSERT INTO staged_ids VALUES (?, ?, ?)", values)
 
     def settle(self, verdict: Verdict | None) -> Counter[str]:
         """Apply `verdict` to look-alikes not judged before, and give one patient's new notes one spelling.
