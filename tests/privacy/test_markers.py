@@ -76,7 +76,9 @@ def test_no_marker_leaks_and_the_processes_connect_only_to_each_other(
     metrics = {name: free_address() for name in (AGGREGATOR, "learner", "tagger")}
     federation = empty(sites=("c",), aggregator={"metrics_listen": metrics[AGGREGATOR]})
     federation.admit(
-        "a", settings={f"{part}.metrics_listen": metrics[part] for part in ("learner", "tagger")}
+        "a",
+        settings={f"{part}.metrics_listen": metrics[part] for part in ("learner", "tagger")}
+        | {"gate.tolerance": 100},
     )
     federation.admit("b", settings=PRIVATE)
     said = [add(federation, site, marked(seed)) for seed, site in enumerate(federation.sites)]

@@ -36,6 +36,7 @@ from tests.learning.tiny import NAMES, RECIPE, notes
 AGGREGATOR = "aggregator"
 SITES = ("a", "b", "c", "d")
 OLD, NEW = ("AGE", "CITY"), ("DRUG", "SIGN")
+LEARNS_AT_ONCE = {"recipe.batch_size": 2}  # or the first model finds nothing, and is not served
 
 
 def finer(*arguments):

@@ -7,7 +7,7 @@ import signal
 import psutil
 
 from finer.client import Client, TaggingError
-from tests.services.rig import AGGREGATOR, wait_for
+from tests.services.rig import AGGREGATOR, LEARNS_AT_ONCE, wait_for
 
 LEARNER = ("--only", "learner")
 
@@ -59,7 +59,7 @@ def test_an_aggregator_killed_earlier_runs_the_round_again(federation):
 
 
 def test_tagging_goes_on_while_a_killed_learner_is_restarted(federation):
-    federation = federation(sites=("a", "b", "c"))
+    federation = federation(sites=("a", "b", "c"), count=40, aggregator=LEARNS_AT_ONCE)
     federation.spawn("a")
     federation.start(AGGREGATOR, "b", "c")
     federation.round()

@@ -19,10 +19,10 @@ from finer_core.federation.site import Verdict
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.weights.checkpoint import HEAD_BIAS
 from tests.learning.tiny import notes
-from tests.services.rig import AGGREGATOR, OLD, Federation, finer
+from tests.services.rig import AGGREGATOR, LEARNS_AT_ONCE, OLD, Federation, finer
 
 THREE = ("a", "b", "c")
-QUICK = {"tasks.max_rounds": 99, "recipe.batch_size": 2}  # two rounds learn from a few notes
+QUICK = LEARNS_AT_ONCE | {"tasks.max_rounds": 99}
 UNBOUNDED = {"update_bound.encoder": 0, "update_bound.head": 0}
 
 
