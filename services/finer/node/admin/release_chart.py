@@ -8,6 +8,7 @@ from finer.node.storage.directory import NodeDirectory
 from finer.node.storage.gate_history import GateReport
 from finer_core.federation.gate import ALL_TYPES, TypeCheck
 from finer_core.files import write_atomic
+from finer_core.text.scoring import Counts
 
 _RELEASES = 60
 _LEFT, _TOP, _WIDTH, _HEIGHT = 32, 10, 280, 120
@@ -32,7 +33,12 @@ def write_chart(home: NodeDirectory, path: Path) -> None:
     reports, served = home.journal.gate.reports(_RELEASES), home.journal.serving.state().current
     by_type: dict[str, dict[int, TypeCheck]] = {}
     for position, report in enumerate(reports):
-        for check in filter(None, (report.overall, *report.checks)):
+        # The gate's own check of all types leaves out those that are new.
+        total = sum((check.counts for check in report.checks), Counts())
+        for check in (
+            TypeCheck(type=ALL_TYPES, status=report.status, counts=total, best=None),
+            *report.checks,
+        ):
             by_type.setdefault(check.type, {})[position] = check
     measured = sorted(
         (name for name, checks in by_type.items() if any(check.counts.support for check in checks.values())),
