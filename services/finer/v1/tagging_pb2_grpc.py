@@ -79,7 +79,8 @@ class TaggingServiceServicer:
 
     def TagStream(self, request_iterator, context):
         """Answers each request as Tag would, in order. When the server is busy it reads more slowly instead of
-        refusing. A request that fails as a whole ends the stream, after the replies to those before it.
+        refusing. A request that fails as a whole ends the stream, after the replies to those before it. A stream
+        ends with RESOURCE_EXHAUSTED if it is idle when another needs its place, or if memory runs short.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -45,7 +45,8 @@ class TaggingServiceStub:
     """Tags a batch of notes."""
     TagStream: _grpc.StreamStreamMultiCallable[_tagging_pb2.TagRequest, _tagging_pb2.TagResponse]
     """Answers each request as Tag would, in order. When the server is busy it reads more slowly instead of
-    refusing. A request that fails as a whole ends the stream, after the replies to those before it.
+    refusing. A request that fails as a whole ends the stream, after the replies to those before it. A stream
+    ends with RESOURCE_EXHAUSTED if it is idle when another needs its place, or if memory runs short.
     """
     GetModel: _grpc.UnaryUnaryMultiCallable[_tagging_pb2.GetModelRequest, _tagging_pb2.GetModelResponse]
     """Describes the model being served, its scores at this site, where it really runs, and the server's limits."""
@@ -67,7 +68,8 @@ class TaggingServiceAsyncStub(TaggingServiceStub):
     """Tags a batch of notes."""
     TagStream: _aio.StreamStreamMultiCallable[_tagging_pb2.TagRequest, _tagging_pb2.TagResponse]  # type: ignore[assignment]
     """Answers each request as Tag would, in order. When the server is busy it reads more slowly instead of
-    refusing. A request that fails as a whole ends the stream, after the replies to those before it.
+    refusing. A request that fails as a whole ends the stream, after the replies to those before it. A stream
+    ends with RESOURCE_EXHAUSTED if it is idle when another needs its place, or if memory runs short.
     """
     GetModel: _aio.UnaryUnaryMultiCallable[_tagging_pb2.GetModelRequest, _tagging_pb2.GetModelResponse]  # type: ignore[assignment]
     """Describes the model being served, its scores at this site, where it really runs, and the server's limits."""
@@ -98,7 +100,8 @@ class TaggingServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_tagging_pb2.TagResponse], _abc.AsyncIterator[_tagging_pb2.TagResponse]]:
         """Answers each request as Tag would, in order. When the server is busy it reads more slowly instead of
-        refusing. A request that fails as a whole ends the stream, after the replies to those before it.
+        refusing. A request that fails as a whole ends the stream, after the replies to those before it. A stream
+        ends with RESOURCE_EXHAUSTED if it is idle when another needs its place, or if memory runs short.
         """
 
     @_abc_1.abstractmethod
