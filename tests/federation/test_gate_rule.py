@@ -152,7 +152,7 @@ def test_small_falls_do_not_lower_the_bar_of_a_site_with_no_hold_out(covers):
         checks = judge(name, "A", bars, site, GateRules()).checks
         bars = raise_bars(bars, name, "A", checks)
         statuses.append(checks[0].status)
-    assert statuses == ["passed", "passed", "failed"]
+    assert statuses == ["passed" if covers == "A" else "unverified", "passed", "failed"]
 
 
 def test_the_sample_of_other_notes_is_bounded_and_has_every_coverage():

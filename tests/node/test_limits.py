@@ -67,7 +67,7 @@ def test_sites_sit_out_while_paused_outside_their_hours_or_past_their_daily_limi
     federation.start()
 
     federation.round()
-    assert federation.gated("paused").accepted and federation.status("paused")["paused"]
+    assert federation.gated("paused").model.version == 1 and federation.status("paused")["paused"]
     federation.command("paused", "pause", "--off")
     federation.round()
 

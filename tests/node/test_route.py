@@ -71,7 +71,8 @@ def test_a_site_with_only_a_proxy_gets_the_base_model_trains_and_mends_itself_wh
 ):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     federation, take_away = offline(federation, tmp_path, sites=("a", "b"))
-    federation.admit("c", settings={"proxy": f"http://ward:{quote(PASSWORD, safe='')}@{proxy.address}"})
+    url = f"http://ward:{quote(PASSWORD, safe='')}@{proxy.address}"
+    federation.admit("c", settings={"proxy": url, "gate.tolerance": 100})  # so that it serves a model
     federation.annotate("c", OLD, count=10)
     proxy.target, weights = federation.address, take_away() / "model.safetensors"
     federation.start(AGGREGATOR, "a", "b")

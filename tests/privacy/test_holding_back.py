@@ -24,7 +24,7 @@ from finer_core.records import canonical, sha256_hex
 from finer_core.weights.model import initial_model
 from tests.learning.tiny import RECIPE
 from tests.privacy.sites import PRIVATE, THREE, add, patients, set_policy, spend, with_notes
-from tests.services.rig import NEW, OLD
+from tests.services.rig import LEARNS_AT_ONCE, NEW, OLD
 
 PARENT = ModelRef(version=0, digest="0" * 64)
 
@@ -162,8 +162,8 @@ def test_notes_that_private_rounds_left_out_are_not_retired(empty):
 
 
 def test_a_round_is_idle_when_too_few_sites_have_notes_that_are_not_retired(federation):
-    once = {"tasks.min_rounds": 1, "tasks.max_rounds": 1}
-    federation = federation(sites=THREE, count=20, node={"policy.keep_examples": "task"}, aggregator=once)
+    once = LEARNS_AT_ONCE | {"tasks.min_rounds": 1, "tasks.max_rounds": 1}
+    federation = federation(sites=THREE, count=40, node={"policy.keep_examples": "task"}, aggregator=once)
     federation.start()
     federation.round()
     federation.annotate("a", OLD, count=20)

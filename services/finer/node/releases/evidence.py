@@ -11,8 +11,8 @@ from finer_core.inference.pipeline import find_entities
 from finer_core.text.scoring import Counts, score
 from finer_core.text.spans import Document
 
-Findings = dict[tuple[str, int, Side], Found]
-"""Entities by release, revision of the examples and side. They hold offsets, and no text."""
+Findings = dict[tuple[str, int], Found]
+"""Entities by release and hash of the notes' texts. They hold offsets, and no text."""
 
 
 class SiteEvidence:
@@ -33,8 +33,10 @@ class SiteEvidence:
             self._notes = {"holdout": holdout, "others": sample_others(home.examples.training() or holdout)}
             if home.examples.revision() == self.revision:
                 break
-        for key in [key for key in self._known if key[1] != self.revision or key[0] not in home.releases]:
-            del self._known[key]
+        self._hashes = {side: hash(tuple(note.text for note in notes)) for side, notes in self._notes.items()}
+        for release, texts in list(self._known):
+            if texts not in self._hashes.values() or release not in home.releases:
+                del self._known[release, texts]
 
     def notes(self, side: Side) -> Sequence[Document]:
         """Return the hold-out, or a sample of the training notes."""
@@ -42,7 +44,7 @@ class SiteEvidence:
 
     def found(self, release: str, side: Side) -> Found:
         """Return a release's entities in those notes. Raises FinerError if it is gone or damaged."""
-        if (key := (release, self.revision, side)) not in self._known:
+        if (key := (release, self._hashes[side])) not in self._known:
             if self._loaded is None or self._loaded.release.version != release:
                 self._loaded = None  # so that two are never in memory together
                 # The tagger's own options, so that this is the device and precision that would be served.
