@@ -74,7 +74,7 @@ def reconcile(
     ] = None,
 ) -> None:
     """After a restore, record the privacy budget that was spent since the backup."""
-    from finer.node.privacy.attestation import reconcile
+    from finer.node.privacy.reconcile import reconcile
 
     if (rounds := reconcile(open_node(folder), unsigned=unsigned)) is None:
         say("This node is not behind any privacy attestation from the aggregator. Nothing was changed.")

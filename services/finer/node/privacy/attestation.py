@@ -7,7 +7,6 @@ from finer.node.errors import DeclineCode, Declined
 from finer.node.privacy.budget import dp_lapsed
 from finer.node.storage.directory import NodeDirectory
 from finer.v1 import federation_pb2 as pb
-from finer_core.errors import FinerError
 from finer_core.privacy.attestation import ATTESTATION_DOMAIN, Charge, PrivacyAttestation, lost_charges
 from finer_core.trust.identity import Identity
 from finer_core.trust.sealing import SealingError
@@ -18,7 +17,7 @@ _BEHIND = (
     "this node is behind the privacy attestation that it left with the aggregator, as after a restore from "
     "an older backup. Add again the notes that were added since the backup, then run `finer node reconcile`."
 )
-_UNSIGNED = (
+UNSIGNED = (
     "the aggregator echoed a privacy attestation that this site's key did NOT sign. If the site lost its "
     "folder and was given a new key, run `finer node reconcile --accept-unsigned`. Otherwise it is forged: "
     "run `finer node reconcile --dismiss-unsigned`, and tell the steward."
@@ -90,7 +89,7 @@ def _head(home: NodeDirectory, echo: PrivacyAttestation) -> tuple[int, str]:
 def held_back(home: NodeDirectory) -> tuple[DeclineCode, str] | None:
     """Return why nothing may leave this site until its operator acts, as a code and in words, or None."""
     if (ledger := home.ledger).is_behind():
-        return "behind_checkpoint", _UNSIGNED if ledger.has_unsigned_echo() else _BEHIND
+        return "behind_checkpoint", UNSIGNED if ledger.has_unsigned_echo() else _BEHIND
     return ("dp_lapsed", _LAPSED) if dp_lapsed(home) else None
 
 
@@ -98,20 +97,3 @@ def check_not_held_back(home: NodeDirectory) -> None:
     """Raise Declined if the site is behind its attestation, or its privacy budget has lapsed."""
     if why := held_back(home):
         raise Declined(*why)
-
-
-def reconcile(home: NodeDirectory, *, unsigned: bool | None) -> int | None:
-    """Charge the rounds that the ledger lost, and count them. None if the site was not behind."""
-    ledger = home.ledger
-    if not ledger.is_behind():
-        return None
-    if unsigned is None and ledger.has_unsigned_echo():
-        raise FinerError(_UNSIGNED)
-    notes = home.examples.training_keys()
-    rounds = ledger.reconcile(
-        patients=[keys.patient for keys in notes if keys.patient],
-        documents=[keys.content for keys in notes],
-        unsigned=bool(unsigned),
-    )
-    home.audit().append("ledger_reconciled", rounds=rounds, accepted_unsigned=unsigned)
-    return rounds
