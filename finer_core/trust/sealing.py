@@ -22,6 +22,8 @@ _MAGIC = b"FSE\x01"
 _HEADER = len(_MAGIC) + 8
 _BODY = _HEADER + 12
 _TAG = 16
+OVERHEAD = _BODY + _TAG
+"""The bytes that sealing adds to data of any length."""
 
 _Key = Annotated[bytes, Field(min_length=32, max_length=32)]
 
@@ -74,16 +76,14 @@ class Sealer:
     def open(self, data: bytes, *, context: bytes) -> bytes:
         """Decrypt what `seal` gave. Raises SealingError on a wrong key or `context`, or changed data."""
         header = data[:_HEADER]
-        if len(data) < _BODY + _TAG or not header.startswith(_MAGIC):
+        if not (key := key_id(data)):
             raise SealingError(
                 "stored data is not in a sealed form that this release knows: it is damaged, or from a newer "
                 "release. Restore it from a backup, or upgrade FINER."
             )
-        if header not in self._ciphers:
-            self._refresh()
-        if header not in self._ciphers:
+        if header not in self._ciphers and not self.holds(key):
             raise SealingError(
-                f"{self.key_file}: wrong key. The data was sealed under key {header[len(_MAGIC) :].hex()}, "
+                f"{self.key_file}: wrong key. The data was sealed under key {key}, "
                 "which this file does not hold. Use the key file that belongs to this data."
             )
         try:
@@ -92,6 +92,11 @@ class Sealer:
             raise SealingError(
                 "sealed data has been changed or moved since it was written. Restore it from a backup."
             ) from None
+
+    def holds(self, key: str) -> bool:
+        """Return whether the key file has the key with this `key_id`."""
+        self._refresh()
+        return any(header[len(_MAGIC) :].hex() == key for header in self._ciphers)
 
     def fingerprint(self, data: bytes, *, purpose: str) -> bytes:
         """Return a 32-byte keyed hash that stays the same across rotations and differs between purposes."""
@@ -142,6 +147,11 @@ class Sealer:
             for key in self._keys.keys
         }
         self._stamp = stamp
+
+
+def key_id(data: bytes) -> str | None:
+    """Return the id, in hex, of the key that sealed `data`, or None if it is not in the sealed form."""
+    return data[len(_MAGIC) : _HEADER].hex() if len(data) >= OVERHEAD and data.startswith(_MAGIC) else None
 
 
 def _lock_of(key_file: Path) -> Path:

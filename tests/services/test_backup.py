@@ -108,7 +108,7 @@ def test_a_backup_that_was_compressed_restores_too(backup, tmp_path):
         (lambda backup: repacked(backup, lambda f, m: f.pop("models/2.safetensors")), "lacks 'models/2"),
         (lambda backup: repacked(backup, lambda f, m: f.update(extra=b"x")), "does not belong"),
         (lambda backup: repacked(backup, escaping), "does not belong"),
-        (lambda backup: repacked(backup, lambda f, m: m.update(format=2)), "Upgrade FINER"),
+        (lambda backup: repacked(backup, lambda f, m: m.update(format=3)), "Upgrade FINER"),
         (lambda backup: repacked(backup, lambda f, m: m.update(role="site")), "backup of a node"),
     ],
 )

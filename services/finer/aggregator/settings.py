@@ -73,6 +73,7 @@ class AggregatorSettings(Settings):
     listen: Address = Field("0.0.0.0:50050", description="Where sites connect, over mutual TLS.")
     metrics_listen: Address = Field("127.0.0.1:9460", description="Where Prometheus scrapes /metrics.")
     base_model: OptionalPath = Field(None, description="A folder with the charter's base model, if no hub.")
+    key_file: OptionalPath = Field(None, description="The key that seals backups, outside this folder.")
     max_weight: int = Field(
         DEFAULT_MAX_WEIGHT, ge=1, le=MAX_COUNT, description="Words beyond which a site weighs no more."
     )

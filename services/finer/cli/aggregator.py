@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from finer.cli import membership
+from finer.cli.backups import Check, KeyFile, OnlyAuthenticated, RetireOld, old_keys_line, show_check
 from finer.cli.membership import Fingerprint, WelcomeFile
 from finer.cli.options import AggregatorDir, AsJson, Assignments
 from finer.cli.output import say, show_status
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="Coordinate rounds. The aggregator sees only secure sums.")
 
 _HOST_HELP = "A name or IP address by which sites reach the aggregator; repeat for each."
+_NewKeyFile = Annotated[
+    Path | None, typer.Option(help="Where to make the key that seals backups. By default, DIR.key.")
+]
 
 
 @app.command()
@@ -27,19 +31,20 @@ def init(
     folder: AggregatorDir,
     hosts: Annotated[list[str], typer.Option("--host", help=_HOST_HELP)],
     listen: Annotated[str, typer.Option(metavar="H:P", help="Where to listen for sites.")] = "0.0.0.0:50050",
+    key_file: _NewKeyFile = None,
     assignments: Assignments = None,
 ) -> None:
     """Make the aggregator's folder, keys and settings, and a request for the steward."""
-    from finer.aggregator.settings import AggregatorSettings
-    from finer.runtime.member import create_member
-    from finer.runtime.settings import render_settings
+    from finer.aggregator.backup_key import NO_KEY, create_with_key
     from finer_core.federation.bound import DEFAULT_BOUND
 
     values = {"listen": listen, "update_bound": DEFAULT_BOUND.model_dump()}
-    settings = render_settings(AggregatorSettings, values, assignments or ())
-    create_member(folder, name="aggregator", role="aggregator", hosts=hosts, settings=settings)
+    key = create_with_key(folder, hosts, values, assignments or (), key_file=key_file)
     home = _open(folder)
-    say(f"Made {folder}. The schedule and the other settings are in {home.settings_file}.")
+    say(
+        f"Made {folder}. The schedule and the other settings are in {home.settings_file}.",
+        _keep_a_copy(key) if key else f"WARNING: {NO_KEY.found}. {NO_KEY.remedy}",
+    )
     membership.show_request(home)
 
 
@@ -169,11 +174,15 @@ def backup(
 ) -> None:
     """Save the keys, settings, models and records, and check the copy. The aggregator may be running."""
     from finer.aggregator.backup import back_up
+    from finer.aggregator.backup_key import NO_KEY
 
     manifest = back_up(_open(folder), file)
+    secrets = "It holds the aggregator's private signing and TLS keys and the models' weights"
     say(
         f"Wrote and checked {file}: {len(manifest.files)} files, {file.stat().st_size / 1e6:,.1f} MB.",
-        "It holds the aggregator's private signing and TLS keys and the models' weights, NOT encrypted.",
+        f"{secrets}, sealed. It opens only with {manifest.key_file}, which is not in it."
+        if manifest.sealed
+        else f"{secrets}, NOT encrypted, and it is not authenticated. {NO_KEY.remedy}",
         "It holds no notes, and no site's own update.",
     )
 
@@ -184,25 +193,53 @@ def restore(
     folder: Annotated[
         Path | None, typer.Option("--dir", envvar="FINER_DIR", help="A new or empty folder.")
     ] = None,
-    check: Annotated[bool, typer.Option("--check", help="Only check the backup. Write nothing.")] = False,
+    key_file: KeyFile = None,
+    check: Check = False,
+    only_authenticated: OnlyAuthenticated = False,
 ) -> None:
     """Restore a backup into a new folder. Once it runs, it takes back from the sites what came after."""
     from finer.aggregator.backup import restore
-    from finer.runtime.archive import verify_backup
 
     if check:
-        manifest = verify_backup(file)
-        say(f"{file} is whole: {len(manifest.files)} files, saved {manifest.created:%Y-%m-%d %H:%M} UTC.")
+        show_check(file, folder, key_file=key_file, only_authenticated=only_authenticated)
         return
     if folder is None:
         raise FinerError("name the folder to restore into with --dir, or give --check.")
-    made = f"of {restore(file, folder).created:%Y-%m-%d %H:%M} UTC"
+    done = restore(file, folder, key_file=key_file, only_authenticated=only_authenticated)
+    made = f"of {done.backup.manifest.created:%Y-%m-%d %H:%M} UTC"
     held = _open(folder).charter
     say(
         f"Restored {folder} from the backup {made}, with version {held.version} of the charter.",
+        done.assurance,
         "If the steward has signed a newer one, install it now with `finer aggregator charter`.",
         "Make sure that the old aggregator is stopped, then start this one with `finer aggregator run`.",
     )
+
+
+@app.command()
+def make_key(folder: AggregatorDir, key_file: _NewKeyFile = None) -> None:
+    """Give an aggregator that has none a key, which seals and authenticates its later backups."""
+    from finer.aggregator.backup_key import make_key
+
+    key = make_key(_open(folder), key_file)
+    say("Backups are sealed from now on. Make one, and delete the earlier ones.", _keep_a_copy(key))
+
+
+@app.command()
+def rotate_key(folder: AggregatorDir, retire_old: RetireOld = False) -> None:
+    """Seal later backups under a new key. The aggregator may be running."""
+    from finer.aggregator.backup_key import rotate_key
+
+    key = rotate_key(_open(folder), retire_old=retire_old)
+    say(
+        "Backups are sealed under a new key from now on.",
+        old_keys_line(retired=retire_old),
+        _keep_a_copy(key),
+    )
+
+
+def _keep_a_copy(key: Path) -> str:
+    return f"Copy {key} off this host now, apart from the backups: without it they cannot be restored."
 
 
 def _open(folder: Path) -> "AggregatorDirectory":

@@ -13,12 +13,12 @@ from finer_core.trust.identity import Identity
 from finer_core.trust.members import Role
 from finer_core.weights.checkpoint import BaseCheckpoint, open_checkpoint
 
-_COMMANDS: dict[Role, str] = {"site": "node", "aggregator": "aggregator"}
+COMMANDS: dict[Role, str] = {"site": "node", "aggregator": "aggregator"}
 
 
 def settings_file(folder: Path, role: Role) -> Path:
     """Return the path of node.toml or aggregator.toml in `folder`, as `role` says."""
-    return folder / f"{_COMMANDS[role]}.toml"
+    return folder / f"{COMMANDS[role]}.toml"
 
 
 def create_member(folder: Path, *, name: str, role: Role, hosts: Sequence[str] = (), settings: bytes) -> None:
@@ -47,7 +47,7 @@ class MemberDirectory:
         if not self.settings_file.exists():
             raise FinerError(
                 f"{folder}: has no {self.settings_file.name}. Check --dir, or make the folder with "
-                f"`finer {_COMMANDS[role]} init`."
+                f"`finer {COMMANDS[role]} init`."
             )
 
     @cached_property

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from finer.cli.backups import RetireOld, old_keys_line
 from finer.cli.options import AsJson, Encoding, LookAlikes, NodeDir, open_node
 from finer.cli.output import say
 from finer_core.decoding import read_standard_input
@@ -69,9 +70,7 @@ def report(folder: NodeDir) -> None:
 @app.command()
 def rotate_key(
     folder: NodeDir,
-    retire_old: Annotated[
-        bool, typer.Option("--retire-old", help="Delete the earlier keys. Earlier backups need them.")
-    ] = False,
+    retire_old: RetireOld = False,
 ) -> None:
     """Seal the notes and review generators under a new key. The node may be running."""
     from finer.node.admin.key_rotation import rotate_key
@@ -80,7 +79,7 @@ def rotate_key(
     notes, generators = rotate_key(home, retire_old=retire_old)
     say(
         f"Sealed {notes:,} notes and {generators} review generators under a new key.",
-        "The earlier keys are deleted." if retire_old else "The earlier keys are kept, for earlier backups.",
+        old_keys_line(retired=retire_old),
         f"Back up {home.sealer.key_file} again now: its earlier copies no longer open this folder.",
     )
 

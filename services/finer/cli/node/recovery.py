@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from finer.cli.backups import Check, KeyFile, OnlyAuthenticated, show_check
 from finer.cli.options import NodeDir, open_node
 from finer.cli.output import say
 
@@ -19,30 +20,37 @@ def backup(file: Annotated[Path, typer.Argument(help="The file to make.")], fold
     home = open_node(folder)
     back_up(home, file)
     say(
-        f"Wrote and verified {file} ({file.stat().st_size / 1e6:,.1f} MB). It holds private keys.",
-        f"Its notes open only with {home.sealer.key_file}, which is not in it. Keep the two apart.",
+        f"Wrote and verified {file} ({file.stat().st_size / 1e6:,.1f} MB). All of it is sealed.",
+        f"It opens only with {home.sealer.key_file}, which is not in it. Keep the two apart.",
     )
 
 
 @app.command()
 def restore(
     file: Annotated[Path, typer.Argument(help="A file from `finer node backup`.")],
-    folder: NodeDir,
-    key_file: Annotated[
-        Path | None, typer.Option(help="The sealing key, if it is no longer where node.toml says.")
+    folder: Annotated[
+        Path | None, typer.Option("--dir", envvar="FINER_DIR", help="The node's folder.")
     ] = None,
+    key_file: KeyFile = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Restore over this node's folder. Its newer records stay.")
     ] = False,
+    check: Check = False,
+    only_authenticated: OnlyAuthenticated = False,
 ) -> None:
     """Restore a node's folder from a backup."""
     from finer.node.admin.restore import restore
     from finer.node.admin.status import privacy_lines, privacy_status
     from finer.node.storage.directory import LEDGER
 
-    done = restore(file, folder, key_file=key_file, replace=replace)
+    if check:
+        show_check(file, folder, key_file=key_file, only_authenticated=only_authenticated)
+        return
+    if folder is None:
+        raise typer.BadParameter("name the node's folder, or give --check.", param_hint="--dir")
+    done = restore(file, folder, key_file=key_file, replace=replace, only_authenticated=only_authenticated)
     made = f"{done.manifest.created:%Y-%m-%d %H:%M} UTC"
-    lines = [f"Restored {done.manifest.name} into {folder}, from its backup of {made}."]
+    lines = [f"Restored {done.manifest.name} into {folder}, from its backup of {made}.", done.assurance]
     if done.kept:
         lines.append(f"Kept from the folder, as whole and no older: {', '.join(done.kept)}.")
     if done.requests_repeated:
@@ -59,7 +67,8 @@ def restore(
         lines.append(
             "If it has trained privately since, it will sit rounds out until `finer node reconcile`."
         )
-    say(*lines, *privacy_lines(privacy_status(open_node(folder))))
+    say(*lines)
+    say(*privacy_lines(privacy_status(open_node(folder))))
 
 
 @app.command()

@@ -11,7 +11,7 @@ from finer_core.release.manifest import FILES, MANIFEST
 def back_up(home: NodeDirectory, target: Path) -> BackupManifest:
     """Write a backup to `target`, with the served, waiting and incumbent releases that are whole.
 
-    It is safe while the node runs. Notes stay sealed, and the key that opens them is left out.
+    It is safe while the node runs. All of it is sealed, and the key that opens it is left out.
     """
     home.open_databases()
     with scratch(home.folder) as work:
@@ -24,6 +24,6 @@ def back_up(home: NodeDirectory, target: Path) -> BackupManifest:
             if store.is_intact(release):
                 folder = store.get(release).folder
                 files |= {f"releases/{release}/{name}": folder / name for name in (MANIFEST, *FILES)}
-        manifest = write_backup(target, home, files)
+        manifest = write_backup(target, home, files, key_file=home.settings.key_file)
     home.audit().append("backup_made", created=manifest.created.isoformat(timespec="seconds"))
     return manifest

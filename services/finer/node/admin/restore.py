@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-import tomlkit
-
 from finer.node.privacy.attestation import attest
 from finer.node.releases.promotion import ReleaseManager
 from finer.node.settings import NodeSettings
@@ -25,8 +23,9 @@ from finer.node.storage.examples import ExampleStore
 from finer.node.storage.journal import Journal
 from finer.node.storage.privacy_ledger import PrivacyLedger
 from finer.runtime.archive import BackupManifest, restoring
+from finer.runtime.backup_keys import name_key, open_backup
 from finer.runtime.member import is_vacant
-from finer.runtime.settings import load_settings, read_toml_text
+from finer.runtime.settings import load_settings
 from finer_core.errors import FinerError
 from finer_core.files import locked, write_atomic
 from finer_core.release.store import ReleaseStore
@@ -42,31 +41,39 @@ class RestoreResult:
     """Which backup was restored, which of the folder's records stayed, and what was forgotten again."""
 
     manifest: BackupManifest
+    assurance: str  # whether it was authenticated, in words
     kept: tuple[str, ...]  # of the folder's own records
     requests_repeated: int  # to forget, made since the backup
     notes_forgotten: int
 
 
-def restore(source: Path, folder: Path, *, key_file: Path | None, replace: bool) -> RestoreResult:
+def restore(
+    source: Path, folder: Path, *, key_file: Path | None, replace: bool, only_authenticated: bool = False
+) -> RestoreResult:
     """Restore a backup into `folder`, keeping its newer records, and forget again what they list.
 
     Nothing in `folder` changes until the backup has been checked. If cut short, run it again.
     """
     _check_target(folder, replace=replace)
+    checked = open_backup(
+        source, folder, role="site", key_file=key_file, only_authenticated=only_authenticated
+    )
+    manifest = checked.backup.manifest
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     busy = f"{folder}: a learner is running on this folder. Stop it first."
     with locked(folder / LEARNER_LOCK, busy=busy), scratch(folder) as work:
-        with restoring(source, staged := work / "node", role="site") as (_, manifest):
+        with restoring(checked.backup, staged := work / "node", checked.sealer):
             pass
         kept = _worth_keeping(folder, staged)
         chosen = {name: (folder if name in kept else staged) / name for name in (_SETTINGS, JOURNAL, LEDGER)}
         settings = load_settings(NodeSettings, chosen[_SETTINGS])
-        if key_file is None and not (folder / settings.key_file).exists():
+        named = folder / settings.key_file
+        if not (checked.sealer or key_file or named.exists()):
             raise FinerError(
                 f"{settings.key_file}: the key that seals this backup's notes is not there. Put its copy "
                 "back, or give it with --key-file."
             )
-        sealer = Sealer.load(key_file or folder / settings.key_file, data_dir=folder)
+        sealer = checked.sealer or Sealer.load(key_file or named, data_dir=folder)
         journal = Journal(chosen[JOURNAL])
         requests, forgotten = _prepare_notes(staged, sealer, journal, PrivacyLedger(chosen[LEDGER]))
         if JOURNAL not in kept:
@@ -77,16 +84,22 @@ def restore(source: Path, folder: Path, *, key_file: Path | None, replace: bool)
             folder.chmod(0o700)
         if LEDGER in kept:
             _hold_for_lost_charges(staged, PrivacyLedger(folder / LEDGER))
-        if key_file:
-            _name_key(chosen[_SETTINGS], key_file)
+        if key_file or named.resolve() != sealer.key_file.resolve():
+            name_key(chosen[_SETTINGS], sealer.key_file)
         _move_in(staged, folder, kept, ReleaseStore(folder / settings.releases))
         (folder / RESTORING).unlink()
         home = NodeDirectory(folder)
         created = manifest.created.isoformat(timespec="seconds")
-        home.audit().append("restored", created=created, kept=kept, notes_forgotten_again=forgotten)
+        home.audit().append(
+            "restored",
+            created=created,
+            kept=kept,
+            notes_forgotten_again=forgotten,
+            authenticated=manifest.sealed,
+        )
         with suppress(FinerError):  # a release that is lost is built again by the learner
             ReleaseManager(home).settle()
-    return RestoreResult(manifest, kept, requests, forgotten)
+    return RestoreResult(manifest, checked.assurance, kept, requests, forgotten)
 
 
 def _check_target(folder: Path, *, replace: bool) -> None:
@@ -184,12 +197,6 @@ def _move_in(staged: Path, folder: Path, kept: tuple[str, ...], store: ReleaseSt
         for suffix in ("-wal", "-shm"):  # SQLite would play a stale log into the new file
             (folder / f"{path.name}{suffix}").unlink(missing_ok=True)
         path.replace(target)
-
-
-def _name_key(settings_file: Path, key_file: Path) -> None:
-    document = tomlkit.parse(read_toml_text(settings_file))
-    document["key_file"] = str(key_file.absolute())
-    write_atomic(settings_file, tomlkit.dumps(document).encode())
 
 
 def _heads(log: Path, public_key: bytes) -> list[Head]:
