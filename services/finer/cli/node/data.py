@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers, findings_lines, mention_lines
 from finer.cli.options import Encoding, LabelMap, LookAlikes, NodeDir, open_node
 from finer.cli.output import show
+from finer_core.corpus.ids import Verdict
 
 app = typer.Typer()
 
@@ -23,6 +24,8 @@ _OUTCOMES = {
     "kept_out": "notes will not train, since a gold set has their text or patient. Gold spans are kept.",
     "look_alikes_judged": "sets of patient ids look alike. The store remembers what --look-alikes said.",
     "respelled": "notes were stored under another spelling of their patient's id.",
+    "shared_text_judged": "patients have another's text. The ledger remembers what --shared-text said.",
+    "charged_lost_rounds": "notes have paid for the private rounds that they may have been in.",
 }
 
 
@@ -46,6 +49,14 @@ def add(
         bool, typer.Option("--holdout", help="Take the notes as a gold set: scored on, never trained on.")
     ] = False,
     look_alikes: LookAlikes = None,
+    shared_text: Annotated[
+        Verdict | None,
+        typer.Option(help="Whether a patient with an earlier patient's very text is that one or another."),
+    ] = None,
+    lost_rounds: Annotated[
+        Literal["charge", "spare"] | None,
+        typer.Option(help="After `reconcile`: charge patients that this node has had, or spare new ones."),
+    ] = None,
     format: FormatOption = None,
     annotators: Annotators = None,
     layers: Layers = None,
@@ -55,10 +66,12 @@ def add(
     """Add annotated notes to the node's sealed store: all of them, or none. The node may be running."""
     from finer.node.annotations.importer import import_annotations
     from finer.node.privacy.budget import dp_config
+    from finer.node.storage.example_payers import PayerCheck
     from finer_core.corpus.raw_documents import ReadOptions
 
     home = open_node(folder)
     store, audit, dp = home.examples, home.audit(), dp_config(home)
+    units = {charge.unit for charge in home.ledger.charges()} | {dp.budget.unit if dp else None}
     with _progress() as progress:
         imported, added = import_annotations(
             paths,
@@ -72,6 +85,7 @@ def add(
             gold=holdout,
             spent=home.ledger.groups(),
             look_alikes=look_alikes,
+            payers=PayerCheck(home.ledger, "patient" in units, shared_text, lost_rounds),
             progress=progress,
             audit=audit.append,
         )

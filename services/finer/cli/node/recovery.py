@@ -1,7 +1,7 @@
 """`finer node`'s commands for backup and recovery."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -81,14 +81,33 @@ def reconcile(
             help="Count, or ignore, a privacy attestation that this site's key did not sign.",
         ),
     ] = None,
+    key: Annotated[
+        Literal["same", "new"] | None,
+        typer.Option(help="Whether the key file is the one that the ledger was kept under, or replaces it."),
+    ] = None,
+    all_added: Annotated[
+        bool, typer.Option("--all-added", help="Every note that has trained is back, or never will be.")
+    ] = False,
 ) -> None:
     """After a restore, record the privacy budget that was spent since the backup."""
-    from finer.node.privacy.reconcile import reconcile
+    from finer.node.privacy.reconcile import finish_reconciling, reconcile, settle_key
 
-    if (rounds := reconcile(open_node(folder), unsigned=unsigned)) is None:
-        say("This node is not behind any privacy attestation from the aggregator. Nothing was changed.")
-    else:
-        say(
+    home, lines = open_node(folder), []
+    if key and settle_key(home, key):
+        paid = " The stored notes have paid for every private round so far." if key == "new" else ""
+        lines.append(f"The ledger now goes with {home.sealer.key_file}.{paid}")
+    if (rounds := reconcile(home, unsigned=unsigned)) is not None:
+        lines += [
             f"Lost private rounds charged: {rounds}. The node takes part again from the next round.",
             "Repeat every `finer node forget` made since the backup: those notes are back.",
+        ]
+    if all_added and finish_reconciling(home):
+        lines.append("Patients who are new to the ledger get a whole budget from now on.")
+    if not lines:
+        lines = ["This node is not behind any privacy attestation from the aggregator. Nothing was changed."]
+    if (gap := home.ledger.gap()) and gap.enforced:
+        lines.append(
+            "Notes that are not back yet may have trained too, so `finer node add` needs --lost-rounds until "
+            "you run `finer node reconcile --all-added`."
         )
+    say(*lines)

@@ -53,6 +53,8 @@ def _forget(
 ) -> ForgetReceipt:
     examples, journal = home.examples, home.journal
     found = examples.withdraw(patients=patients, documents=documents, look_alikes=look_alikes)
+    if found.revisions:
+        home.ledger.remember_texts()
     if backed_up := home.last_backup():
         home.ledger.record_forgotten(found.keys)
     generators = journal.replay.drop_generators(found.revisions)

@@ -19,6 +19,7 @@ from finer.node.storage.directory import (
     NodeDirectory,
     scratch,
 )
+from finer.node.storage.example_codec import key_check
 from finer.node.storage.examples import ExampleStore
 from finer.node.storage.journal import Journal
 from finer.node.storage.privacy_ledger import PrivacyLedger
@@ -82,8 +83,11 @@ def restore(
         write_atomic(folder / RESTORING, b"")
         with suppress(PermissionError):  # a volume that belongs to another user
             folder.chmod(0o700)
+        if (ledger := PrivacyLedger(chosen[LEDGER])).key_check() is None:
+            # The restored notes may be older than any who paid, and could then not vouch for the key.
+            ledger.bind(key_check(sealer), ExampleStore(staged / EXAMPLES, sealer).trained_keys())
         if LEDGER in kept:
-            _hold_for_lost_charges(staged, PrivacyLedger(folder / LEDGER))
+            _hold_for_lost_charges(staged, ledger)
         if key_file or named.resolve() != sealer.key_file.resolve():
             name_key(chosen[_SETTINGS], sealer.key_file)
         _move_in(staged, folder, kept, ReleaseStore(folder / settings.releases))

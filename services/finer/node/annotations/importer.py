@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from finer.node.storage.example_payers import PayerCheck
 from finer.node.storage.examples import AddResult, ExampleStore
 from finer_core.corpus.catalogue import catalogue_type, read_label_map, resolve_labels
 from finer_core.corpus.ids import Verdict
@@ -58,6 +59,7 @@ def import_annotations(
     gold: bool = False,
     spent: Collection[bytes] = (),
     look_alikes: Verdict | None = None,
+    payers: PayerCheck | None = None,
     progress: Progress = lambda stage, total: None,
     audit: Callable[..., object] = lambda event, **fields: None,
 ) -> tuple[ImportSummary, AddResult]:
@@ -67,7 +69,7 @@ def import_annotations(
     found under its path, never those of another export.
 
     `audit` is called before the import commits, so none goes unrecorded, and again once it has.
-    `gold`, `spent` and `look_alikes` are as for `ExampleStore.add`.
+    `gold`, `spent`, `look_alikes` and `payers` are as for `ExampleStore.add`.
     """
     budget = None if gold else budget  # its demands concern only notes that train
     covered = frozenset(catalogue_type(name, catalogue, place="--covers") for name in covers)
@@ -108,7 +110,8 @@ def import_annotations(
                 yield document
 
     def record(event: str, added: AddResult) -> None:
-        audit(event, types=imported.types, gold=gold, look_alikes=look_alikes, **asdict(added))
+        answers = {"shared_text": payers.shared_text, "lost_rounds": payers.lost_rounds} if payers else {}
+        audit(event, types=imported.types, gold=gold, look_alikes=look_alikes, **answers, **asdict(added))
 
     added = store.add(
         documents(),
@@ -116,6 +119,7 @@ def import_annotations(
         gold=gold,
         spent=spent,
         look_alikes=look_alikes,
+        payers=None if gold else payers,
         place=lambda: imported.last_place,
         on_stored=lambda: progress("Storing", total),
         before_commit=lambda added: record("examples_adding", added),

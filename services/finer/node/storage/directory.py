@@ -9,6 +9,7 @@ from pathlib import Path
 from finer.node.settings import NodeSettings
 from finer.node.storage.examples import ExampleStore
 from finer.node.storage.journal import Journal
+from finer.node.storage.ledger_key import check_ledger_key
 from finer.node.storage.privacy_ledger import PrivacyLedger
 from finer.node.storage.serving_state import ServingState
 from finer.runtime.archive import last_backup
@@ -71,12 +72,16 @@ class NodeDirectory(MemberDirectory):
     @cached_property
     def ledger(self) -> PrivacyLedger:
         """The record of the privacy budget spent, in privacy.sqlite."""
-        return PrivacyLedger(self.folder / LEDGER)
+        return PrivacyLedger(self.folder / LEDGER, lambda: self.examples.trained_keys())
 
     @cached_property
     def examples(self) -> ExampleStore:
-        """The sealed notes, in examples.sqlite."""
-        return ExampleStore(self.folder / EXAMPLES, self.sealer)
+        """The sealed notes, in examples.sqlite. They open only under the key that goes with the ledger."""
+        path = self.folder / EXAMPLES
+        # None is made under a key that is then refused, since the right one could not open it.
+        store = ExampleStore(path, self.sealer) if path.exists() else None
+        check_ledger_key(self.ledger, self.sealer, store)
+        return store or ExampleStore(path, self.sealer)
 
     @cached_property
     def journal(self) -> Journal:

@@ -30,6 +30,11 @@ class NoteKeys(NamedTuple):
     patient: bytes | None
 
 
+def key_check(sealer: Sealer) -> bytes:
+    """Return a value that tells whether two key files make the same hashes of texts and ids."""
+    return sealer.fingerprint(b"", purpose="examples key")
+
+
 class ExampleCodec:
     """Hashes and seals notes under a node's keys. `place` names the store in errors."""
 

@@ -7,7 +7,7 @@ look-alikes, those of one `person` are the same and the others distinct. A note'
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -137,6 +137,11 @@ class PatientCheck:
             raise _undecided(places)
         return tally
 
+    def places(self, patients: Iterable[bytes]) -> str:
+        """Say where in the import the patients with these keys first occur."""
+        rows = sorted(filter(None, map(self._staged, patients)), key=lambda row: row["rowid"])
+        return _listed([self._open(row)[1] for row in rows]) or "the import"
+
     @cached_property
     def _past(self) -> set[bytes]:
         """The keys that a tombstone or the privacy ledger has."""
@@ -222,10 +227,14 @@ def _guess(
         _record(connection, key, codec.spelling(id, kind)[1])
 
 
-def _undecided(places: list[str]) -> FinerError:
+def _listed(places: Sequence[str]) -> str:
     more = f" and {len(places) - _PLACES_SHOWN:,} more" if len(places) > _PLACES_SHOWN else ""
+    return "; ".join(places[:_PLACES_SHOWN]) + more
+
+
+def _undecided(places: list[str]) -> FinerError:
     return FinerError(
-        f"{'; '.join(places[:_PLACES_SHOWN])}{more}: the patient's id differs from another, in this import "
+        f"{_listed(places)}: the patient's id differs from another, in this import "
         "or an earlier one, only by case, spaces, leading zeros or a spreadsheet's .0. Nothing was added. "
         "Correct the ids, or pass --look-alikes same if each such pair is one patient, or --look-alikes "
         "distinct if each is two."

@@ -14,14 +14,14 @@ Side = Literal["training", "holdout", "aside"]
 # Stored sides depend on this: it never changes.
 _HELD_OUT_BELOW = (2**256 // 10).to_bytes(32)
 
-_EVER_TRAINED = """
-    SELECT content, patient FROM notes WHERE since IS NOT NULL
-    UNION ALL SELECT content, patient FROM traces WHERE since IS NOT NULL"""
+EVER_TRAINED = """
+    SELECT content, patient, since FROM notes WHERE since IS NOT NULL
+    UNION ALL SELECT content, patient, since FROM traces WHERE since IS NOT NULL"""
 # A note that trained without a patient counts for the one that this import gives it.
 _TRAINED_PATIENTS = f"""
-    SELECT patient FROM ({_EVER_TRAINED}) WHERE patient IS NOT NULL
+    SELECT patient FROM ({EVER_TRAINED}) WHERE patient IS NOT NULL
     UNION SELECT patient FROM staged
-    WHERE patient IS NOT NULL AND content IN (SELECT content FROM ({_EVER_TRAINED}) WHERE patient IS NULL)"""
+    WHERE patient IS NOT NULL AND content IN (SELECT content FROM ({EVER_TRAINED}) WHERE patient IS NULL)"""
 _PATIENTS_OF_A_GOLD_IMPORT = """
     SELECT patient FROM staged
     UNION SELECT patient FROM notes WHERE content IN (SELECT content FROM staged WHERE patient IS NULL)"""

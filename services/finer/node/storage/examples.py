@@ -9,13 +9,15 @@ In the clear are only keyed hashes, sides, revisions and the names of covered ty
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from finer.node.storage import example_ids, example_sides, tombstones
-from finer.node.storage.example_codec import ExampleCodec, IdKind, NoteKeys
+from finer.node.storage.example_codec import ExampleCodec, IdKind, NoteKeys, key_check
 from finer.node.storage.example_import import ExampleImport
+from finer.node.storage.example_payers import PayerCheck
 from finer.node.storage.example_schema import MIGRATIONS, STAGING
 from finer.runtime.database import Database
 from finer_core.corpus.ids import Verdict
@@ -60,6 +62,10 @@ class AddResult:
     """Sets of patient ids that look alike, to which the operator's verdict was applied."""
     respelled: int
     """Notes whose patient was stored under another spelling of the same id."""
+    shared_text_judged: int
+    """Patients with another's text, to whom the operator's verdict was applied."""
+    charged_lost_rounds: int
+    """Notes whose units were charged for rounds whose payers the ledger had lost."""
 
 
 class ExampleStore:
@@ -72,13 +78,11 @@ class ExampleStore:
         self._database = Database(path, MIGRATIONS)
         self._sealer = sealer
         self._codec = ExampleCodec(sealer, path)
-        key_check = self._codec.hash(b"", "key")
+        check = key_check(sealer)
         with self._database.connect() as connection:
             if connection.execute("SELECT 1 FROM state").fetchone() is None:
-                connection.execute(
-                    "INSERT OR IGNORE INTO state (only, key_check) VALUES (1, ?)", (key_check,)
-                )
-            if _state(connection)["key_check"] != key_check:
+                connection.execute("INSERT OR IGNORE INTO state (only, key_check) VALUES (1, ?)", (check,))
+            if _state(connection)["key_check"] != check:
                 raise SealingError(
                     f"{path}: was not sealed with the key in {sealer.key_file}. Use the key file that "
                     "belongs to this node."
@@ -114,6 +118,17 @@ class ExampleStore:
         rows = self._database.rows(f"{query} AND revision <= coalesce(?, revision)", upto)
         return {NoteKeys(content, patient): bool(declared) for content, patient, declared in rows}
 
+    def trained_keys(self) -> list[NoteKeys]:
+        """Return the keys of the notes that have been in training, also if set aside or retired since."""
+        query = f"SELECT DISTINCT content, patient FROM ({example_sides.EVER_TRAINED})"
+        return [NoteKeys(*row) for row in self._database.rows(query)]
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Keep every import and deletion waiting until the block ends."""
+        with self._database.write():
+            yield
+
     def withdrawals(self) -> int:
         """Count the times that notes were forgotten. A rise voids whatever was made from notes before it."""
         return int(self._database.value("SELECT withdrawals FROM state"))
@@ -140,6 +155,7 @@ class ExampleStore:
         gold: bool = False,
         spent: Collection[bytes] = (),
         look_alikes: Verdict | None = None,
+        payers: PayerCheck | None = None,
         place: Callable[[], str] = lambda: "the import",
         on_stored: Callable[[], None] = lambda: None,
         before_commit: Callable[[AddResult], object] = lambda added: None,
@@ -152,7 +168,7 @@ class ExampleStore:
         never trains, and declares nothing. `spent` is the keys of the privacy ledger's units.
 
         Patient ids that look alike are refused without a verdict in `look_alikes`. For that message, `place`
-        says where the last document came from.
+        says where the last document came from. `payers` refuses those who would get a second budget.
         """
         declared = frozenset() if gold else declared
         probe = self._sealer.seal(b"", context=b"probe")
@@ -187,6 +203,8 @@ class ExampleStore:
             for staged in connection.execute("SELECT * FROM staged ORDER BY number"):
                 run.store(staged, revision + 1, declared)
                 on_stored()
+            if payers:
+                run.tally.update(payers.settle(connection, revision + 1, patients.places))
             if run.tally["new"] or run.tally["merged"]:
                 revision += 1
                 connection.execute("UPDATE state SET revision = ?", (revision,))
