@@ -29,7 +29,7 @@ services:
     init: true
     command: [aggregator, run]
     ports: ["50050:50050"]
-    volumes: ["aggregator:/var/lib/finer"]
+    volumes: ["aggregator:/var/lib/finer", "key:/etc/finer/key"]
 
   learner:
     <<: *node

@@ -37,6 +37,7 @@ def test_a_lost_node_comes_back_serving_with_its_notes_spend_and_pin(site, file,
     secrets = [b"Oriel Zoe", b"patient-1", b"note-1", key.read_bytes()[30:60]]
     assert [secret for secret in secrets if secret in file.read_bytes()] == []
 
+    assert "Authenticated" in finer("node", "restore", file, "--check")
     shutil.rmtree(site.home.folder)
     moved = key.rename(tmp_path / "moved.key")
     with pytest.raises(FinerError, match="--key-file"):

@@ -24,6 +24,12 @@ MANUAL = ROOT / "docs/deployment.md"
 KEY = "/etc/finer/key/sealing.key"
 
 
+def make_key(host):
+    """Fill the Secret by the manual's line."""
+    (line,) = re.findall(r"^printf .*sealing\.key$", MANUAL.read_text(), re.M)
+    output("sh", "-c", line, cwd=host.volume("finer-sealing-key"))
+
+
 class Consortium(ExitStack):
     """Only the aggregator has the base model, as the chart's network policies have it."""
 
@@ -57,17 +63,16 @@ class Consortium(ExitStack):
         host.run(host.pod(objects, part, init=True))
         return objects
 
-    def install_hub(self):
+    def install_hub(self, *values):
         host = self.host("hub")
         settings = {"base_model": str(self.base), "recipe": RECIPE.model_dump(exclude_unset=True)}
         return host, self.install(
-            host, "aggregator", "aggregator", HUB, {"aggregator": {"settings": settings}}
+            host, "aggregator", "aggregator", HUB, {"aggregator": {"settings": settings}}, *values
         )
 
     def install_site(self, hub):
         host = self.host("north")
-        (line,) = re.findall(r"^printf .*sealing\.key$", MANUAL.read_text(), re.M)
-        output("sh", "-c", line, cwd=host.volume("finer-sealing-key"))
+        make_key(host)
         host.give_certificate("finer-tagger-tls")
         settings = {"learner": {"threads": 1, "yield_cpu": False}, "policy": {"max_updates_per_model": 7}}
         values = {"learner": {"aggregator": hub.address(50050), "settings": settings}}
@@ -183,6 +188,7 @@ def test_compose_and_systemd_start_the_aggregator(consortium, way):
         units("aggregator") if way == "systemd" else [service(compose("aggregator"), "aggregator")]
     )
     flags = ("--host", "127.0.0.1", "--listen", "0.0.0.0:50050", "--set", f"base_model={consortium.base}")
+    flags += ("--key-file", KEY)
     consortium.enrol(
         host, aggregator, "aggregator", "aggregator", *flags, "--set", "metrics_listen=127.0.0.1:9460"
     )
@@ -190,6 +196,27 @@ def test_compose_and_systemd_start_the_aggregator(consortium, way):
     host.wait("aggregator", host.start("aggregator", aggregator), lambda: host.get(9460, "/readyz") == 200)
 
     assert json.loads(host.run(aggregator.running("finer", "aggregator", "status", "--json")))["running"]
+    timer, _ = units("backup@", instance="aggregator")
+    by_hand = aggregator.running("finer", "aggregator", "backup", host.folder / "hub.tar")
+    assert "It opens only with" in host.run(timer if way == "systemd" else by_hand)
+
+
+@pytest.mark.slow
+@needs("openssl")
+@pytest.mark.parametrize("secret", ["finer-sealing-key", ""])
+def test_the_charts_aggregator_seals_its_backups_and_a_new_cluster_needs_the_key(consortium, secret):
+    values = {"aggregator": {"keySecret": secret}}
+    make_key(consortium.host("hub"))
+    hub, central = consortium.install_hub(values)
+    file, volume = hub.folder / "hub.tar", hub.volume("finer-aggregator")
+    hub.run(hub.pod(central, "aggregator").running("finer", "aggregator", "backup", file))
+    if not secret:
+        shutil.copy(volume / "aggregator.key", hub.volume("finer-sealing-key") / "sealing.key")
+    shutil.rmtree(volume)
+
+    values = {"aggregator": {"keySecret": "finer-sealing-key"}, "maintenance": True}
+    restore = ["finer", "aggregator", "restore", file, "--only-authenticated", "--key-file", KEY]
+    assert "Authenticated" in hub.run(hub.pod(chart(HUB, values), "aggregator").running(*restore))
 
 
 @pytest.mark.slow

@@ -78,6 +78,9 @@ tagger:
 aggregator:
   enabled: false
   hosts: []  # the names or addresses by which sites reach it
+  # A Secret with the entry sealing.key, which seals backups. Without it, a new install makes
+  # /var/lib/finer/aggregator.key in its own volume: copy that out, or no backup outlives the volume.
+  keySecret: ""
   settings: {}  # aggregator.toml, such as {schedule: {cron: "0 2 * * *"}}
   storage: {existingClaim: "", className: "", size: 50Gi}
   service: {type: LoadBalancer, port: 50050, annotations: {}}

@@ -8,6 +8,10 @@ given=$(dirname "$0")
 
 [ -e "$FINER_DIR/$member.toml" ] || finer "$member" init "$@"
 cp "$given/settings.toml" "$FINER_DIR/.settings.new"
+# The key that `init` or `make-key` put beside the folder stays in use, unless the release names another.
+if [ -e "$FINER_DIR.key" ] && ! grep -q '^key_file = ' "$given/settings.toml"; then
+  printf 'key_file = "%s"\n' "$FINER_DIR.key" >>"$FINER_DIR/.settings.new"
+fi
 chmod 600 "$FINER_DIR/.settings.new"
 mv "$FINER_DIR/.settings.new" "$FINER_DIR/$member.toml"
 
