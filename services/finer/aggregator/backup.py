@@ -6,7 +6,7 @@ from pathlib import Path
 
 from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime.archive import BackupManifest, restoring, write_backup
-from finer.runtime.backup_keys import CheckedBackup, key_in, name_key, open_backup
+from finer.runtime.backup_keys import CheckedBackup, name_key, open_backup
 from finer.runtime.database import copy_database
 from finer_core.errors import FinerError
 from finer_core.federation.published import decode_weights
@@ -60,7 +60,7 @@ def restore(
     sealer = checked.sealer or (Sealer.load(key_file, data_dir=folder) if key_file else None)
     with restoring(checked.backup, folder, checked.sealer) as partial:
         home = AggregatorDirectory(partial)
-        if sealer and key_in(folder, manifest.key_file).resolve() != sealer.key_file.resolve():
+        if sealer and (folder / (home.settings.key_file or "")).resolve() != sealer.key_file.resolve():
             name_key(home.settings_file, sealer.key_file)
         while round := home.rounds.unfinished():
             home.rounds.end(round.number, "idle", "it had not ended when the backup was made")

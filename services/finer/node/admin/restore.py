@@ -56,13 +56,13 @@ def restore(
     Nothing in `folder` changes until the backup has been checked. If cut short, run it again.
     """
     _check_target(folder, replace=replace)
-    checked = open_backup(
-        source, folder, role="site", key_file=key_file, only_authenticated=only_authenticated
-    )
-    manifest = checked.backup.manifest
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     busy = f"{folder}: a learner is running on this folder. Stop it first."
     with locked(folder / LEARNER_LOCK, busy=busy), scratch(folder) as work:
+        checked = open_backup(
+            source, folder, role="site", key_file=key_file, only_authenticated=only_authenticated
+        )
+        manifest = checked.backup.manifest
         with restoring(checked.backup, staged := work / "node", checked.sealer):
             pass
         kept = _worth_keeping(folder, staged)
