@@ -32,8 +32,9 @@ _IMPORTED = """
     WHERE side = 'training' AND coalesce(staged.patient = notes.patient, 1)"""
 _REPEATS = f"""
     SELECT content, new.patient, holders.patient FROM ({_ARRIVALS}) AS new JOIN holders USING (content)
-    WHERE new.patient IS NOT NULL AND (content, new.patient) NOT IN holders
-    AND content NOT IN (SELECT content FROM holders GROUP BY content HAVING count(*) >= {COMMON_FROM})"""
+    WHERE new.patient IS NOT NULL
+    AND NOT EXISTS (SELECT 1 FROM holders AS it WHERE it.content = new.content AND it.patient = new.patient)
+    AND new.content NOT IN (SELECT content FROM holders GROUP BY content HAVING count(*) >= {COMMON_FROM})"""
 _SHARED = """
     SELECT content FROM (SELECT * FROM holders UNION SELECT content, patient FROM staged)
     WHERE content IN (SELECT content FROM staged) GROUP BY content HAVING count(patient) > 1"""
