@@ -208,8 +208,12 @@ def test_the_charts_aggregator_seals_its_backups_and_a_new_cluster_needs_the_key
     values = {"aggregator": {"keySecret": secret}}
     make_key(consortium.host("hub"))
     hub, central = consortium.install_hub(values)
+    running = start_pod(hub, central, "aggregator")
+    hub.wait("aggregator", running, lambda: hub.get(9460, "/readyz") == 200)
     file, volume = hub.folder / "hub.tar", hub.volume("finer-aggregator")
     hub.run(hub.pod(central, "aggregator").running("finer", "aggregator", "backup", file))
+    running.terminate()
+    assert running.wait() == 0
     if not secret:
         shutil.copy(volume / "aggregator.key", hub.volume("finer-sealing-key") / "sealing.key")
     shutil.rmtree(volume)
