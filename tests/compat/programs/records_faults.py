@@ -173,7 +173,7 @@ def edited_backup(site, member, old, new):
     edit_backup(backup, lambda files, _: files.update({name: settings.encode()}))
     shutil.rmtree(folder)
     refused = refusal(finer, member, "restore", backup, "--dir", folder)
-    in_force = folder.exists() and new in (folder / name).read_text()
+    in_force = (folder / name).exists() and new in (folder / name).read_text()
     return {"refused": refused, "edit_in_force": in_force, "readable": readable}
 
 
