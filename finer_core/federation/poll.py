@@ -31,6 +31,12 @@ def poll_length(catalogue: Sequence[str]) -> int:
     return _HEADER + _PER_TYPE * len(catalogue)
 
 
+def holdout_cells(catalogue: Sequence[str]) -> dict[str, slice]:
+    """Return where a poll's vector holds each type's hold-out counts."""
+    votes = range(_HEADER, poll_length(catalogue), _PER_TYPE)
+    return {name: slice(at + 1, at + _PER_TYPE) for name, at in zip(catalogue, votes, strict=True)}
+
+
 def encode_tally(tally: Tally, catalogue: Sequence[str]) -> Vector:
     """Encode one site's answers as a vector. Counts are capped at MAX_COUNT, so that no sum wraps."""
     counts = [tally.sites, tally.with_new_examples, tally.entropy_votes, tally.accepted, tally.rejected]

@@ -99,6 +99,7 @@ class CollectingShares(Collecting[DealtShares]):
 
     def close(self) -> "CollectingInputs":
         """Sort the shares by recipient, and go on to collect inputs from the sites that dealt."""
+        _check_annotators(self.roster, self.received, what="the list of dealers")
         dealt = self.in_order().values()
         deliveries = {
             site: ShareDelivery(tuple(dealer.shares[self.roster.places[site] - 1] for dealer in dealt))
@@ -147,6 +148,7 @@ class CollectingInputs(Collecting[bytes]):
     def close(self) -> "CollectingConfirmations":
         """Fix the survivor set as the sites whose inputs were added, and go on to collect confirmations."""
         survivors = SurvivorSet(tuple(self.in_order()))
+        _check_annotators(self.roster, survivors.sites, what="the survivor set")
         return CollectingConfirmations(self.roster, self.deliveries, survivors, self._total)
 
 
@@ -241,3 +243,11 @@ class CollectingReveals(Collecting[RevealedShares]):
             )
             for peer in self.survivors.sites
         ]
+
+
+def _check_annotators(roster: Roster, sites: Iterable[str], *, what: str) -> None:
+    """End the attempt as soon as no site would sign its survivor set."""
+    try:
+        roster.check_annotators(sites, what=what)
+    except ProtocolViolation as violation:
+        raise SumFailed(violation.reason, violation.detail) from None

@@ -13,6 +13,7 @@ class Reason(StrEnum):
     UNLISTED_SITE = "unlisted_site"
     MALFORMED = "malformed"
     TOO_FEW_SITES = "too_few_sites"
+    TOO_FEW_ANNOTATORS = "too_few_annotators"
     LEFT_OUT = "left_out"
     BAD_SIGNATURE = "bad_signature"
     BAD_KEY = "bad_key"

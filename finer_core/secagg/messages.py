@@ -5,13 +5,17 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class Advertisement:
-    """Step 1, from a site: its fresh X25519 public keys and a commitment to its seed, signed."""
+    """Step 1, from a site: its fresh X25519 public keys and a commitment to its seed, signed.
+
+    Under a type floor it also declares the `types` that the site's vector speaks of, sorted.
+    """
 
     site: str
     channel_key: bytes
     mask_key: bytes
     seed_commitment: bytes
     signature: bytes
+    types: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

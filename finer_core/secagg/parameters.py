@@ -1,7 +1,8 @@
 """What every party to one sum must agree on, and the checks that both sides make against it."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,6 +43,8 @@ class SumParameters:
     max_colluders: int
     length: int  # of the uint32 vector
     binding: bytes  # a hash of whatever else the parties must share: round, plan, model...
+    type_floor: int = 0  # the fewest sites that a total may hold a type from; 0 for no such rule
+    types: tuple[str, ...] = ()  # that a site may declare under that rule
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cohort", dict(sorted(self.cohort.items())))
@@ -68,7 +71,8 @@ class SumParameters:
         """A hash of all the parameters, covered by every signature and key derivation of the sum."""
         members = (part for member in self.cohort.items() for part in member)
         numbers = (self.max_colluders, self.threshold, self.length)
-        return digest("finer secagg 1", self.binding, self.attempt, *numbers, *members)
+        plain = digest("finer secagg 1", self.binding, self.attempt, *numbers, *members)
+        return digest("type floor", plain, self.type_floor, *self.types) if self.type_floor else plain
 
     def seed_commitment(self, site: str, seed: bytes) -> bytes:
         """Return the hash that commits `site` to its seed for this sum."""
@@ -77,7 +81,7 @@ class SumParameters:
     def advertised(self, message: Advertisement) -> bytes:
         """Return the hash that an advertisement's signature covers."""
         keys = (message.channel_key, message.mask_key)
-        return digest("advertisement", self.context, message.site, *keys, message.seed_commitment)
+        return digest("advertisement", self.context, message.site, *keys, message.seed_commitment, *message.types)
 
     def check_advertisement(self, message: Advertisement) -> None:
         """Raise ProtocolViolation unless the site, which must be in the cohort, signed it for this sum."""
@@ -89,6 +93,8 @@ class SumParameters:
                 "charter, attempt, cohort, plan or model",
                 site,
             )
+        if list(message.types) != sorted(set(message.types) & set(self.types)):
+            raise ProtocolViolation(Reason.MALFORMED, f"{site} declared a type twice, or an unknown one", site)
 
     def check_group(self, sites: Sequence[str], *, within: Collection[str], what: str) -> None:
         """Check that a list from the aggregator names enough known sites, each once and in order."""
@@ -126,6 +132,26 @@ class Roster:
         """A hash of the parameters and the key list."""
         advertised = map(self.parameters.advertised, self.keys.values())
         return digest("key list", self.parameters.context, *advertised)
+
+    @cached_property
+    def summed_types(self) -> frozenset[str]:
+        """The types that enough listed sites declared. Under a type floor, sites send zeros for the rest."""
+        counts = self._annotators(self.keys)
+        return frozenset(name for name, sites in counts.items() if sites >= self.parameters.type_floor)
+
+    def check_annotators(self, sites: Iterable[str], *, what: str) -> None:
+        """Raise ProtocolViolation if a total of `sites` would hold some type from too few of them.
+
+        Every site checks every type, since the others' signatures can unmask a total without an annotator's.
+        """
+        floor = self.parameters.type_floor
+        if bare := sorted(t for t, n in self._annotators(sites).items() if t in self.summed_types and n < floor):
+            raise ProtocolViolation(
+                Reason.TOO_FEW_ANNOTATORS, f"{what} has fewer than {floor} sites that annotate {', '.join(bare)}"
+            )
+
+    def _annotators(self, sites: Iterable[str]) -> Counter[str]:
+        return Counter(name for site in sites for name in self.keys[site].types)
 
     def share_digest(self, owner: str, holder: str, share: bytes) -> bytes:
         """Return the hash that commits `owner` to the share that it dealt to `holder`."""

@@ -22,12 +22,14 @@ class SiteSum:
     Repeating a step with the same request gives the same reply. Any other request, or any broken rule, raises
     `ProtocolViolation`; the secrets are then let go, and every later call raises too. The caller must make at
     most one `SiteSum` for an attempt id, across restarts as well.
+
+    `types` are those that the site's vector speaks of. They are declared only under a type floor.
     """
 
-    def __init__(self, parameters: SumParameters, name: str, signer: Signer) -> None:
+    def __init__(self, parameters: SumParameters, name: str, signer: Signer, types: tuple[str, ...] = ()) -> None:
         self.parameters = parameters
         self._signer = signer
-        self._states: list[object] = [Advertised(parameters, name, signer)]
+        self._states: list[object] = [Advertised(parameters, name, signer, types)]
         self._requests: dict[type, object] = {}
         self._refused: tuple[Reason, str, str | None] | None = None
 
@@ -42,6 +44,11 @@ class SiteSum:
             if self._is_new(key_list):
                 self._states.append(self._state(Advertised).deal(key_list))
             return self._state(Dealt).reply
+
+    def summed_types(self) -> frozenset[str]:
+        """Return the types that the key list has enough annotators of, once `deal` has checked it."""
+        with self._guard():
+            return self._state(Dealt).roster.summed_types
 
     def mask(self, delivery: messages.ShareDelivery, vector: Vector) -> MaskedInput:
         """Mask a copy of `vector`, which the caller is then free to change or drop (step 3)."""

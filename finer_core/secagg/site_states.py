@@ -82,6 +82,7 @@ class Masked:
         self.roster.parameters.check_group(survivors.sites, within=self.held, what="the survivor set")
         if self.name not in survivors.sites:
             raise ProtocolViolation(Reason.LEFT_OUT, "the survivor set leaves this site out")
+        self.roster.check_annotators(survivors.sites, what="the survivor set")
         signature = signer.sign(SURVIVORS, self.roster.confirmed(survivors.sites))
         return Confirmed(self.roster, survivors.sites, self.held, Confirmation(self.name, signature))
 
@@ -142,7 +143,7 @@ class Dealt:
 class Advertised:
     """The first state, with secrets that serve this attempt only and are never stored."""
 
-    def __init__(self, parameters: SumParameters, name: str, signer: Signer) -> None:
+    def __init__(self, parameters: SumParameters, name: str, signer: Signer, types: tuple[str, ...]) -> None:
         if name not in parameters.cohort:
             raise ProtocolViolation(Reason.LEFT_OUT, "the cohort leaves this site out")
         self._parameters = parameters
@@ -155,6 +156,7 @@ class Advertised:
             mask_key=self._mask_key.public_key().public_bytes_raw(),
             seed_commitment=parameters.seed_commitment(name, self._seed),
             signature=b"",
+            types=tuple(sorted(set(types) & set(parameters.types))),
         )
         self.reply = replace(unsigned, signature=signer.sign(ADVERTISEMENT, parameters.advertised(unsigned)))
 

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
 from finer_core.errors import FinerError
 from finer_core.privacy.config import Budget
-from finer_core.records import Record, sha256_hex
+from finer_core.records import Record, added_field, sha256_hex
 from finer_core.trust import certificates
 from finer_core.trust.armor import armour, read_armoured
 from finer_core.trust.keys import fingerprint
@@ -69,6 +69,18 @@ class PrivacyFloor(Record):
     max_colluders: int = Field(default=1, ge=0)
     min_sites_per_type: int = Field(default=2, ge=1)
     dp: Budget | None = None
+    enforce_type_floor: bool = added_field(False)  # sites hold every sum to `min_sites_per_type`
+
+    @model_validator(mode="after")
+    def _enforces_enough(self) -> Self:
+        if self.enforce_type_floor and self.min_sites_per_type < self.fewest_to_hide:
+            raise ValueError(f"--enforce-type-floor needs --min-sites-per-type {self.fewest_to_hide} or more")
+        return self
+
+    @property
+    def fewest_to_hide(self) -> int:
+        """The fewest sites among which the colluders cannot single one out."""
+        return self.max_colluders + 2
 
 
 class BaseModelRef(Record):

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from finer_core.errors import FinerError
 from finer_core.files import locked, write_atomic
 from finer_core.privacy.config import Budget, stricter
+from finer_core.records import refusing
 from finer_core.text.spans import Document
 from finer_core.trust import certificates
 from finer_core.trust.charter import (
@@ -133,16 +134,30 @@ class Steward:
         with self._amending() as (held, keys):
             return self._publish(held, keys, types=_distinct([*held.charter.types, *types]))
 
-    def require_dp(self, budget: Budget) -> Charter:
-        """Switch differential privacy on, or tighten it. Sites joined on its promise, so it never loosens."""
+    def tighten(
+        self, *, dp: Budget | None = None, min_sites_per_type: int | None = None, enforce_type_floor: bool = False
+    ) -> Charter:
+        """Raise the parts of the privacy floor that are given. Sites joined on it, so it never loosens."""
         with self._amending() as (held, keys):
             floor = held.charter.privacy
-            if stricter(floor.dp, budget) != budget:
+            raised = {
+                "dp": dp or floor.dp,
+                "min_sites_per_type": (annotators := min_sites_per_type or floor.min_sites_per_type),
+                "enforce_type_floor": enforce_type_floor or floor.enforce_type_floor,
+            }
+            if annotators < floor.min_sites_per_type:
+                raise FinerError(
+                    f"the charter promises {floor.min_sites_per_type} sites for a type, and "
+                    "--min-sites-per-type can only rise."
+                )
+            if dp and stricter(floor.dp, dp) != dp:
                 raise FinerError(
                     f"the charter promises {floor.dp}, and that can only be tightened: a lower epsilon or "
                     "delta, or the patient as the unit."
                 )
-            return self._publish(held, keys, privacy=floor.model_copy(update={"dp": budget}))
+            with refusing("no charter was signed (", ")."):
+                privacy = PrivacyFloor.model_validate(dict(floor) | raised)
+            return self._publish(held, keys, privacy=privacy)
 
     def pin_check_set(self, documents: Sequence[Document]) -> CheckSet:
         """Sign a check set into `check_set_file`. One with no documents takes the pin away."""

@@ -12,11 +12,12 @@ from finer.aggregator.mailbox import Answer
 from finer.aggregator.recovery import Recovery
 from finer.aggregator.step_runner import StepRunner
 from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.runtime.sums import sum_parameters
 from finer.runtime.wire import PROTOCOL, SITTING_OUT, FileChunks, from_wire, to_wire
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import Total
-from finer_core.federation.plan import Plan, TrainPlan, binding
+from finer_core.federation.plan import Plan, TrainPlan
 from finer_core.privacy.attestation import ATTESTATION_DOMAIN
 from finer_core.secagg import messages
 from finer_core.secagg.aggregator import AggregatorSum
@@ -151,13 +152,7 @@ class RemoteConsortium:
             cohort = self._enough(sites, f"are left for the {plan.purpose}")
             signed = self._home.identity.charter()
             running = AggregatorSum(
-                SumParameters(
-                    attempt=secrets.token_hex(16),
-                    cohort={site: signed.charter.sites[site] for site in cohort},
-                    max_colluders=signed.charter.privacy.max_colluders,
-                    length=length,
-                    binding=binding(plan.encode(), charter=signed.digest),
-                )
+                sum_parameters(signed, plan.encode(), attempt=secrets.token_hex(16), cohort=cohort, length=length)
             )
             before = dict(self._steps.dropped)
             try:
@@ -233,7 +228,7 @@ class RemoteConsortium:
     def _enough(self, sites: Iterable[str], what: str) -> tuple[str, ...]:
         charter, dropped = self._home.identity.charter().charter, self._steps.dropped
         cohort = tuple(sorted(set(sites) & set(charter.sites) - set(dropped)))
-        if len(cohort) < (needed := charter.privacy.max_colluders + 2):
+        if len(cohort) < (needed := charter.privacy.fewest_to_hide):
             gone = "; ".join(f"{site} at {why}" for site, why in sorted(dropped.items()))
             reasons = {why.rpartition(" ")[2] for why in dropped.values()}
             used_up = self._purpose == "update" or reasons != {"no_examples"}

@@ -27,6 +27,18 @@ Epsilon = Annotated[
 ]
 Delta = Annotated[float | None, typer.Option(help="The privacy budget's delta; at first 1e-6.")]
 DpUnit = Annotated[Unit | None, typer.Option(help="What the budget protects; at first the patient.")]
+SitesPerType = Annotated[
+    int | None,
+    typer.Option(min=1, help="Sites that must annotate a type before it is learned; at first max-colluders + 2."),
+]
+EnforceTypeFloor = Annotated[
+    bool,
+    typer.Option(
+        "--enforce-type-floor",
+        help="Have sites hold every sum to that number. It shows the aggregator and all sites which types each "
+        "site annotates, and members on release 0.1.0 cannot read the charter.",
+    ),
+]
 
 
 @app.command()
@@ -40,9 +52,8 @@ def init(
     max_colluders: Annotated[
         int, typer.Option(min=0, help="Sites that may side with the aggregator without exposing another.")
     ] = 1,
-    min_sites_per_type: Annotated[
-        int, typer.Option(min=1, help="Sites that must annotate a type before it is learned.")
-    ] = 2,
+    min_sites_per_type: SitesPerType = None,
+    enforce_type_floor: EnforceTypeFloor = False,
     days: Annotated[int, typer.Option(help="Days until the charter expires.")] = 365,
     epsilon: Epsilon = None,
     delta: Delta = None,
@@ -54,13 +65,20 @@ def init(
     from finer_core.weights.checkpoint import open_checkpoint
 
     dp = None if (epsilon, delta, unit) == (None, None, None) else _budget(None, epsilon, delta, unit)
+    with refusing("no charter was signed (", ")."):
+        floor = PrivacyFloor(
+            max_colluders=max_colluders,
+            min_sites_per_type=min_sites_per_type or PrivacyFloor(max_colluders=max_colluders).fewest_to_hide,
+            enforce_type_floor=enforce_type_floor,
+            dp=dp,
+        )
     source = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
     steward = Steward.create(
         folder,
         name=name,
         types=types,
         encoder=BaseModelRef(name=source, digest=open_checkpoint(source).digest()),
-        privacy=PrivacyFloor(max_colluders=max_colluders, min_sites_per_type=min_sites_per_type, dp=dp),
+        privacy=floor,
         days=days,
     )
     charter = steward.current().charter
@@ -135,15 +153,30 @@ def types_command(
 
 
 @app.command()
-def privacy(folder: StewardDir, epsilon: Epsilon = None, delta: Delta = None, unit: DpUnit = None) -> None:
-    """Require differential privacy of every site, or tighten it. It cannot be loosened again."""
-    steward = _open(folder)
-    charter = steward.require_dp(_budget(steward.current().charter.privacy.dp, epsilon, delta, unit))
-    say(
-        f"Every site must train within {charter.privacy.dp}. Updates sent before without it are not covered.",
-        "Sites train only on notes that were added with --covers; `finer node status` counts the others.",
-        _next_install(steward, charter),
-    )
+def privacy(
+    folder: StewardDir,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    unit: DpUnit = None,
+    min_sites_per_type: SitesPerType = None,
+    enforce_type_floor: EnforceTypeFloor = False,
+) -> None:
+    """Require differential privacy, or more sites for a type. Neither can be loosened again."""
+    steward, dp = _open(folder), None
+    about_types = min_sites_per_type or enforce_type_floor
+    if not about_types or (epsilon, delta, unit) != (None, None, None):
+        dp = _budget(steward.current().charter.privacy.dp, epsilon, delta, unit)
+    charter = steward.tighten(dp=dp, min_sites_per_type=min_sites_per_type, enforce_type_floor=enforce_type_floor)
+    if dp:
+        say(
+            f"Every site must train within {dp}. Updates sent before without it are not covered.",
+            "Sites train only on notes that were added with --covers; `finer node status` counts the others.",
+        )
+    if about_types:
+        say(f"A type needs {charter.privacy.min_sites_per_type} sites, {_type_floor_scope(charter)}.")
+    if enforce_type_floor:
+        say("Upgrade every member first: one on release 0.1.0 cannot read this charter, and drops out.")
+    say(_next_install(steward, charter))
 
 
 @app.command("check-set")
@@ -233,7 +266,8 @@ def _describe(charter: "Charter") -> None:
         ("types", ", ".join(charter.types)),
         (
             "privacy floor",
-            f"max_colluders {privacy.max_colluders}, min_sites_per_type {privacy.min_sites_per_type}",
+            f"max_colluders {privacy.max_colluders}, min_sites_per_type {privacy.min_sites_per_type} "
+            f"({_type_floor_scope(charter)})",
         ),
         ("differential privacy", privacy.dp or "left to each site"),
         *((member.role, " ".join((member.name, *member.hosts))) for member in charter.members),
@@ -243,6 +277,10 @@ def _describe(charter: "Charter") -> None:
         *(f"  {line}" for line in table(rows, "<<")),
         _tolerance(charter),
     )
+
+
+def _type_floor_scope(charter: "Charter") -> str:
+    return "in every sum" if charter.privacy.enforce_type_floor else "when it is added"
 
 
 def _welcome(steward: "Steward", charter: "Charter", requests: list["Request"]) -> None:
@@ -266,7 +304,7 @@ def _tolerance(charter: "Charter") -> str:
     def spare(sites: int) -> int:
         return sites - threshold(sites, max_colluders=charter.privacy.max_colluders)
 
-    sites, fewest = len(charter.sites), charter.privacy.max_colluders + 2
+    sites, fewest = len(charter.sites), charter.privacy.fewest_to_hide
     if sites >= fewest:
         return (
             f"With {sites} sites, a round can start with {sites - fewest} absent; if all start, "

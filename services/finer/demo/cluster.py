@@ -34,8 +34,11 @@ class Cluster:
         self._reserved = ExitStack()
 
     def found(self, types: Sequence[str], *, encoder: str, settings: Mapping[str, object]) -> None:
-        """Make the charter, and the aggregator's folder."""
-        flags = [part for name in types for part in ("--type", name)]
+        """Make the charter, and the aggregator's folder.
+
+        A type needs only two annotators, so that four hospitals can each annotate half of the types.
+        """
+        flags = ["--min-sites-per-type", "2", *(part for name in types for part in ("--type", name))]
         finer("steward", "init", "--dir", self.steward, "--name", "Demo", "--encoder", encoder, *flags)
         listen, metrics = self._free_address(), self._free_address()
         self.addresses[AGGREGATOR] = {"federation": listen, "metrics": metrics}

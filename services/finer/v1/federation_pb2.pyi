@@ -208,7 +208,7 @@ class ReplyRequest(_message.Message):
 
     @_builtins.property
     def checkpoint(self) -> Global___Checkpoint:
-        """Under differential privacy, with `presence`, and with an update's `advertisement`."""
+        """Under differential privacy, with `presence`, and with an update's `ready` and `advertisement`."""
 
     @_builtins.property
     def keepsakes(self) -> Global___Keepsakes:
@@ -710,7 +710,7 @@ class Checkpoint(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     SIGNATURE_FIELD_NUMBER: _builtins.int
     content: _builtins.bytes
-    """Its private rounds' noise, its charter's version and its audit log's head, as canonical JSON."""
+    """Its private rounds' noise, its charter's version and its audit log's sealed head, as canonical JSON."""
     signature: _builtins.bytes
     """Ed25519, by the site's key in the charter."""
     def __init__(
@@ -851,6 +851,7 @@ class Advertisement(_message.Message):
     MASK_KEY_FIELD_NUMBER: _builtins.int
     SEED_COMMITMENT_FIELD_NUMBER: _builtins.int
     SIGNATURE_FIELD_NUMBER: _builtins.int
+    TYPES_FIELD_NUMBER: _builtins.int
     site: _builtins.str
     """The site's name."""
     channel_key: _builtins.bytes
@@ -861,6 +862,10 @@ class Advertisement(_message.Message):
     """A hash of the seed of the site's own mask."""
     signature: _builtins.bytes
     """Ed25519, by the site's key in the charter."""
+    @_builtins.property
+    def types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only if the charter enforces its type floor: the types whose head rows or hold-out counts the site sends, sorted."""
+
     def __init__(
         self,
         *,
@@ -869,10 +874,11 @@ class Advertisement(_message.Message):
         mask_key: _builtins.bytes = ...,
         seed_commitment: _builtins.bytes = ...,
         signature: _builtins.bytes = ...,
+        types: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_key", b"channel_key", "mask_key", b"mask_key", "seed_commitment", b"seed_commitment", "signature", b"signature", "site", b"site"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel_key", b"channel_key", "mask_key", b"mask_key", "seed_commitment", b"seed_commitment", "signature", b"signature", "site", b"site", "types", b"types"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
