@@ -78,6 +78,11 @@ def poll_vector(
     return encode_tally(answers, plan.catalogue)
 
 
+def capped_weight(weight: int, plan: TrainPlan, max_weight: int) -> int:
+    """Hold a site's weight to the plan's cap, and to the site's own `max_weight` unless that is 0."""
+    return max(1, min(weight, max_weight or weight, plan.quantiser.max_weight))
+
+
 def update_vector(
     plan: TrainPlan,
     trainer: Trainer,
@@ -87,8 +92,9 @@ def update_vector(
     parent: Model,
     teacher: Model | None,
     generators: Sequence[bytes] = (),
+    max_weight: int = 0,
 ) -> Vector:
-    """Train on `documents` and encode the update. Its weight is their word count, up to the plan's cap."""
+    """Train on `documents` and encode the update, whose weight is their word count, capped."""
     start = grow(parent, plan.new_types)
     seed = int.from_bytes(hashlib.sha256(canonical([plan.seed, plan.round, site])).digest()[:7])
     trained = trainer.train(
@@ -98,7 +104,7 @@ def update_vector(
     return encode_update(
         start,
         trained,
-        weight=min(max(words, 1), plan.quantiser.max_weight),
+        weight=capped_weight(words, plan, max_weight),
         covers=frozenset[str]().union(*(document.types for document in documents)),
         quantiser=plan.quantiser,
         bound=plan.bound,

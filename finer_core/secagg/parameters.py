@@ -81,7 +81,9 @@ class SumParameters:
     def advertised(self, message: Advertisement) -> bytes:
         """Return the hash that an advertisement's signature covers."""
         keys = (message.channel_key, message.mask_key)
-        return digest("advertisement", self.context, message.site, *keys, message.seed_commitment, *message.types)
+        return digest(
+            "advertisement", self.context, message.site, *keys, message.seed_commitment, *message.types
+        )
 
     def check_advertisement(self, message: Advertisement) -> None:
         """Raise ProtocolViolation unless the site, which must be in the cohort, signed it for this sum."""
@@ -94,7 +96,9 @@ class SumParameters:
                 site,
             )
         if list(message.types) != sorted(set(message.types) & set(self.types)):
-            raise ProtocolViolation(Reason.MALFORMED, f"{site} declared a type twice, or an unknown one", site)
+            raise ProtocolViolation(
+                Reason.MALFORMED, f"{site} declared a type twice, or an unknown one", site
+            )
 
     def check_group(self, sites: Sequence[str], *, within: Collection[str], what: str) -> None:
         """Check that a list from the aggregator names enough known sites, each once and in order."""
@@ -145,9 +149,12 @@ class Roster:
         Every site checks every type, since the others' signatures can unmask a total without an annotator's.
         """
         floor = self.parameters.type_floor
-        if bare := sorted(t for t, n in self._annotators(sites).items() if t in self.summed_types and n < floor):
+        if bare := sorted(
+            t for t, n in self._annotators(sites).items() if t in self.summed_types and n < floor
+        ):
             raise ProtocolViolation(
-                Reason.TOO_FEW_ANNOTATORS, f"{what} has fewer than {floor} sites that annotate {', '.join(bare)}"
+                Reason.TOO_FEW_ANNOTATORS,
+                f"{what} has fewer than {floor} sites that annotate {', '.join(bare)}",
             )
 
     def _annotators(self, sites: Iterable[str]) -> Counter[str]:

@@ -26,7 +26,9 @@ class SiteSum:
     `types` are those that the site's vector speaks of. They are declared only under a type floor.
     """
 
-    def __init__(self, parameters: SumParameters, name: str, signer: Signer, types: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, parameters: SumParameters, name: str, signer: Signer, types: tuple[str, ...] = ()
+    ) -> None:
         self.parameters = parameters
         self._signer = signer
         self._states: list[object] = [Advertised(parameters, name, signer, types)]

@@ -135,7 +135,11 @@ class Steward:
             return self._publish(held, keys, types=_distinct([*held.charter.types, *types]))
 
     def tighten(
-        self, *, dp: Budget | None = None, min_sites_per_type: int | None = None, enforce_type_floor: bool = False
+        self,
+        *,
+        dp: Budget | None = None,
+        min_sites_per_type: int | None = None,
+        enforce_type_floor: bool = False,
     ) -> Charter:
         """Raise the parts of the privacy floor that are given. Sites joined on it, so it never loosens."""
         with self._amending() as (held, keys):

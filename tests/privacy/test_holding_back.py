@@ -43,7 +43,9 @@ class FirstModel:
 
 def executor(federation):
     home, trainer = federation.node("a"), LocalTrainer(federation.base, device="cpu", threads=1)
-    return PlanExecutor(home, FirstModel(federation.base), trainer, Retention(home, None), None, None)
+    return PlanExecutor(
+        home, federation.base, FirstModel(federation.base), trainer, Retention(home, None), None, None
+    )
 
 
 def refusal(federation, **changes):
@@ -84,7 +86,7 @@ def test_knowing_all_that_an_audit_entry_says_does_not_give_its_hash(empty):
 
 
 def test_a_site_refuses_a_plan_that_would_round_its_update_away(empty):
-    federation = with_notes(empty(sites=("a",)))
+    federation = with_notes(empty(sites=("a",), node={"policy.recipe.learning_rate": []}))
     slow = RECIPE.model_copy(update={"learning_rate": 1e-8})
     assert refusal(federation) is None
     assert refusal(federation, quantiser=Quantiser(sites=1000, max_weight=9)) == "bad_plan"

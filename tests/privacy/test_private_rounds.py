@@ -123,8 +123,8 @@ def test_the_charge_is_on_disk_and_with_the_aggregator_before_any_step_after_the
     monkeypatch.setattr(Participant, "answer", watched)
     federation.start()
     federation.round()
-    later = dict.fromkeys(["deal", "mask", "confirm", "unmask"], (1, 1))
-    assert seen == {"prepare": (0, 0), "advertise": (1, 0), **later}
+    later = dict.fromkeys(["advertise", "deal", "mask", "confirm", "unmask"], (1, 1))
+    assert seen == {"prepare": (1, 0), **later}
 
 
 def test_a_site_killed_after_its_upload_has_paid_for_it(federation):

@@ -64,14 +64,25 @@ def assignments(settings):
 
 
 class Federation(ExitStack):
-    def __init__(self, folder, base, *, sites=SITES, aggregator=None, node=None):
+    def __init__(self, folder, base, *, sites=SITES, aggregator=None, node=None, charter=()):
         super().__init__()
         self.folder, self.base, self.address = folder, base, free_address()
         self.steward = folder / "steward"
         self.sites, self.processes, self._imports = [], {}, 0
         self._threads = {}
         types = [part for name in NAMES for part in ("--type", name)]
-        finer("steward", "init", "--dir", self.steward, "--name", "Test", "--encoder", base.folder, *types)
+        finer(
+            "steward",
+            "init",
+            "--dir",
+            self.steward,
+            "--name",
+            "Test",
+            "--encoder",
+            base.folder,
+            *types,
+            *charter,
+        )
         recipe = {f"recipe.{key}": value for key, value in RECIPE.model_dump(exclude_unset=True).items()}
         rounds = {"tasks.min_rounds": 2, "tasks.max_rounds": 2, "metrics_listen": "127.0.0.1:0"}
         settings = assignments(recipe | rounds | (aggregator or {}))
@@ -101,6 +112,7 @@ class Federation(ExitStack):
         quiet = {"learner.threads": 1, "learner.device": "cpu", "learner.metrics_listen": "127.0.0.1:0"}
         quiet |= {"tagger.threads": 1, "tagger.insecure": True, "tagger.metrics_listen": ""}
         quiet |= {"learner.yield_cpu": False, "policy.max_rounds_per_day": 100_000}
+        quiet |= {"policy.recipe.dropout": [0, 0.5], "policy.min_steps": 1}  # to train as the simulator does
         for site in sites:
             # The key decides the hold-out, so a fixed one makes every score repeatable.
             key = hashlib.sha256(site.encode()).digest()

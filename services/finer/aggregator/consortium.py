@@ -13,7 +13,7 @@ from finer.aggregator.recovery import Recovery
 from finer.aggregator.step_runner import StepRunner
 from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime.sums import sum_parameters
-from finer.runtime.wire import PROTOCOL, SITTING_OUT, FileChunks, from_wire, to_wire
+from finer.runtime.wire import ANSWERS, PROTOCOL, SITTING_OUT, FileChunks, from_wire, to_wire
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import Total
@@ -26,15 +26,6 @@ from finer_core.secagg.parameters import SumParameters
 from finer_core.trust.signatures import verify
 
 _KEY_EXCHANGES = 3
-# For each step, the field of a reply that answers it. `mask` is answered by an upload.
-_ANSWERS = {
-    "check_in": "presence",
-    "prepare": "ready",
-    "advertise": "advertisement",
-    "deal": "dealt",
-    "confirm": "confirmation",
-    "unmask": "revealed",
-}
 _MESSAGES: dict[str, type[messages.SiteMessage]] = {
     "advertise": messages.Advertisement,
     "deal": messages.DealtShares,
@@ -152,7 +143,9 @@ class RemoteConsortium:
             cohort = self._enough(sites, f"are left for the {plan.purpose}")
             signed = self._home.identity.charter()
             running = AggregatorSum(
-                sum_parameters(signed, plan.encode(), attempt=secrets.token_hex(16), cohort=cohort, length=length)
+                sum_parameters(
+                    signed, plan.encode(), attempt=secrets.token_hex(16), cohort=cohort, length=length
+                )
             )
             before = dict(self._steps.dropped)
             try:
@@ -213,7 +206,7 @@ class RemoteConsortium:
         if problem is not None:
             self._drop(site, step, problem)
             return None
-        return answer if isinstance(answer, Path) else getattr(answer, _ANSWERS[step])
+        return answer if isinstance(answer, Path) else getattr(answer, ANSWERS[step])
 
     def _keep_attestation(self, site: str, answer: Answer) -> str | None:
         """Store the privacy attestation that an answer carries, if any, or else say what is wrong with it."""
@@ -254,4 +247,4 @@ def _problem(step: str, answer: Answer) -> str | None:
         return None if step == "mask" else "malformed"
     if answer.HasField("declined"):
         return answer.declined.reason
-    return None if answer.WhichOneof("answer") == _ANSWERS.get(step, "") else "malformed"
+    return None if answer.WhichOneof("answer") == ANSWERS.get(step, "") else "malformed"

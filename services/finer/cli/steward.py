@@ -29,14 +29,16 @@ Delta = Annotated[float | None, typer.Option(help="The privacy budget's delta; a
 DpUnit = Annotated[Unit | None, typer.Option(help="What the budget protects; at first the patient.")]
 SitesPerType = Annotated[
     int | None,
-    typer.Option(min=1, help="Sites that must annotate a type before it is learned; at first max-colluders + 2."),
+    typer.Option(
+        min=1, help="Sites that must annotate a type before it is learned; at first max-colluders + 2."
+    ),
 ]
 EnforceTypeFloor = Annotated[
     bool,
     typer.Option(
         "--enforce-type-floor",
-        help="Have sites hold every sum to that number. It shows the aggregator and all sites which types each "
-        "site annotates, and members on release 0.1.0 cannot read the charter.",
+        help="Have sites hold every sum to that number. It shows the aggregator and all sites which types "
+        "each site annotates, and members on release 0.1.0 cannot read the charter.",
     ),
 ]
 
@@ -166,7 +168,9 @@ def privacy(
     about_types = min_sites_per_type or enforce_type_floor
     if not about_types or (epsilon, delta, unit) != (None, None, None):
         dp = _budget(steward.current().charter.privacy.dp, epsilon, delta, unit)
-    charter = steward.tighten(dp=dp, min_sites_per_type=min_sites_per_type, enforce_type_floor=enforce_type_floor)
+    charter = steward.tighten(
+        dp=dp, min_sites_per_type=min_sites_per_type, enforce_type_floor=enforce_type_floor
+    )
     if dp:
         say(
             f"Every site must train within {dp}. Updates sent before without it are not covered.",

@@ -1,7 +1,7 @@
 """A node's settings: the tables of node.toml."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
@@ -12,7 +12,9 @@ from finer.runtime.address import Address
 from finer.runtime.settings import OptionalPath, Settings, ZoneName
 from finer.tagger.settings import TaggerSettings
 from finer_core.federation.gate import GateRules
+from finer_core.federation.recipe_limits import DEFAULT_LIMITS, RecipeLimits
 from finer_core.inference.options import DeviceChoice
+from finer_core.limits import MAX_COUNT
 from finer_core.privacy import config
 from finer_core.records import Record
 
@@ -88,6 +90,16 @@ class Policy(Record):
     max_rounds_per_day: int = Field(
         48, ge=1, description="Polls, and updates, that may leave in 24 hours, whatever their model."
     )
+    max_weight: int = Field(
+        0,
+        ge=0,
+        le=MAX_COUNT,
+        description="Words beyond which this site weighs no more. 0 leaves it to the plan.",
+    )
+    min_steps: int = Field(0, ge=0, le=50, description="Fewest steps of training behind an update.")
+    fixed_layout: bool = Field(
+        True, description="Train only the tensors that this site's last update trained."
+    )
     keep_examples: Literal["always", "task"] = Field(
         "always", description='"task" deletes training examples once the task that learned them has closed.'
     )
@@ -97,6 +109,7 @@ class Policy(Record):
     withhold_scores: bool = Field(
         False, description="Keep the entropy vote, the gate's verdict and hold-out counts out of the poll."
     )
+    recipe: RecipeLimits = RecipeLimits()
     dp: DpPolicy = DpPolicy()
 
     @model_validator(mode="after")
@@ -104,6 +117,10 @@ class Policy(Record):
         if self.review and self.dp.epsilon:
             raise ValueError("review mixes patients' notes, so it cannot be on together with dp.epsilon")
         return self
+
+
+NEW_POLICY: dict[str, Any] = {"max_weight": 50_000, "min_steps": 8, "recipe": DEFAULT_LIMITS}
+"""What `finer node init` writes. A settings file without these lines has no such limits."""
 
 
 class NodeSettings(Settings):

@@ -14,6 +14,15 @@ MAX_MESSAGE_BYTES = 4 << 20
 LISTEN_SECONDS = 20
 # Reasons for declining that are no fault: the site has nothing to train on, or has chosen not to now.
 SITTING_OUT = ("no_examples", "no_budget", "paused", "outside_hours")
+# For each step, the field of a reply that answers it. `mask` and `hand_back` are answered by an upload.
+ANSWERS = {
+    "check_in": "presence",
+    "prepare": "ready",
+    "advertise": "advertisement",
+    "deal": "dealt",
+    "confirm": "confirmation",
+    "unmask": "revealed",
+}
 
 T = TypeVar("T")
 

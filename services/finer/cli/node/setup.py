@@ -1,5 +1,6 @@
 """`finer node`'s commands for setting a node up and running it."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
@@ -31,7 +32,7 @@ def init(
     assignments: Assignments = None,
 ) -> None:
     """Make the node's folder, keys and settings, and a request for the steward."""
-    from finer.node.settings import NodeSettings
+    from finer.node.settings import NEW_POLICY, NodeSettings
     from finer.runtime.member import create_member
     from finer.runtime.settings import render_settings
     from finer_core.trust.sealing import Sealer
@@ -39,6 +40,7 @@ def init(
     key_file = (key_file or Path(f"{folder.resolve()}.key")).absolute()
     metrics = {"metrics_listen": "127.0.0.1:9462"}
     values: dict[str, Any] = {"aggregator": aggregator, "key_file": key_file, "tagger": metrics}
+    values["policy"] = deepcopy(NEW_POLICY)  # --set writes into it
     settings = render_settings(NodeSettings, values, assignments or ())
     mounted = key_file.exists()
     (Sealer.load if mounted else Sealer.create)(key_file, data_dir=folder)

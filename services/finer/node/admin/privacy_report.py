@@ -49,7 +49,7 @@ def report(home: NodeDirectory) -> str:
 def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
     settings, floor = home.settings, home.charter.privacy
     route = ", through the configured proxy" if settings.proxy else ""
-    fewest = max(floor.max_colluders + 2, settings.policy.min_sites)
+    fewest = max(floor.fewest_to_hide, settings.policy.min_sites)
     scores = "; a vote on a change of text; the gate's verdict and hold-out counts"
     masked = (
         "a model update with noise added; the types declared with --covers; whether anything was imported "
@@ -63,10 +63,17 @@ def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
         "No note text, and no patient or document id.",
         f"The learner dials {settings.aggregator} over mutual TLS{route}.",
         f"Masked, and unmasked only as a total over at least {fewest} sites: {masked}.",
+        "A type's rows of the update, and its hold-out counts, are hidden only among its annotators. "
+        + (
+            f"Every total holds them from at least {floor.min_sites_per_type} such sites, or from none. "
+            "For that, this site shows the aggregator and the other sites which types it annotates."
+            if floor.enforce_type_floor
+            else "The charter lets a total hold them from this site alone."
+        ),
         "In the clear: this site's name, the features of its release of FINER, when it answers, and a "
         "fixed code when it declines a step"
         + (
-            "; the noise of each private round, the charter's version and the audit log's head."
+            "; the noise of each private round, the charter's version and, sealed, the audit log's head."
             if budget
             else "."
         ),
@@ -95,8 +102,20 @@ def _policy(home: NodeDirectory, budget: Budget | None) -> list[str]:
         "site(s) annotate it.",
         f"At most {policy.max_updates_per_model} updates leave for one model, and at most "
         f"{policy.max_rounds_per_day} updates and as many polls in 24 hours.",
+        f"This site weighs at most {policy.max_weight:,} words in the mean of the updates."
+        if policy.max_weight
+        else "Only the aggregator caps this site's weight in the mean of the updates.",
+        _plan_limits(home),
         f"The tagger takes notes on {tagger.listen} {access}. It stores none of them.",
     ]
+
+
+def _plan_limits(home: NodeDirectory) -> str:
+    policy = home.settings.policy
+    limits = [f"{name} from {ends[0]:g} to {ends[1]:g}" for name, ends in policy.recipe if ends]
+    limits += [f"at least {policy.min_steps} steps without a budget"] * bool(policy.min_steps)
+    limits += ["the same tensors in every round"] * policy.fixed_layout
+    return f"Whatever a plan asks, training keeps to: {'; '.join(limits) or 'no limit of this site'}."
 
 
 def _served(home: NodeDirectory) -> list[str]:
@@ -148,8 +167,8 @@ def _risks(home: NodeDirectory, budget: Budget | None) -> list[str]:
             f"Epsilon bounds what updates show of one {budget.unit} at this site. A patient at several sites "
             "adds up their epsilons"
             + ("." if budget.unit == "patient" else ", and so does a patient with several documents."),
-            "Epsilon does not cover how long training takes, whether anything is left to train on, or that "
-            "notes were added or forgotten.",
+            "Epsilon does not cover how long training and the gate take, whether training meets the memory "
+            "cap or fails, whether anything is left to train on, or that notes were added or forgotten.",
         ]
     else:
         risks = [
@@ -157,6 +176,8 @@ def _risks(home: NodeDirectory, budget: Budget | None) -> list[str]:
             "site and the aggregator get that model.",
             "An aggregator that lies can learn this site's poll answers and its exact update, by comparing "
             "sums with and without it, or by crafting a model or a plan. From an update it may recover text.",
+            "Smaller sites do not hide a larger one: a total is close to the update of a site with most of "
+            "the weight. A policy.max_weight near the other sites' word counts lessens that.",
         ]
         if not home.settings.policy.withhold_scores:
             risks.append(
@@ -168,9 +189,12 @@ def _risks(home: NodeDirectory, budget: Budget | None) -> list[str]:
             f"{split:,} patients may be stored twice, under ids that look alike. Each id has its own side "
             "of the hold-out, and its own privacy budget."
         )
-    risks.append(
-        "If no other site in a sum annotates a type, the model's rows for it show this site's change."
-    )
+    if not floor.enforce_type_floor:
+        risks.append(
+            f"If fewer than {floor.fewest_to_hide} sites in a sum annotate a type, as after a drop-out, the "
+            "model's rows for it can show this site's change. The steward can rule that out with "
+            "`finer steward privacy --enforce-type-floor`."
+        )
     return [
         *risks,
         f"The aggregator with more than {floor.max_colluders} other site(s), or with the steward, can "

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from finer.node.errors import DeclineCode, Declined
-from finer.node.privacy.budget import dp_lapsed
+from finer.node.privacy.budget import dp_config, dp_lapsed
 from finer.node.storage.directory import NodeDirectory
 from finer.v1 import federation_pb2 as pb
 from finer_core.privacy.attestation import ATTESTATION_DOMAIN, Charge, PrivacyAttestation, lost_charges
+from finer_core.trust.audit import AuditLog, Head
 from finer_core.trust.identity import Identity
 from finer_core.trust.sealing import SealingError
 from finer_core.trust.signatures import verify
@@ -50,6 +51,11 @@ def sign_attestation(home: NodeDirectory) -> pb.Checkpoint:
     return pb.Checkpoint(content=content, signature=home.identity.sign(ATTESTATION_DOMAIN, content))
 
 
+def attestation_if_private(home: NodeDirectory) -> pb.Checkpoint | None:
+    """Sign an attestation if the site has a budget or has spent of one. No request changes that."""
+    return sign_attestation(home) if dp_config(home) or home.ledger.charges() else None
+
+
 def check_echo(home: NodeDirectory, echoed: pb.Checkpoint) -> None:
     """Hold the site back if the attestation that the aggregator echoed is ahead of its records.
 
@@ -61,13 +67,13 @@ def check_echo(home: NodeDirectory, echoed: pb.Checkpoint) -> None:
     if (echo.federation, echo.site) != (charter.federation, home.identity.name):
         return
     signed = verify(home.identity.public_key, ATTESTATION_DOMAIN, echoed.content, echoed.signature)
-    lost, (entries, digest) = lost_charges(ledger.charges(), echo.charges), _head(home, echo)
-    if (lost or entries > audit.head().entries) and ledger.note_ahead(echo, signed=signed):
+    lost, head = lost_charges(ledger.charges(), echo.charges), _head(home, echo, signed=signed)
+    if (lost or not _has_had(audit, head)) and ledger.note_ahead(echo, signed=signed):
         audit.append(
             "checkpoint_ahead",
             lost_rounds=len(lost),
-            audit_entries=entries,
-            audit_digest=digest,
+            audit_entries=head.entries,
+            audit_digest=head.digest,
             signed_here=signed,
         )
     if signed and echo.charter_version > charter.version:
@@ -78,12 +84,23 @@ def check_echo(home: NodeDirectory, echoed: pb.Checkpoint) -> None:
         )
 
 
-def _head(home: NodeDirectory, echo: PrivacyAttestation) -> tuple[int, str]:
-    """Return the length and digest of the audit log that an attestation names, as far as it can be opened."""
+def _head(home: NodeDirectory, echo: PrivacyAttestation, *, signed: bool) -> Head:
+    """Return the audit head that an attestation names if this site wrote it, or else an empty log's."""
     with suppress(SealingError):  # release 0.1.0 sealed none, and a key may be retired or lost
         entries, _, digest = home.sealer.open(echo.sealed_head, context=_HEAD).decode().partition(" ")
-        return int(entries), digest.strip()
-    return echo.audit_entries, echo.audit_digest
+        return Head(int(entries), digest.strip())
+    return Head(echo.audit_entries, echo.audit_digest) if signed and echo.audit_entries else Head()
+
+
+def _has_had(audit: AuditLog, head: Head) -> bool:
+    """Return whether `head` was once this log's. Comparing lengths would let an echo measure the log."""
+    if head in (Head(), now := audit.head()):
+        return True
+    if not now.entries:
+        return False
+    link = f'"previous":"{head.digest}"'.encode()
+    with audit.path.open("rb") as lines:
+        return any(link in line for line in lines)
 
 
 def held_back(home: NodeDirectory) -> tuple[DeclineCode, str] | None:

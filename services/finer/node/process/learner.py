@@ -4,19 +4,21 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from finer.node import metrics
 from finer.node.privacy.budget import BudgetTracker, dp_config
 from finer.node.process import collectors
+from finer.node.process.adoption import Adoption
 from finer.node.process.background_worker import BackgroundWorker
 from finer.node.releases.gate import Gate
 from finer.node.releases.incumbent import compare_with_incumbent
 from finer.node.releases.maintenance import ReleaseMaintenance
 from finer.node.remote.base_model import obtain_base_model
-from finer.node.remote.client import AggregatorClient, AggregatorError, AggregatorUnreachable
+from finer.node.remote.client import AggregatorError, AggregatorUnreachable
 from finer.node.remote.model_cache import ModelCache
+from finer.node.remote.outbox import Outbox
 from finer.node.remote.recovery_cache import RecoveryCache
 from finer.node.rounds.participant import Participant
 from finer.node.rounds.plan_executor import PlanExecutor
@@ -69,10 +71,11 @@ class Learner:
     def __init__(self, home: NodeDirectory) -> None:
         self._home = home
         self._examples, self._journal, _ = home.open_databases()
-        self._client: AggregatorClient | None = None
-        self._base = obtain_base_model(home, self._connect)
-        self._models = ModelCache(home, self._base, self._connect)
+        self._outbox = Outbox(home)
+        self._base = obtain_base_model(home, self._outbox.downloads)
+        self._models = ModelCache(home, self._base, self._outbox.downloads)
         self._gate = Gate(home, self._base)
+        self._adoption = Adoption(home, self._models, self._gate)
         self._maintenance = ReleaseMaintenance(home, self._models, self._gate)
         self._recovery_cache = RecoveryCache(home)
         self._worker = BackgroundWorker(home)
@@ -81,7 +84,6 @@ class Learner:
         metrics.DEVICE.labels(self._trainer.hardware.device.type).set(1)
         self._withdrawals = self._examples.withdrawals()
         self._heard = pb.ListenResponse()
-        self._adopted: int | None = None
         self._shown: object = None
         if report := self._journal.gate.last_report():
             metrics.show_report(report)
@@ -98,9 +100,7 @@ class Learner:
             if not self._heard.HasField("instruction"):
                 with _log_and_continue("privacy"):
                     self._show_privacy()
-            news = self._connect().listen(
-                charter_digest=self._heard.charter_digest, model_version=self._heard.model_version
-            )
+            news = self._outbox.listen(self._heard)
             metrics.CONNECTED.set(1)
             self._act_on(news)
         except AggregatorError as error:
@@ -118,8 +118,7 @@ class Learner:
     def close(self) -> None:
         """Let the background thread end, and close the connection to the aggregator."""
         self._worker.close()
-        if self._client:
-            self._client.close()
+        self._outbox.close()
 
     def _build_trainer(self) -> None:
         """Make everything that holds a network or a cache."""
@@ -133,7 +132,9 @@ class Learner:
         replay = Replay(home, self._trainer)
         self._retention = Retention(home, replay)
         private = PrivateRound(home, self._base)
-        executor = PlanExecutor(home, self._models, self._trainer, self._retention, replay, private)
+        executor = PlanExecutor(
+            home, self._base, self._models, self._trainer, self._retention, replay, private
+        )
         self.participant = Participant(home, executor)
 
     def _show_privacy(self) -> None:
@@ -148,7 +149,7 @@ class Learner:
         tried = None if news.instruction.HasField("check_in") else self._heard.charter_digest
         if news.charter_digest not in (tried, self._home.identity.held_charter().digest):
             with _log_and_continue("charter"):
-                self._home.accept_charter(self._connect().charter())
+                self._home.accept_charter(self._outbox.downloads().charter())
         self._heard = news
         step = news.instruction.WhichOneof("step")
         # Before a check-in, so that the poll has the verdict; never before a step of a sum, which is timed.
@@ -158,63 +159,35 @@ class Learner:
             self._answer(step, news.instruction)
 
     def _answer(self, step: str | None, instruction: pb.Instruction) -> None:
-        sent: pb.ReplyRequest | Iterable[bytes]
+        if step == "hand_back":
+            return self._outbox.hand_back(instruction)
         if step == "prepare":
-            sent = self._worker.train(lambda: self.participant.answer(instruction))
+            answer = self._worker.train(lambda: self.participant.answer(instruction))
             if self._worker.interrupted:
                 self._build_trainer()
                 return_free_memory()
-        elif step == "hand_back":
-            sent = self._recovery_cache.hand_back(instruction)
         else:
-            sent = self.participant.answer(instruction)
-        if not isinstance(sent, pb.ReplyRequest):
-            return self._connect().upload(instruction.id, sent)
-        if step == "check_in" and not sent.HasField("keepsakes"):
-            with _log_and_continue("keepsakes"):
-                sent.keepsakes.CopyFrom(self._recovery_cache.check_in(instruction))
-        return self._connect().reply(sent)
+            answer = self.participant.answer(instruction)
+        return self._outbox.answer(instruction, answer)
 
     def _catch_up(self, version: int, *, checking_in: bool) -> None:
+        wanted = checking_in or version != self._adoption.version
         # An aggregator that is behind was restored, and needs the models that adopting would prune.
-        if (checking_in or version != self._adopted) and version >= self._recovery_cache.newest_version():
+        if wanted and version >= self._recovery_cache.newest_version():
             with _log_and_continue("gate"):
-                self._adopt(version)
+                card = self._models.card(version)
+                self.participant.round_ended(card.round)
+                self._adoption.fetch(card)
+        with _log_and_continue("gate"):
+            self._adoption.judge()
+        with _log_and_continue("gate"):
+            self._adoption.retire(self._retention)
         with _log_and_continue("releases"):
             self._maintenance.repair_and_prune()
         with _log_and_continue("gate"):
             compare_with_incumbent(self._home)
         with _log_and_continue("gate"):
             self._gate.measure_served()
-
-    def _adopt(self, version: int) -> None:
-        card = self._models.card(version)
-        self.participant.round_ended(card.round)
-        if card.parent:
-            self._journal.updates.record_published(card.parent, card.round)
-        self._journal.updates.record_withdrawn(card.withdrawn)
-        if card.trained_types and not self._gate.report(card.ref):
-            with metrics.STEP_SECONDS.labels("gate").time():
-                metrics.show_report(self._gate.evaluate(card, self._models.load(card)))
-        if card.task.teacher:
-            taught = self._models.card_of(card.task.teacher).trained_types
-            self._retention.retire(card.task.number, taught=frozenset(taught))
-        self._models.keep_only([card.ref, card.task.teacher])
-        state = self._journal.serving.state()
-        reports = map(self._journal.gate.report, filter(None, (state.current, state.waiting)))
-        self._models.keep_spares([report.model for report in reports if report])
-        self._adopted = version
-
-    def _connect(self) -> AggregatorClient:
-        """Return the aggregator's client, made anew when a charter has changed the certificates."""
-        tls = self._home.identity.tls()
-        if self._client is None or self._client.tls != tls:
-            if self._client:
-                self._client.close()
-            self._client = AggregatorClient(
-                self._home.settings.aggregator, tls, proxy=self._home.settings.proxy
-            )
-        return self._client
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
 
-from finer.node.remote.client import AggregatorClient
+from finer.node.remote.client import Downloads
 from finer.node.remote.downloads import WrongDownload, download
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime import logs
@@ -29,7 +29,7 @@ def local_base_model(home: NodeDirectory) -> BaseCheckpoint | None:
     return None
 
 
-def obtain_base_model(home: NodeDirectory, client: Callable[[], AggregatorClient]) -> BaseCheckpoint:
+def obtain_base_model(home: NodeDirectory, client: Callable[[], Downloads]) -> BaseCheckpoint:
     """Open the charter's base model, after downloading it from the aggregator if this host has none.
 
     A download that lacks the charter's digest is audited, and raises FinerError.

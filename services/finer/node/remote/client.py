@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import grpc
@@ -34,6 +34,22 @@ class AggregatorError(FinerError):
 
 class AggregatorUnreachable(AggregatorError):
     """The aggregator did not answer, after several tries."""
+
+
+class Downloads(Protocol):
+    """The calls that only fetch what the aggregator publishes. `AggregatorClient` says what each does."""
+
+    def charter(self) -> bytes:
+        """Fetch the signed charter."""
+
+    def card(self, version: int) -> pb.GetModelCardResponse:
+        """Fetch a model's signed card."""
+
+    def weights(self, version: int, path: Path, *, max_bytes: int) -> None:
+        """Download a model's weights."""
+
+    def base_model(self, folder: Path, *, max_bytes: int) -> None:
+        """Download the base model's files."""
 
 
 class AggregatorClient:

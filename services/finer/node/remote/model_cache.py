@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from finer.node.errors import Declined
-from finer.node.remote.client import AggregatorClient
+from finer.node.remote.client import Downloads
 from finer.node.remote.downloads import WrongDownload, download
 from finer.node.remote.recovery_cache import RecoveryCache
 from finer.node.storage.directory import NodeDirectory
@@ -23,9 +23,7 @@ _HEAD_ROOM_BYTES = 64 << 20
 class ModelCache:
     """Fetches and verifies published models, and keeps copies of their weights in the node's folder."""
 
-    def __init__(
-        self, home: NodeDirectory, base: BaseCheckpoint, client: Callable[[], AggregatorClient]
-    ) -> None:
+    def __init__(self, home: NodeDirectory, base: BaseCheckpoint, client: Callable[[], Downloads]) -> None:
         self._home = home
         self._base = base
         self._client = client
@@ -61,9 +59,13 @@ class ModelCache:
             raise self._refuse(ref.version, "is not the one that the plan names")
         return card
 
+    def held(self, card: ModelCard) -> Model | None:
+        """Return a card's model if the site's own copy is whole. It never calls the aggregator."""
+        return _read(card, self._path(card.ref))
+
     def load(self, card: ModelCard) -> Model:
         """Return a card's model: from the site's own copy if that is whole, else from the aggregator."""
-        if (model := _read(card, self._path(card.ref))) is None:
+        if (model := self.held(card)) is None:
             model, data = self._download(card)
             write_atomic(self._path(card.ref), data)
         return model
@@ -73,9 +75,7 @@ class ModelCache:
 
         It leaves what `load` will download unchanged.
         """
-        return (
-            _read(card, self._spare(card.ref)) or _read(card, self._path(card.ref)) or self._download(card)[0]
-        )
+        return _read(card, self._spare(card.ref)) or self.held(card) or self._download(card)[0]
 
     def keep_spares(self, refs: Collection[ModelRef]) -> None:
         """Keep spare copies of these models for `recover`, and delete any other spares.

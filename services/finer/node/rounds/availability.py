@@ -52,6 +52,21 @@ def check_daily_limit(home: NodeDirectory, purpose: str) -> None:
         )
 
 
+def check_may_train(home: NodeDirectory) -> None:
+    """Raise Declined unless the site may train now, and could send the update.
+
+    Trainings count towards the daily limit whether or not a sum followed.
+    """
+    check_available(home)
+    check_daily_limit(home, "update")
+    if (begun := home.journal.updates.trainings_today()) >= home.settings.policy.max_rounds_per_day:
+        raise Declined(
+            "daily_limit",
+            f"this site has been asked to train {begun} times in 24 hours. Ask the aggregator's operator "
+            "why, before raising policy.max_rounds_per_day.",
+        )
+
+
 def check_repeats(home: NodeDirectory, parent: ModelRef) -> None:
     """Raise Declined if too many totals with an update from this model could be compared with each other.
 

@@ -2,24 +2,23 @@
 
 from finer.node import metrics
 from finer.node.errors import Declined
-from finer.node.privacy.attestation import check_echo, check_not_held_back, sign_attestation
+from finer.node.privacy.attestation import attestation_if_private, check_echo, check_not_held_back
 from finer.node.privacy.budget import NO_BUDGET, BudgetTracker, dp_config
+from finer.node.remote.outbox import Answer
 from finer.node.rounds.availability import check_available, check_daily_limit, check_not_paused
 from finer.node.rounds.plan_executor import Contribution, PlanExecutor
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime import logs
+from finer.runtime.sums import sum_parameters
 from finer.runtime.wire import PROTOCOL, SITTING_OUT, from_wire, to_wire
 from finer.v1 import federation_pb2 as pb
 from finer_core.federation.features import FEATURES
-from finer_core.federation.plan import TrainPlan, binding
+from finer_core.federation.plan import TrainPlan
+from finer_core.privacy.config import DpConfig
 from finer_core.secagg import messages
 from finer_core.secagg.errors import ProtocolViolation
-from finer_core.secagg.masks import MaskedInput
-from finer_core.secagg.parameters import SumParameters
 from finer_core.secagg.site import SiteSum
 from finer_core.trust.charter import CharterError
-
-Answer = pb.ReplyRequest | MaskedInput
 
 
 class Participant:
@@ -74,15 +73,16 @@ class Participant:
             # A process that missed the check-in has seen no echo, and may be running on a restored ledger.
             if self._checked_in != instruction.round and dp_config(self._home):
                 raise Declined("not_prepared", "this site restarted after the round's check-in.")
+            check_not_held_back(self._home)
             self._contribution = self._executor.prepare(instruction.prepare.plan, round=instruction.round)
-            return pb.ReplyRequest(ready=pb.Ready())
+            return pb.ReplyRequest(ready=pb.Ready(), checkpoint=self._attest(self._contribution))
         if self._contribution is None or self._contribution.plan.round != instruction.round:
             raise Declined("not_prepared", "this site holds nothing for this round; it may have restarted.")
         if step == "advertise":
             self._sum = self._open_sum(
                 self._contribution, instruction.attempt, list(instruction.advertise.sites)
             )
-            attestation = self._charge(self._contribution)
+            attestation = self._attest(self._contribution)
             return pb.ReplyRequest(advertisement=to_wire(self._sum.advertise()), checkpoint=attestation)
         if self._sum is None or self._sum.parameters.attempt != instruction.attempt:
             raise Declined("unknown_attempt", "this site is not in that secure sum.")
@@ -100,29 +100,27 @@ class Participant:
         check_not_held_back(self._home)
         check_available(self._home)
         check_daily_limit(self._home, "poll")
-        if not self._home.examples.counts().training:
-            raise Declined("no_examples", "this site has no examples, and sits the round out.")
         dp = dp_config(self._home)
-        if dp and not BudgetTracker(self._home, dp).can_train():
-            raise Declined("no_budget", NO_BUDGET)
+        self._check_has_examples(dp)
         if not dp and self._home.ledger.charges():
             self._audit.append("checked_in_with_dp_abandoned")
-        attestation = sign_attestation(self._home) if dp or request.HasField("checkpoint") else None
         return pb.ReplyRequest(
-            presence=pb.Presence(protocol=PROTOCOL, features=sorted(FEATURES)), checkpoint=attestation
+            presence=pb.Presence(protocol=PROTOCOL, features=sorted(FEATURES)),
+            checkpoint=attestation_if_private(self._home),
         )
 
-    def _charge(self, contribution: Contribution) -> pb.Checkpoint | None:
-        """Record a private update's cost in the ledger, and return the new attestation.
+    def _check_has_examples(self, dp: DpConfig | None) -> None:
+        """Sit the round out if nothing can train. Under a budget, no later step looks at that again."""
+        examples = self._home.examples
+        # With a budget, the code does not tell spent notes from held-out ones.
+        if not (examples.revision() if dp else examples.counts().training):
+            raise Declined("no_examples", "this site has no examples, and sits the round out.")
+        if dp and not BudgetTracker(self._home, dp).can_train():
+            raise Declined("no_budget", NO_BUDGET)
 
-        This comes two steps before the update leaves, so that the aggregator holds the attestation by then.
-        """
-        if (cost := contribution.cost) is None:
-            return None
-        if self._home.ledger.charge(cost.charge, number=cost.number, units=cost.units):
-            facts = cost.charge.model_dump(mode="json")
-            self._audit.append("privacy_charged", round=contribution.plan.round, number=cost.number, **facts)
-        return sign_attestation(self._home)
+    def _attest(self, contribution: Contribution) -> pb.Checkpoint | None:
+        """Attest to a private update's charge, so that the aggregator holds that before the update leaves."""
+        return attestation_if_private(self._home) if contribution.cost else None
 
     def _check_still_allowed(self, contribution: Contribution) -> None:
         check_not_held_back(self._home)
@@ -142,19 +140,14 @@ class Participant:
         check_daily_limit(self._home, plan.purpose)
         if not self._home.journal.updates.record_attempt(attempt, purpose=plan.purpose):
             raise Declined("replayed_attempt", "the aggregator named an attempt that it has used before.")
-        keys = charter.charter.sites
-        if not set(cohort) <= set(keys):
+        if not set(cohort) <= set(charter.charter.sites):
             raise Declined("unlisted_site", "the cohort names a site that the charter does not list.")
         if isinstance(plan, TrainPlan) and len(cohort) > plan.quantiser.sites:
             raise Declined(
                 "bad_plan", "the cohort is larger than the plan's range allows: the sum could wrap."
             )
-        parameters = SumParameters(
-            attempt=attempt,
-            cohort={site: keys[site] for site in cohort},
-            max_colluders=charter.charter.privacy.max_colluders,
-            length=len(contribution.vector),
-            binding=binding(contribution.plan_bytes, charter=charter.digest),
+        parameters = sum_parameters(
+            charter, contribution.plan_bytes, attempt=attempt, cohort=cohort, length=len(contribution.vector)
         )
         if parameters.threshold < (least := self._home.settings.policy.min_sites):
             raise Declined(
@@ -162,7 +155,7 @@ class Participant:
                 f"this sum could end with {parameters.threshold} sites; policy.min_sites is {least}.",
             )
         self._check_still_allowed(contribution)
-        return SiteSum(parameters, identity.name, identity)
+        return SiteSum(parameters, identity.name, identity, contribution.coverage.types)
 
     def _sum_step(
         self, step: str, instruction: pb.Instruction, contribution: Contribution, running: SiteSum
@@ -172,7 +165,10 @@ class Participant:
         if step == "deal":
             return pb.ReplyRequest(dealt=to_wire(running.deal(from_wire(messages.KeyList, instruction.deal))))
         if step == "mask":
-            masked = running.mask(from_wire(messages.ShareDelivery, instruction.mask), contribution.vector)
+            vector = contribution.vector
+            if running.parameters.type_floor:
+                vector = contribution.coverage.only(running.summed_types(), vector)
+            masked = running.mask(from_wire(messages.ShareDelivery, instruction.mask), vector)
             # Once it has left, the other sites can unmask a total that holds it, whatever this one does next.
             if not self._sent:
                 if isinstance(plan, TrainPlan):

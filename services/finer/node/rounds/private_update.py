@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from finer.node import metrics
 from finer.node.errors import Declined
-from finer.node.privacy.budget import NO_BUDGET, BudgetTracker, PendingCharge
+from finer.node.privacy.budget import BudgetTracker, PendingCharge
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime import logs
 from finer_core.federation.averaging import encode_update
 from finer_core.federation.plan import PollPlan, TrainPlan
 from finer_core.federation.quantiser import Vector
-from finer_core.federation.site import Drift, poll_vector
+from finer_core.federation.site import Drift, capped_weight, poll_vector
 from finer_core.privacy.config import DpConfig
 from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import BaseCheckpoint
@@ -49,32 +50,49 @@ class PrivateRound:
         parent: Model,
         teacher: Model | None,
     ) -> tuple[Vector, PendingCharge]:
-        """Train with noise on the units that have budget left, and return the update and its cost.
+        """Charge a round, train with noise on the units that have budget left, and return update and charge.
 
-        The vector may leave only once that charge is in the ledger. A plan for review trains without review.
+        The answer must not show how the notes fared. So the update is noise alone if no unit is left for the
+        task, or if training fails on them. A plan for review trains without review.
         """
         cost, units = BudgetTracker(self._home, dp, upto=revision).cost(documents)
-        if not units:
-            raise Declined("no_budget", NO_BUDGET)
+        self._charge(cost, round=plan.round)
         logs.info("training privately", round=plan.round, units=len(units), noise=round(cost.charge.noise, 3))
         start = grow(parent, plan.new_types)
-        trained = self._trainer.train(
-            units,
-            model=start,
-            teacher=teacher,
-            recipe=plan.recipe,
-            private=dp.recipe,
-            mechanism=cost.charge.mechanism,
-        )
-        vector = encode_update(
-            start,
-            trained,
-            weight=min(dp.recipe.weight, plan.quantiser.max_weight),
-            covers=self._home.examples.declared(),
-            quantiser=plan.quantiser,
-            bound=plan.bound,
-        )
-        return vector, cost
+
+        def train_on(units: Sequence[Sequence[Document]]) -> Vector:
+            trained = self._trainer.train(
+                units,
+                model=start,
+                teacher=teacher,
+                recipe=plan.recipe,
+                private=dp.recipe,
+                mechanism=cost.charge.mechanism,
+            )
+            return encode_update(
+                start,
+                trained,
+                weight=capped_weight(dp.recipe.weight, plan, self._home.settings.policy.max_weight),
+                covers=self._home.examples.declared(),
+                quantiser=plan.quantiser,
+                bound=plan.bound,
+            )
+
+        try:
+            return train_on(units), cost
+        except Declined:  # the site's own pause, hours or memory cap
+            raise
+        except Exception as error:
+            metrics.FAILURES.labels("privacy").inc()
+            logs.failure("private training failed, so the update is noise alone", error, round=plan.round)
+            self._home.audit().append("private_training_failed", round=plan.round)
+        vars(self).pop("_trainer", None)  # its networks may be in any state
+        return train_on([]), cost
+
+    def _charge(self, cost: PendingCharge, *, round: int) -> None:
+        self._home.ledger.charge(cost.charge, number=cost.number, units=cost.units)
+        facts = cost.charge.model_dump(mode="json")
+        self._home.audit().append("privacy_charged", round=round, number=cost.number, **facts)
 
     @cached_property
     def _trainer(self) -> "PrivateTrainer":

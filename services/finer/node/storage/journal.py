@@ -50,6 +50,7 @@ _MIGRATIONS = [
         # Whether the sum could end without this site's signature.
         "ALTER TABLE updates ADD COLUMN dispensable INTEGER NOT NULL DEFAULT 1",
     ],
+    ["CREATE TABLE trainings (round INTEGER NOT NULL, layout TEXT NOT NULL, at REAL NOT NULL)"],
 ]
 
 
@@ -71,11 +72,12 @@ class Journal:
         return max(newest, report.revision if report else 0)
 
     def includes(self, other: "Journal") -> bool:
-        """Return whether this journal knows every sum and release that `other` does, and what to serve."""
+        """Return whether this journal knows the sums, trainings, releases and controls that `other` does."""
         return other._known() <= self._known()
 
     def _known(self) -> set[str]:
         query = "SELECT id FROM attempts UNION SELECT release FROM verdicts UNION SELECT only FROM controls"
+        query += " UNION SELECT 'round ' || round FROM trainings"
         return {str(row[0]) for row in self._database.rows(query)}
 
     def scrub(self) -> None:

@@ -1,4 +1,4 @@
-"""The secure sums that a site joined, and the updates that it sent."""
+"""The secure sums that a site joined, the trainings that it began, and the updates that it sent."""
 
 import json
 import time
@@ -22,6 +22,26 @@ class UpdateLog(TableStore):
         """Count the sums joined within a day of now, either way, since the clock may have been set back."""
         query = "SELECT count(*) FROM attempts WHERE purpose = ? AND abs(at - ?) < ?"
         return int(self._database.value(query, purpose, time.time(), _DAY))
+
+    def record_training(self, round: int, *, layout: str) -> None:
+        """Record that training for this round is about to begin, on a model with this layout."""
+        self._database.execute("INSERT INTO trainings VALUES (?, ?, ?)", round, layout, time.time())
+
+    def has_trained(self, round: int) -> bool:
+        """Return whether training for this round has ever begun, however it ended."""
+        return bool(self._database.rows("SELECT 1 FROM trainings WHERE round = ?", round))
+
+    def trainings_today(self) -> int:
+        """Count the trainings begun within a day of now, either way."""
+        return int(
+            self._database.value("SELECT count(*) FROM trainings WHERE abs(at - ?) < ?", time.time(), _DAY)
+        )
+
+    def last_layout(self) -> str | None:
+        """Return the layout of the last update that left, or None. Release 0.1.0 recorded none."""
+        query = "SELECT layout FROM trainings WHERE round IN (SELECT round FROM updates) ORDER BY rowid DESC"
+        layout: str | None = self._database.value(f"{query} LIMIT 1")
+        return layout
 
     def unpublished(self, parent: ModelRef) -> list[float]:
         """Return when each update from `parent` left that led to no model, yet may be in an unmasked total.
