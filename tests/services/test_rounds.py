@@ -107,7 +107,7 @@ def test_a_type_that_one_site_alone_annotates_waits_and_the_round_says_so(federa
     federation.start()
 
     assert "(AGE, CITY)" in federation.command(AGGREGATOR, "round")
-    assert "DRUG: annotated by fewer than 2 sites" in federation.command(AGGREGATOR, "round")
+    assert "DRUG: annotated by fewer than 3 sites" in federation.command(AGGREGATOR, "round")
 
 
 def test_too_few_sites_fail_the_round_before_anything_is_sent(federation):
