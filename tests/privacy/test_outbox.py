@@ -9,7 +9,7 @@ import pytest
 
 import finer.node
 from finer.node.errors import PRIVATE_DECLINES, DeclineCode
-from finer.node.remote.outbox import Outbox
+from finer.node.rounds.outbox import Outbox
 from finer.runtime.wire import FileChunks
 from finer.v1 import federation_pb2 as pb
 from tests.privacy.scripted import PRIVATE, Hub
@@ -32,8 +32,8 @@ def users(*names):
 
 def test_only_the_outbox_can_reach_the_calls_that_send():
     assert users("FederationServiceStub", "open_channel", "_stub") == {"remote/client.py"}
-    assert users("AggregatorClient", "ListenRequest") == {"remote/outbox.py", "remote/client.py"}
-    assert users("upload", "_connect") - {"remote/client.py"} == {"remote/outbox.py"}
+    assert users("AggregatorClient", "ListenRequest") == {"rounds/outbox.py", "remote/client.py"}
+    assert users("upload", "_connect") - {"remote/client.py"} == {"rounds/outbox.py"}
 
 
 def test_the_only_code_that_a_private_site_keeps_back_is_the_one_about_its_update():

@@ -18,8 +18,8 @@ from finer.node.releases.maintenance import ReleaseMaintenance
 from finer.node.remote.base_model import obtain_base_model
 from finer.node.remote.client import AggregatorError, AggregatorUnreachable
 from finer.node.remote.model_cache import ModelCache
-from finer.node.remote.outbox import Outbox
 from finer.node.remote.recovery_cache import RecoveryCache
+from finer.node.rounds.outbox import Outbox
 from finer.node.rounds.participant import Participant
 from finer.node.rounds.plan_executor import PlanExecutor
 from finer.node.rounds.private_update import PrivateRound

@@ -4,8 +4,8 @@ from finer.node import metrics
 from finer.node.errors import Declined
 from finer.node.privacy.attestation import attestation_if_private, check_echo, check_not_held_back
 from finer.node.privacy.budget import NO_BUDGET, BudgetTracker, dp_config
-from finer.node.remote.outbox import Answer
 from finer.node.rounds.availability import check_available, check_daily_limit, check_not_paused
+from finer.node.rounds.outbox import Answer
 from finer.node.rounds.plan_executor import Contribution, PlanExecutor
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime import logs
