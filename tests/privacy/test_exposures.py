@@ -1,5 +1,7 @@
 """Today's code withstands each scenario. tests/compat shows that the release did not."""
 
+import pytest
+
 from tests.privacy import exposures
 
 
@@ -31,6 +33,7 @@ def test_no_total_holds_a_type_from_too_few_annotators(tmp_path, tiny_base):
     }
 
 
+@pytest.mark.slow
 def test_a_large_site_caps_its_own_weight(tmp_path, tiny_base):
     found = exposures.large_site(tmp_path, tiny_base)
 
