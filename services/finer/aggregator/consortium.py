@@ -12,11 +12,12 @@ from finer.aggregator.mailbox import Answer
 from finer.aggregator.recovery import Recovery
 from finer.aggregator.step_runner import StepRunner
 from finer.aggregator.storage.directory import AggregatorDirectory
-from finer.runtime.wire import PROTOCOL, SITTING_OUT, FileChunks, from_wire, to_wire
+from finer.runtime.sums import sum_parameters
+from finer.runtime.wire import ANSWERS, PROTOCOL, SITTING_OUT, FileChunks, from_wire, to_wire
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import Total
-from finer_core.federation.plan import Plan, TrainPlan, binding
+from finer_core.federation.plan import Plan, TrainPlan
 from finer_core.privacy.attestation import ATTESTATION_DOMAIN
 from finer_core.secagg import messages
 from finer_core.secagg.aggregator import AggregatorSum
@@ -25,15 +26,6 @@ from finer_core.secagg.parameters import SumParameters
 from finer_core.trust.signatures import verify
 
 _KEY_EXCHANGES = 3
-# For each step, the field of a reply that answers it. `mask` is answered by an upload.
-_ANSWERS = {
-    "check_in": "presence",
-    "prepare": "ready",
-    "advertise": "advertisement",
-    "deal": "dealt",
-    "confirm": "confirmation",
-    "unmask": "revealed",
-}
 _MESSAGES: dict[str, type[messages.SiteMessage]] = {
     "advertise": messages.Advertisement,
     "deal": messages.DealtShares,
@@ -151,12 +143,8 @@ class RemoteConsortium:
             cohort = self._enough(sites, f"are left for the {plan.purpose}")
             signed = self._home.identity.charter()
             running = AggregatorSum(
-                SumParameters(
-                    attempt=secrets.token_hex(16),
-                    cohort={site: signed.charter.sites[site] for site in cohort},
-                    max_colluders=signed.charter.privacy.max_colluders,
-                    length=length,
-                    binding=binding(plan.encode(), charter=signed.digest),
+                sum_parameters(
+                    signed, plan.encode(), attempt=secrets.token_hex(16), cohort=cohort, length=length
                 )
             )
             before = dict(self._steps.dropped)
@@ -218,7 +206,7 @@ class RemoteConsortium:
         if problem is not None:
             self._drop(site, step, problem)
             return None
-        return answer if isinstance(answer, Path) else getattr(answer, _ANSWERS[step])
+        return answer if isinstance(answer, Path) else getattr(answer, ANSWERS[step])
 
     def _keep_attestation(self, site: str, answer: Answer) -> str | None:
         """Store the privacy attestation that an answer carries, if any, or else say what is wrong with it."""
@@ -233,7 +221,7 @@ class RemoteConsortium:
     def _enough(self, sites: Iterable[str], what: str) -> tuple[str, ...]:
         charter, dropped = self._home.identity.charter().charter, self._steps.dropped
         cohort = tuple(sorted(set(sites) & set(charter.sites) - set(dropped)))
-        if len(cohort) < (needed := charter.privacy.max_colluders + 2):
+        if len(cohort) < (needed := charter.privacy.fewest_to_hide):
             gone = "; ".join(f"{site} at {why}" for site, why in sorted(dropped.items()))
             reasons = {why.rpartition(" ")[2] for why in dropped.values()}
             used_up = self._purpose == "update" or reasons != {"no_examples"}
@@ -259,4 +247,4 @@ def _problem(step: str, answer: Answer) -> str | None:
         return None if step == "mask" else "malformed"
     if answer.HasField("declined"):
         return answer.declined.reason
-    return None if answer.WhichOneof("answer") == _ANSWERS.get(step, "") else "malformed"
+    return None if answer.WhichOneof("answer") == ANSWERS.get(step, "") else "malformed"
