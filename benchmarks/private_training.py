@@ -1,146 +1,142 @@
-"""F1 under differential privacy: 4 sites share BC5CDR's train and devel, with a sentence as the unit.
+"""F1 under differential privacy: 4 sites share BC5CDR's train and development abstracts, each one a unit.
 
-    python -m benchmarks.private_training --out runs.jsonl epsilon=8,lora_rank=8 epsilon=0
+    python -m benchmarks.private_training $FINER_CORPORA --work private epsilon=0 epsilon=8,seed={0,1,2}
 
-Each argument is one run: `epsilon` (0 for none), `public` (epochs of a first task on public corpora),
-`head_only`, and any field of the recipe; under DP, the private recipe's fields come first. Runs already in
---out are skipped.
+Each argument is one run of the simulator's federation. It takes `epsilon` (0 for none), `seed`, `start`
+(public, chemicals or none), `released` (the private recipe of 0.1.0, and its Rényi accountant), `uneven`
+(each site annotates one type) and any field of the private recipe. `rounds=0` scores the start alone. Runs
+that are already in --out are skipped.
 """
 
 import argparse
 import json
-import os
+import math
+import random
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from benchmarks.frozen import with_frozen_layers
+from benchmarks.privacybench.public import TYPES, public_start
+from finer.simulate.federation import Federation, Published
+from finer.simulate.results import Experiment, Privacy
+from finer.simulate.scenario import Scenario
 from finer_core.corpus.reading import read_corpus
-from finer_core.federation.averaging import apply_update, encode_update
-from finer_core.federation.quantiser import Quantiser
+from finer_core.federation.coordinator import first_card
 from finer_core.learning.network import Network
-from finer_core.learning.private import PrivateTrainer
-from finer_core.learning.tagging import tag
-from finer_core.learning.trainer import LocalTrainer
-from finer_core.privacy.accounting import Mechanism, calibrate, epsilon_spent
-from finer_core.privacy.config import Budget, PrivateRecipe
-from finer_core.text.scoring import Scores, score
+from finer_core.privacy import accounting
+from finer_core.privacy.config import DEFAULT_RECIPE, Budget, PrivateRecipe
+from finer_core.text.labels import Labels
 from finer_core.text.spans import Document
-from finer_core.weights.checkpoint import BaseCheckpoint, open_checkpoint
-from finer_core.weights.model import Model, grow, initial_model
-from finer_core.weights.recipe import Recipe
+from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, BaseCheckpoint, open_checkpoint
+from finer_core.weights.model import Model
+from finer_core.weights.recipe import Recipe, for_a_budget
 
-SITES = 4
-TYPES = ("Chemical", "Disease")
-DELTA = 1e-5
-TUNING_SENTENCES = 1000
+_SITES, _FROZEN, _TUNING = 4, 5, 120
+_RECIPE = Recipe(frozen_layers=_FROZEN)
 
 
-def public_examples(corpora: Path) -> list[Document]:
-    """NCBI Disease covers the diseases, and BioNLP13CG the chemicals."""
-    chemicals = [
-        replace(
-            document,
-            spans=tuple(replace(s, type="Chemical") for s in document.spans if s.type == "Simple_chemical"),
-            types=frozenset({"Chemical"}),
-        )
-        for document in read_corpus(corpora / "bionlp13cg" / "train.tsv").documents
-    ]
-    return [*read_corpus(corpora / "ncbi-disease" / "train.tsv").documents, *chemicals]
+class _Cached(Federation):
+    def _network(self) -> type[Network]:
+        return with_frozen_layers(Network, _FROZEN)
 
 
-def run(spec: str, base: BaseCheckpoint, options: argparse.Namespace) -> dict[str, Any]:
-    fields = {name: json.loads(value) for name, value in (pair.split("=") for pair in spec.split(","))}
-    epsilon, public = fields.pop("epsilon"), fields.pop("public", 0)
-    head_only = fields.pop("head_only", False)
-    private = PrivateRecipe(
-        **{n: fields.pop(n) for n in PrivateRecipe.model_fields if n in fields and (epsilon or n == "rounds")}
+def abstracts(corpora: Path, *, tune: bool) -> tuple[list[Document], list[Document]]:
+    """Those for the sites, and those to score on: the test split, or else some kept from the sites."""
+    train, development, test = (
+        list(read_corpus(corpora / f"bc5cdr/pubtator/CDR_{part}Set.PubTator.txt").documents)
+        for part in ("Training", "Development", "Test")
     )
-    recipe = Recipe(**fields)
-    train, devel, test = (
-        read_corpus(options.corpora / "bc5cdr" / f"{part}.tsv").documents
-        for part in ("train", "devel", "test")
+    if not tune:
+        return train + development, test
+    random.Random(5).shuffle(both := train + development)
+    return both[_TUNING:], both[:_TUNING]
+
+
+def run(
+    spec: str, base: BaseCheckpoint, train: Sequence[Document], test: Sequence[Document]
+) -> dict[str, Any]:
+    fields: dict[str, Any] = dict(pair.split("=") for pair in spec.split(","))
+    epsilon, start, released = (
+        float(fields.pop("epsilon")),
+        fields.pop("start", ""),
+        fields.pop("released", ""),
     )
-    model = grow(initial_model(base, recipe), TYPES)
-
-    level = base.config["num_hidden_layers"] if head_only and not public else recipe.frozen_layers
-    network = with_frozen_layers(Network, level)
-    if options.tune:
-        devel, test = devel[:-TUNING_SENTENCES], devel[-TUNING_SENTENCES:]
-    # A sentence that occurs twice is one unit, at one site.
-    units = list({document.text: [document] for document in (*train, *devel)}.values())
-    shares = [units[n * len(units) // SITES : (n + 1) * len(units) // SITES] for n in range(SITES)]
-
-    started = time.process_time()
-    trainer = LocalTrainer(base, device=options.device, network=network)
-
-    def scored(model: Model) -> Scores:
-        return score(zip(test, tag(trainer.network(model), trainer.windower, test), strict=True))
-
-    result: dict[str, Any] = {"run": spec, "tuning": options.tune, "encoder": options.encoder}
-    if public:
-        first = public_examples(options.corpora)
-        warm = recipe.model_copy(
-            update={"epochs": public, "learning_rate": 1e-3 if recipe.lora_rank else 1e-4}
-        )
-        model = Model(model.labels, trainer.train(first, model=model, teacher=None, recipe=warm, seed=0))
-        result["f1_after_public"] = scored(model).micro_f1
+    rounds = int(fields.pop("rounds", DEFAULT_RECIPE.rounds))
+    scenario = Scenario(
+        first=len(TYPES),
+        step=1,
+        rounds=rounds or 1,
+        sites=_SITES,
+        holding="documents",
+        partial_first=fields.pop("uneven", False),
+        seed=fields.pop("seed", 0),
+    )
+    experiment = Experiment(method="fsl", scenario=scenario, recipe=_RECIPE)
     if epsilon:
-        noise = calibrate(budget=Budget(epsilon=epsilon, delta=DELTA, unit="document"), recipe=private)
-        mechanism = Mechanism(noise, private.sampling_rate, private.steps)
-        result |= {"noise": noise, "spent": epsilon_spent([mechanism] * private.rounds, delta=DELTA)}
-        noisy = PrivateTrainer(base, device=options.device, network=network, head_only=head_only)
-
-    def train_site(share: Sequence[Sequence[Document]], seed: int) -> Any:
+        private = PrivateRecipe(
+            **({} if released else DEFAULT_RECIPE.model_dump()) | fields | {"rounds": rounds}
+        )
+        privacy = Privacy(budget=Budget(epsilon=epsilon, unit="document"), recipe=private)
+        experiment = experiment.model_copy(update={"recipe": for_a_budget(_RECIPE), "privacy": privacy})
+    started, result = time.process_time(), dict[str, Any]()
+    federation = _Cached(experiment, base, train)
+    latest = _without_diseases(federation.start) if start == "chemicals" else federation.start
+    with ExitStack() as stack:
+        accounting.calibrate.cache_clear()
+        if released:
+            stack.enter_context(patch.object(accounting, "_prv_epsilon", lambda *_: math.inf))
         if epsilon:
-            return noisy.train(
-                share, model=model, teacher=None, recipe=recipe, private=private, mechanism=mechanism
-            )
-        return trainer.train([unit[0] for unit in share], model=model, teacher=None, recipe=recipe, seed=seed)
-
-    quantiser = Quantiser(sites=SITES, max_weight=1)
-    for round in range(private.rounds):
-        updates = [
-            encode_update(
-                model, train_site(share, round * SITES + n), weight=1, covers=TYPES, quantiser=quantiser
-            )
-            for n, share in enumerate(shares)
-        ]
-        total = sum(updates[1:], start=updates[0])
-        model = apply_update(model, total, contributors=SITES, quantiser=quantiser)
-    scores = scored(model)
+            result["noise"] = round(accounting.calibrate(budget=privacy.budget, recipe=private), 3)
+        latest = federation.learn(0, latest) if rounds else latest
+    step = federation.score(0, latest.model, test)
     return result | {
-        "f1": scores.micro_f1,
-        "precision": scores.micro.precision,
-        "recall": scores.micro.recall,
-        "cpu_seconds": time.process_time() - started,
-        "private_recipe": private.model_dump() if epsilon else None,
+        "f1": step.micro_f1,
+        **step.per_type,
+        "cpu_seconds": round(time.process_time() - started),
     }
+
+
+def _without_diseases(start: Published) -> Published:
+    """The head loses those rows, so diseases are a second task's new type."""
+    labels, tensors = Labels(TYPES[:1]), start.model.tensors
+    model = Model(labels, tensors | {name: tensors[name][: len(labels)] for name in (HEAD_WEIGHT, HEAD_BIAS)})
+    return replace(start, card=first_card(model, federation="benchmark", base=""), model=model)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("corpora", type=Path, help="the folder of public corpora")
     parser.add_argument("runs", nargs="+")
-    parser.add_argument("--out", type=Path, required=True, help="a line of JSON is added for each run")
-    parser.add_argument("--corpora", type=Path, default=os.environ.get("FINER_CORPORA"))
-    parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--tune", action="store_true", help="score on the end of devel, and not on test")
+    parser.add_argument("--work", type=Path, required=True, help="keeps the public start")
+    parser.add_argument("--out", type=Path, help="gets a line of JSON for each run; WORK/runs.jsonl")
+    parser.add_argument(
+        "--encoder", default="sentence-transformers/all-MiniLM-L6-v2", help="a six-layer BERT"
+    )
+    parser.add_argument(
+        "--tune", action="store_true", help="score on abstracts kept from the sites, not on test"
+    )
     options = parser.parse_args()
-    if options.corpora is None:
-        parser.error("set FINER_CORPORA, or pass --corpora, to the folder that holds bc5cdr/")
-    torch.set_num_threads(options.threads)
-    base = open_checkpoint(options.encoder)
+    torch.set_num_threads(1)
+    options.work.mkdir(parents=True, exist_ok=True)
+    out, encoder = options.out or options.work / "runs.jsonl", open_checkpoint(options.encoder)
+    train, test = abstracts(options.corpora, tune=options.tune)
     for spec in options.runs:
-        done = map(json.loads, options.out.read_text().splitlines()) if options.out.exists() else ()
-        if (spec, options.tune, options.encoder) not in [(r["run"], r["tuning"], r["encoder"]) for r in done]:
-            line = json.dumps(run(spec, base, options))
-            with options.out.open("a") as file:
+        done = map(json.loads, out.read_text().splitlines()) if out.exists() else ()
+        if (spec, options.tune) not in [(result["run"], result["tuning"]) for result in done]:
+            base = (
+                encoder
+                if "start=none" in spec
+                else public_start(options.corpora, options.work / "public", encoder)
+            )
+            line = json.dumps({"run": spec, "tuning": options.tune} | run(spec, base, train, test))
+            with out.open("a") as file:
                 print(line, file=file)
             print(line, flush=True)
 

@@ -35,7 +35,6 @@ _CDR = "bc5cdr/pubtator/CDR_{}Set.PubTator.txt"
 CORPORA = {
     "maccrobat": ("maccrobat/maccrobat.tar.gz",) * 2,
     "bc5cdr": (_CDR.format("Training"), _CDR.format("Test")),
-    "meddocan": ("meddocan/train.tar.gz", "meddocan/test.tar.gz"),
 }
 ROUNDS = (4, 6)  # of the first task, which has half the types, and of the second
 _SITES, _TRAINED, _UNSEEN = 4, 100, 150

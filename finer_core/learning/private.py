@@ -1,6 +1,6 @@
 """Differentially private training. Abadi et al. 2016, https://arxiv.org/abs/1607.00133"""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -57,10 +57,12 @@ class PrivateTrainer:
         recipe: Recipe,
         private: PrivateRecipe,
         mechanism: Mechanism,
+        declared: Collection[str] | None = None,
     ) -> Weights:
         """Train `model` for one round, on documents grouped by unit, and return its new tensors.
 
-        Of `recipe`, only the weights of the loss terms are read.
+        Of `recipe`, only the weights of the loss terms and `freeze_uncovered` are read. The latter holds
+        still the head rows of types that the site has not `declared`, where a step would be mostly noise.
         """
         windows = [make_examples(unit, self.windower, model.labels) for unit in units]
         gradients = self.gradients(model, teacher=teacher, recipe=recipe, private=private)
@@ -72,6 +74,8 @@ class PrivateTrainer:
         ]
         optimiser = torch.optim.Adam(groups, fused=True)
         sizes = [parameter.numel() for parameter in gradients.parameters]
+        free = declared if recipe.freeze_uncovered and declared is not None else model.labels.types
+        held = student.rows(student.labels, frozenset(model.labels.types).difference(free))
         for _ in range(mechanism.steps):
             noisy = noisy_sum(gradients, windows, clip=private.clip, mechanism=mechanism)
             # Adam undoes any constant divisor, so none needs the number of units.
@@ -79,6 +83,8 @@ class PrivateTrainer:
                 gradients.parameters, (noisy / private.clip).float().split(sizes), strict=True
             ):
                 parameter.grad = part.view_as(parameter)
+                if any(parameter is head for head in student.head.values()):
+                    parameter.grad[held] = 0
             optimiser.step()
         optimiser.zero_grad()
         return student.tensors()

@@ -3,7 +3,7 @@
 Opacus gives a layer's gradient for each window from the layer's input and its output's gradient. A unit's
 gradient is the sum over its windows, which may take several passes, and is clipped only once it is whole.
 
-A crafted model can attend to padding. So a window's padded width follows from its own unit, and never from
+A crafted model can attend to padding. So a window's padded width follows from its own length, and never from
 the others in its pass, or one long note could change all their gradients.
 """
 
@@ -26,11 +26,12 @@ from finer_core.learning.window_loss import WindowLoss
 from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT
 from finer_core.weights.model import LORA_SCALE
 
-# What one pass may hold, by device: numbers in its windows' gradients, and word pieces.
+# What may be held at once, by device: numbers in units' or windows' gradients, and word pieces.
 _NUMBERS = {"cpu": 1 << 26, "cuda": 1 << 28}
 _PIECES = {"cpu": 1024, "cuda": 16_384}
 # A GPU is better used by a few large passes than by tight padding.
 _WIDTH_STEP = {"cpu": 4, "cuda": 16}
+_ROWS = 64  # units that are added in float32 before the total takes them
 
 
 class _Window(NamedTuple):
@@ -60,34 +61,28 @@ class UnitGradients:
 
         No unit moves the sum by more than `clip`. One whose gradient is not finite counts as zero.
         """
-        device = self.student.hardware.device
-        total = torch.zeros(self.size, dtype=torch.float64, device=device)
-        windows: list[_Window] = []
-        for number, unit in enumerate(sorted(filter(None, units), key=self._width)):
-            width = self._width(unit)
-            windows += [_Window(number, width, example) for example in unit]
-        unfinished, done = None, 0
-        for part in self._passes(windows):
-            done += len(part)
-            owners = np.array([window.unit for window in part]) - part[0].unit
-            with full_precision():
-                gradients = self._by_window(part)
-            if owners[-1] + 1 < len(part):
-                empty = gradients.new_zeros(int(owners[-1]) + 1, self.size)
-                gradients = empty.index_add_(0, self.student.hardware.put(owners), gradients)
-            if unfinished is not None:
-                gradients[0] += unfinished
-                unfinished = None
-            if done < len(windows) and windows[done].unit == part[-1].unit:
-                gradients, unfinished = gradients[:-1], gradients[-1].clone()
-            norms = torch.linalg.vector_norm(gradients, dim=1, dtype=torch.float64)
-            factors = torch.where(norms.isfinite(), clip / norms.clamp(min=clip), 0.0).float()
-            total += gradients.nan_to_num_(0.0, 0.0, 0.0).mul_(factors[:, None]).sum(0)
+        hardware = self.student.hardware
+        total = torch.zeros(self.size, dtype=torch.float64, device=hardware.device)
+        together = max(1, _NUMBERS[hardware.device.type] // self.size)
+        for start in range(0, len(units), together):
+            some = units[start : start + together]
+            gradients = torch.zeros(len(some), self.size, device=hardware.device)
+            windows = [
+                _Window(n, self._width(example), example) for n, unit in enumerate(some) for example in unit
+            ]
+            for part in self._passes(sorted(windows, key=lambda window: window.width)):
+                owners = hardware.put(np.array([window.unit for window in part]))
+                with full_precision():
+                    gradients.index_add_(0, owners, self._by_window(part))
+            for rows in gradients.split(_ROWS):
+                norms = torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64)
+                factors = torch.where(norms.isfinite(), clip / norms.clamp(min=clip), 0.0).float()
+                total += rows.nan_to_num_(0.0, 0.0, 0.0).mul_(factors[:, None]).sum(0)
         return total
 
-    def _width(self, unit: Sequence[Example]) -> int:
+    def _width(self, example: Example) -> int:
         step = _WIDTH_STEP[self.student.hardware.device.type]
-        return -(-max(len(example.input_ids) for example in unit) // step) * step
+        return -(-len(example.input_ids) // step) * step
 
     def _passes(self, windows: Sequence[_Window]) -> Iterator[list[_Window]]:
         kind = self.student.hardware.device.type

@@ -34,15 +34,22 @@ class WindowLoss:
         if self._teacher is None:
             return annotation.sum()
 
-        with torch.no_grad():  # on this very batch: the teacher's own batches are padded by other notes
-            taught = self._teacher.padded_logits(batch, self._teacher.network.forward(batch).features)
-        beliefs = taught.masked_fill(batch.covered, NEVER).softmax(1)
+        beliefs = self._beliefs(self._teacher, batch)
         labels = torch.where(marked, batch.labels, beliefs.argmax(1))
         unmarked = recipe.kd_weight * divergence(beliefs, log_probs)
         unmarked = unmarked + recipe.pseudo_label_weight * cross_entropy(log_probs, labels)
         targets = torch.where(marked[:, None], functional.one_hot(labels, logits.shape[1]), beliefs)
         prototypes = _prototype_distillation(batch, targets, log_probs, labels)
         return torch.where(marked, annotation, unmarked).sum() + recipe.prd_weight * prototypes
+
+    @torch.no_grad()
+    def _beliefs(self, teacher: Teacher, batch: Batch) -> Tensor:
+        """Return the teacher's probabilities among O and the types that each token's note does not cover."""
+        if all(teacher.types <= example.coverage for example in batch.examples):  # only O is left
+            return functional.one_hot(torch.full_like(batch.labels, OUTSIDE), batch.covered.shape[1]).float()
+        # On this very batch: the teacher's own batches are padded by other notes.
+        taught = teacher.padded_logits(batch, teacher.network.forward(batch).features)
+        return taught.masked_fill(batch.covered, NEVER).softmax(1)
 
 
 def _prototype_distillation(batch: Batch, targets: Tensor, log_probs: Tensor, labels: Tensor) -> Tensor:

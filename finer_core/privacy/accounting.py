@@ -1,15 +1,18 @@
-"""Compute the epsilon spent, and the noise for the next round, by Opacus's Rényi analysis.
+"""Compute the epsilon spent, and the noise for the next round, by Opacus's accountants.
 
-Mironov et al. 2019, https://arxiv.org/abs/1908.10530; to (epsilon, delta) by Balle et al. 2020,
-https://arxiv.org/abs/1905.09982
+The Rényi analysis always holds: Mironov et al. 2019, https://arxiv.org/abs/1908.10530; to (epsilon, delta) by
+Balle et al. 2020, https://arxiv.org/abs/1905.09982. The PRV accountant is tighter, and holds for rounds that
+were fixed in advance: Gopi et al. 2021, https://arxiv.org/abs/2106.02848
 
 Group n holds the units that first trained in a site's nth private round. Every group is planned for, whether
 or not it has members, so the noise follows from the DP config and the rounds, never from who is in the data.
 """
 
+import math
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -24,6 +27,11 @@ _LEAST_NOISE = 0.25
 _PRECISION = 1.001
 # After the budget tightens, a group that would need over this times a fresh group's noise retires instead.
 _MOST_EXTRA_NOISE = 2.0
+_LEAST_SIGNAL_TO_NOISE = 50  # docs/benchmarks-privacy.md has the runs behind it
+# Beyond these, the PRV accountant's rounding could matter, or its grid grows too large.
+_PRV_LEAST_DELTA, _PRV_MOST_STEPS, _PRV_MOST_EPSILON = 1e-9, 10_000, 30
+_PRV_ERROR = 0.01  # of epsilon, which is added to its estimate
+_PRV_SAVES_AT_MOST = 0.2  # of the noise, which bounds the search
 
 
 @dataclass(frozen=True)
@@ -51,15 +59,7 @@ class Allowance:
 
 def epsilon_spent(history: Sequence[Mechanism], *, delta: float) -> float:
     """Return the epsilon, at `delta`, of all the rounds in `history` together; zero if it has none."""
-    from opacus.accountants.analysis.rdp import get_privacy_spent
-
-    if not history:
-        return 0.0
-    with warnings.catch_warnings():
-        # At the first or last order the bound is loose, and still holds.
-        warnings.filterwarnings("ignore", "Optimal order")
-        epsilon, _ = get_privacy_spent(orders=ORDERS, rdp=sum(map(_divergences, history)), delta=delta)
-    return max(float(epsilon), 0.0)
+    return min(_renyi_epsilon(history, delta), _prv_epsilon(history, delta)) if history else 0.0
 
 
 def allowance(histories: Sequence[History], *, budget: Budget, recipe: PrivateRecipe) -> Allowance:
@@ -76,35 +76,107 @@ def allowance(histories: Sequence[History], *, budget: Budget, recipe: PrivateRe
     return Allowance(Mechanism(noise, recipe.sampling_rate, recipe.steps), oldest)
 
 
+def units_needed(mechanism: Mechanism, *, rounds: int) -> int:
+    """Estimate how many units a site needs for their gradients to stand out from the noise.
+
+    Over all the steps, the gradients add up in proportion to their number, and the noise to its root.
+    """
+    signal = mechanism.sampling_rate * math.sqrt(mechanism.steps * rounds)
+    return math.ceil(_LEAST_SIGNAL_TO_NOISE * mechanism.noise / signal)
+
+
 @lru_cache(maxsize=64)
 def calibrate(*, budget: Budget, recipe: PrivateRecipe) -> float:
     """Return the least noise at which a fresh unit stays within `budget` for all of `recipe.rounds`."""
+
+    def excess(bound: Callable[[History, float], float], noise: float) -> float:
+        return bound(_ahead((), noise, recipe), budget.delta) - budget.epsilon
+
     noise = 2 * _LEAST_NOISE
-    while not _lasts((), noise, budget, recipe):
+    while excess(_renyi_epsilon, noise) > 0:
         noise *= 2
-    return _least_noise((), noise / 2, noise, budget, recipe)
+    noise = _least_noise(lambda each: excess(_renyi_epsilon, each) <= 0, noise / 2, noise)
+    if (spare := excess(_prv_epsilon, noise)) >= 0:
+        return noise
+    # Each try is slow, so take secant steps, and keep the last noise that was seen to be enough.
+    known, guess = (noise, spare), noise * (1 - _PRV_SAVES_AT_MOST / 3)
+    for _ in range(3):
+        if (found := excess(_prv_epsilon, guess)) <= 0:
+            noise = min(noise, guess)
+        if found in (known[1], math.inf):
+            break
+        root = guess - found * (guess - known[0]) / (found - known[1])
+        known, guess = (guess, found), max(root * _PRECISION, noise * (1 - _PRV_SAVES_AT_MOST), _LEAST_NOISE)
+    return noise
 
 
 @lru_cache(maxsize=4096)
 def _needed(history: History, fresh: float, budget: Budget, recipe: PrivateRecipe) -> float | None:
-    if _lasts(history, fresh, budget, recipe):
+    def lasts(noise: float) -> bool:
+        rounds = _ahead(history, noise, recipe)
+        bounds = (_renyi_epsilon, _prv_epsilon)
+        return any(bound(rounds, budget.delta) <= budget.epsilon for bound in bounds)
+
+    if lasts(fresh):
         return fresh
-    if _lasts(history, _MOST_EXTRA_NOISE * fresh, budget, recipe):
-        return _least_noise(history, fresh, _MOST_EXTRA_NOISE * fresh, budget, recipe)
-    return None
+    most = _MOST_EXTRA_NOISE * fresh
+    return _least_noise(lasts, fresh, most) if lasts(most) else None
 
 
-def _least_noise(history: History, low: float, high: float, budget: Budget, recipe: PrivateRecipe) -> float:
-    """Find by bisection the least noise that keeps within `budget`; `high` must be enough."""
+def _least_noise(lasts: Callable[[float], bool], low: float, high: float) -> float:
+    """Find by bisection the least noise that `lasts`; `high` must be enough."""
     while high > low * _PRECISION:
         middle = (low * high) ** 0.5
-        low, high = (low, middle) if _lasts(history, middle, budget, recipe) else (middle, high)
+        low, high = (low, middle) if lasts(middle) else (middle, high)
     return high
 
 
-def _lasts(history: History, noise: float, budget: Budget, recipe: PrivateRecipe) -> bool:
-    ahead = (Mechanism(noise, recipe.sampling_rate, recipe.steps),) * (recipe.rounds - len(history))
-    return epsilon_spent(history + ahead, delta=budget.delta) <= budget.epsilon
+def _ahead(history: History, noise: float, recipe: PrivateRecipe) -> History:
+    """Return `history`, followed by the rounds that remain at this noise."""
+    return history + (Mechanism(noise, recipe.sampling_rate, recipe.steps),) * (recipe.rounds - len(history))
+
+
+def _renyi_epsilon(history: Sequence[Mechanism], delta: float) -> float:
+    from opacus.accountants.analysis.rdp import get_privacy_spent
+
+    with warnings.catch_warnings():
+        # At the first or last order the bound is loose, and still holds.
+        warnings.filterwarnings("ignore", "Optimal order")
+        epsilon, _ = get_privacy_spent(orders=ORDERS, rdp=sum(map(_divergences, history)), delta=delta)
+    return max(float(epsilon), 0.0)
+
+
+def _prv_epsilon(history: Sequence[Mechanism], delta: float) -> float:
+    """Bound the rounds as repeats of the first, or return infinity if they are not.
+
+    A round with more noise than the first counts as one, since anyone could add that noise afterwards.
+    """
+    first = history[0]
+    steps = first.steps * len(history)
+    repeats = all(each.noise >= first.noise and replace(each, noise=first.noise) == first for each in history)
+    in_range = delta >= _PRV_LEAST_DELTA and steps <= _PRV_MOST_STEPS
+    if not (repeats and in_range and _renyi_epsilon([first] * len(history), delta) <= _PRV_MOST_EPSILON):
+        return math.inf
+    return _composed(replace(first, steps=steps), delta)
+
+
+@lru_cache(maxsize=4096)
+def _composed(mechanism: Mechanism, delta: float) -> float:
+    """Do as Opacus's PRVAccountant does, but size the grid with ORDERS, which takes a tenth of the time."""
+    from opacus.accountants.analysis import prv
+
+    steps, delta_error = mechanism.steps, delta / 1000
+    whole = _renyi_epsilon([mechanism], delta_error / 4)
+    reach = 3 + max(whole, _renyi_epsilon([replace(mechanism, steps=1)], delta_error / (8 * steps)))
+    mesh = _PRV_ERROR / math.sqrt(steps * math.log(12 / delta_error) / 2)
+    with np.errstate(all="ignore"), suppress(ValueError, RuntimeError):  # its own checks of its precision
+        domain = prv.Domain.create_aligned(-reach, reach, mesh)
+        loss = prv.PoissonSubsampledGaussianPRV(mechanism.sampling_rate, mechanism.noise)
+        step = prv.discretize(prv.TruncatedPrivacyRandomVariable(loss, domain.t_min, domain.t_max), domain)
+        *_, most = prv.compose_heterogeneous([step], [steps]).compute_epsilon(delta, delta_error, _PRV_ERROR)
+        if math.isfinite(most):
+            return max(float(most), 0.0)
+    return math.inf
 
 
 @lru_cache(maxsize=4096)

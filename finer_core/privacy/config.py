@@ -52,6 +52,10 @@ class PrivateRecipe(Record):
     )
 
 
+DEFAULT_RECIPE = PrivateRecipe(steps=1, sampling_rate=0.5, learning_rate=1e-2)
+"""What `finer node init` writes. A settings file without these lines has the class's own defaults."""
+
+
 class DpConfig(NamedTuple):
     """The privacy budget and private recipe that are in force at a site."""
 

@@ -24,6 +24,7 @@ Weights = dict[str, NDArray[np.float32]]
 
 HEAD_WEIGHT = "classifier.weight"
 HEAD_BIAS = "classifier.bias"
+PUBLIC_START = "finer_public_start"  # a key of config.json
 FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")
 
 MODEL_FILES = (
@@ -87,6 +88,11 @@ class BaseCheckpoint:
     def hidden_size(self) -> int:
         """The length of a token's feature vector, which DistilBERT's config calls `dim`."""
         return int(self.config.get("hidden_size") or self.config["dim"])
+
+    @property
+    def is_public_start(self) -> bool:
+        """Whether this is a tagger that was trained for a federation to go on from, head and all."""
+        return self.config.get(PUBLIC_START) is True
 
     def tensors(self) -> Weights:
         """Read the encoder's tensors and any token head as float32, named as in transformers' bare model."""

@@ -45,7 +45,7 @@ def initial_model(base: BaseCheckpoint, recipe: Recipe) -> Model:
         )
     if recipe.lora_rank:
         tensors = _adapters(tensors, recipe.lora_rank)
-    if recipe.keep_head:
+    if recipe.keep_head or base.is_public_start:
         labels, head = _existing_head(base, stored)
         return Model(labels, tensors | head)
     tensors[HEAD_WEIGHT] = np.zeros((1, base.hidden_size), np.float32)

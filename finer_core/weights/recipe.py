@@ -7,6 +7,7 @@ from pydantic import Field
 from finer_core.records import Record
 
 MAX_LORA_RANK = 256
+_PRIVATE_LORA_RANK = 8
 
 
 class Recipe(Record):
@@ -37,3 +38,10 @@ class Recipe(Record):
     frozen_layers: int = Field(0, ge=0, description="Lowest encoder layers that are not trained.")
     lora_rank: int = Field(0, ge=0, le=MAX_LORA_RANK, description="Rank of LoRA adapters; 0 for none.")
     keep_head: bool = Field(False, description="Start from the types and head of a token classifier.")
+
+
+def for_a_budget(recipe: Recipe) -> Recipe:
+    """Return `recipe` with LoRA adapters, unless it says otherwise. Noise falls on every trainable number."""
+    if "lora_rank" in recipe.model_fields_set:
+        return recipe
+    return recipe.model_copy(update={"lora_rank": _PRIVATE_LORA_RANK})

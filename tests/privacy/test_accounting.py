@@ -14,20 +14,29 @@ def google(accountant, history, delta):
     return accountant.get_epsilon(delta)
 
 
+def exactly(history):
+    return google(dp_accounting.pld.PLDAccountant(value_discretization_interval=2e-3), history, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "history", [[Mechanism(1.5, 0.25, 64)], [Mechanism(9.0, 0.25, 8)] * 2, [Mechanism(1.1, 0.01, 1000)]]
+)
+def test_repeats_of_one_round_cost_what_googles_exact_accountant_says(history):
+    assert -0.005 < epsilon_spent(history, delta=1e-6) - exactly(history) < 0.03
+
+
 @pytest.mark.parametrize(
     "history",
     [
-        [Mechanism(1.5, 0.25, 64)],
-        [Mechanism(9.0, 0.25, 8)] * 2,
-        [Mechanism(1.1, 0.01, 1000)],
         [Mechanism(4.0, 1.0, 3), Mechanism(2.0, 0.1, 50), Mechanism(1.2, 0.05, 20)],
+        [Mechanism(3.0, 0.25, 8), Mechanism(1.5, 0.25, 8)],
     ],
+    ids=["other rates", "less noise later"],
 )
-def test_epsilon_agrees_with_googles_accountants(history):
+def test_rounds_whose_terms_changed_cost_what_the_renyi_accountant_says(history):
     ours = epsilon_spent(history, delta=1e-6)
     assert ours == pytest.approx(google(dp_accounting.rdp.RdpAccountant(), history, 1e-6), rel=0.01)
-    exact = google(dp_accounting.pld.PLDAccountant(value_discretization_interval=2e-3), history, 1e-6)
-    assert exact <= ours <= 1.15 * exact
+    assert exactly(history) <= ours
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.1, 1e-12), (1, 1e-6), (8, 1e-5)])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from finer.doctor.checks import run_checks
 from finer.node.rounds.weaknesses import weaknesses
 from finer_core.errors import FinerError
 from finer_core.trust.steward import Steward
@@ -16,12 +17,16 @@ def test_weak_terms_are_reported_until_their_remedies_are_followed(tmp_path, tin
     new, old = hub.sites.values()
     (weak,) = weaknesses(new.home())
     assert len(list(weaknesses(old.home()))) == 4
+    warned = [f for f in run_checks(old.home().folder) if (f.check, f.status) == ("privacy", "warn")]
+    assert [(f.found, f.remedy) for f in warned] == list(weaknesses(old.home()))
+    assert " ".join(old.run("report").split()).count("and restart the node.") == 3
 
     finer(*weak.remedy.split("`")[1].split()[1:], "--dir", tmp_path / "steward")
     new.run("join", tmp_path / "steward/charter.txt")
     set_policy(old.home(), epsilon=8)
 
     assert list(weaknesses(new.home())) == list(weaknesses(old.home())) == []
+    assert "Nothing was found." in old.run("report")
 
 
 def test_the_floor_only_rises_and_is_enforced_only_where_it_hides_a_site(tmp_path, tiny_base):

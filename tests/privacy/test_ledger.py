@@ -145,3 +145,12 @@ def test_reconciling_never_under_counts_any_group(rounds, kept, lost, forked):
     mended = histories(own + lost_charges(own, true))
     for group, history in enumerate(histories(true)):
         assert set(history) <= set(mended[group if group < kept else len(own)])
+
+
+def test_status_warns_of_too_few_patients_for_the_budget_until_there_are_enough(empty):
+    federation = empty(sites=THREE, node={"policy.dp.epsilon": 100})
+    add(federation, "a", patients(5, seed=1, each=1))
+    needed = federation.status("a")["privacy"]["dp"]["units_needed"]
+    assert f"TOO FEW: this budget takes about {needed} patients" in federation.command("a", "status")
+    add(federation, "a", patients(2 * needed, seed=2, each=1))
+    assert "TOO FEW" not in federation.command("a", "status")

@@ -164,3 +164,19 @@ def test_adapters_learn_at_epsilon_8_and_the_reloaded_model_tags(base):
     reloaded, test = PrivateTrainer(base, device="cpu"), notes(100, seed=1)
     found = tag(reloaded.network(Model(model.labels, trained)), reloaded.windower, test)
     assert score(zip(test, found, strict=True)).micro_f1 > 60
+
+
+@pytest.mark.parametrize(("freeze", "moved"), [(True, [0, 3, 4]), (False, [0, 1, 2, 3, 4])])
+def test_noise_spares_the_head_rows_of_types_that_a_site_has_not_declared(base, freeze, moved):
+    model = grow(initial_model(base, Recipe(lora_rank=2)), ["AGE", "CITY"])
+    trained = PrivateTrainer(base, device="cpu").train(
+        [],
+        model=model,
+        teacher=None,
+        recipe=Recipe(freeze_uncovered=freeze),
+        private=PrivateRecipe(),
+        mechanism=Mechanism(1.0, 0.5, 2),
+        declared=["CITY", "DRUG"],
+    )
+    for name in ("classifier.weight", "classifier.bias"):
+        assert np.unique(np.nonzero(trained[name] - model.tensors[name])[0]).tolist() == moved

@@ -127,10 +127,16 @@ def test_neither_a_backup_nor_a_restore_overwrites_anything(backup, home):
         finer("aggregator", "restore", backup, "--dir", home.folder)
 
 
-def test_no_backup_is_made_of_damaged_weights(home, tmp_path):
+def test_a_damaged_model_is_left_out_of_a_backup_unless_rounds_need_it(home, tmp_path):
     home.registry.weights_path(1).write_bytes(b"")
+    finer("aggregator", "backup", tmp_path / "first.tar", "--dir", home.folder)
+    with tarfile.open(tmp_path / "first.tar") as made:
+        assert sorted(name for name in made.getnames() if "models" in name) == [
+            f"models/{version}.safetensors" for version in (0, 2)
+        ]
 
-    with pytest.raises(FinerError, match=r"1\.safetensors: is damaged"):
+    home.registry.weights_path(2).write_bytes(b"")
+    with pytest.raises(FinerError, match=r"2\.safetensors: is damaged"):
         finer("aggregator", "backup", tmp_path / "second.tar", "--dir", home.folder)
     assert not (tmp_path / "second.tar").exists()
 

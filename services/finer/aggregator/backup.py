@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.runtime import logs
 from finer.runtime.archive import BackupManifest, restoring, write_backup
 from finer.runtime.backup_keys import CheckedBackup, name_key, open_backup
 from finer.runtime.database import copy_database
@@ -17,8 +18,8 @@ from finer_core.trust.sealing import Sealer
 def back_up(home: AggregatorDirectory, target: Path) -> BackupManifest:
     """Write the aggregator's database, models and identity to the tar file `target`.
 
-    It is sealed if the settings name a key. Safe while the aggregator runs. A round in progress is left out.
-    Raises FinerError if a model is damaged.
+    It is sealed if the settings name a key. Safe while the aggregator runs. A round in progress is left out,
+    and so is an earlier model that is damaged. Raises FinerError if the newest model or its teacher is.
     """
     registry, busy = home.registry, f"{home.folder}: another backup of it is being made."
     with work_folder(home.folder / ".backup", busy=busy) as staging:
@@ -27,19 +28,24 @@ def back_up(home: AggregatorDirectory, target: Path) -> BackupManifest:
         with registry.frozen():
             copy_database(home.database, files[home.database.name])
             cards = {f"models/{card.ref.version}.safetensors": card for card in registry.kept()}
+            needed = ((latest := registry.latest()).ref, latest.task.teacher)
             for entry, card in cards.items():
                 files[entry] = staging / str(card.ref.version)
                 try:
                     os.link(registry.weights_path(card.ref.version), files[entry])
                 except OSError:  # some network file systems have no hard links
                     shutil.copyfile(registry.weights_path(card.ref.version), files[entry])
-        for entry, card in cards.items():
+        for entry, card in list(cards.items()):
             try:
                 decode_weights(card, files[entry].read_bytes(), place=entry)
             except FinerError:
+                if card.ref not in needed:
+                    logs.warning("a damaged model is left out of the backup", model=card.ref.version)
+                    del cards[entry], files[entry]
+                    continue
                 raise FinerError(
-                    f"{home.folder / entry}: is damaged, so no backup was made. Delete it and try again; if "
-                    "rounds need it, the next one takes it back from a site."
+                    f"{home.folder / entry}: is damaged, so no backup was made. Try again after the next "
+                    "round, which takes it back from a site."
                 ) from None
         manifest = write_backup(target, home, files, key_file=home.settings.key_file)
     home.audit().append("backup_made", models=sorted(card.ref.version for card in cards.values()))

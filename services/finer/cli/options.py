@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from finer_core.corpus.ids import Verdict
 from finer_core.decoding import codec_named
+from finer_core.errors import FinerError
+from finer_core.weights.recipe import Recipe
 
 if TYPE_CHECKING:
     from finer.node.storage.directory import NodeDirectory
@@ -36,6 +39,26 @@ Assignments = Annotated[
         "--set", metavar="TABLE.KEY=VALUE", help="A setting to write into the new file; repeatable."
     ),
 ]
+RecipeSettings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="A setting of the training recipe, such as epochs=3, lora_rank=8 or keep_head=true.",
+    ),
+]
+
+
+def recipe_values(settings: list[str], *, also: Iterable[str] = ()) -> dict[str, Any]:
+    """Parse each NAME=VALUE, where NAME is a setting of the recipe or one of `also`."""
+    known = [*(name for name in Recipe.model_fields if name != "method"), *also]
+    pairs = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals or (name := name.strip().replace("-", "_")) not in known:
+            raise FinerError(f"--set {setting}: give NAME=VALUE, where NAME is one of {', '.join(known)}.")
+        pairs[name] = value.strip()
+    return pairs
 
 
 def open_node(folder: Path) -> "NodeDirectory":

@@ -2,16 +2,21 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from finer.cli.options import Encoding
+from finer.cli.options import Encoding, RecipeSettings, recipe_values
 from finer.cli.output import say
 from finer.simulate.scenario import Scenario
 from finer_core.errors import FinerError
+from finer_core.limits import MAX_SITES
+from finer_core.privacy.config import DEFAULT_DELTA, DEFAULT_RECIPE, Budget, PrivateRecipe, Unit
 from finer_core.records import refusing
-from finer_core.weights.recipe import Recipe
+from finer_core.weights.recipe import Recipe, for_a_budget
+
+if TYPE_CHECKING:
+    from finer.simulate.results import Experiment, Result
 
 app = typer.Typer()
 
@@ -41,14 +46,7 @@ def simulate(
     encoder: Annotated[
         str, typer.Option(help="The base model's name or folder.")
     ] = "google-bert/bert-base-cased",
-    settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="NAME=VALUE",
-            help="A setting of the training recipe, such as epochs=3, lora_rank=8 or keep_head=true.",
-        ),
-    ] = None,
+    settings: RecipeSettings = None,
     strength: Annotated[float, typer.Option(min=0, help="Scales a baseline's distillation weights.")] = 1.0,
     device: Annotated[str, typer.Option(help="Where to run: auto, cuda or cpu.")] = "auto",
     order: Annotated[str | None, _scenario("order")] = None,
@@ -61,6 +59,20 @@ def simulate(
     slicing: Annotated[str | None, _scenario("slicing")] = None,
     holding: Annotated[str | None, _scenario("holding")] = None,
     seed: Annotated[int | None, _scenario("seed")] = None,
+    epsilons: Annotated[
+        list[float] | None,
+        typer.Option(
+            "--epsilon",
+            help="Run again under this budget; repeatable. --set dp.NAME=VALUE sets the private recipe.",
+            rich_help_panel="Privacy",
+        ),
+    ] = None,
+    delta: Annotated[
+        float, typer.Option(help="The budget's delta.", rich_help_panel="Privacy")
+    ] = DEFAULT_DELTA,
+    unit: Annotated[
+        Unit, typer.Option(help="What the budget protects.", rich_help_panel="Privacy")
+    ] = "patient",
     encoding: Encoding = None,
 ) -> None:
     """Simulate a federation in one process, and write result.json and report.html."""
@@ -68,8 +80,17 @@ def simulate(
     given["order"] = [name.strip() for name in (order or "").split(",") if name.strip()]
     if not math.isfinite(strength):
         raise FinerError("--strength: give a finite number, such as 0.5 or 2.")
+    private_names = [f"dp.{name}" for name in PrivateRecipe.model_fields if name != "rounds"]
+    values = recipe_values(settings or [], also=private_names)
+    private = {name.removeprefix("dp."): values.pop(name) for name in private_names if name in values}
+    if not epsilons and (private or (delta, unit) != (DEFAULT_DELTA, "patient")):
+        raise FinerError("--delta, --unit and --set dp.NAME describe a budget. Give its --epsilon.")
+    if epsilons and set(methods or ()) - {"fsl"}:
+        raise FinerError("--method: sites train only with fsl under a budget. Leave the option out.")
     with refusing("", ". See finer simulate --help."):
-        scenario, recipe = Scenario(**given), Recipe(**_pairs(settings or []))
+        scenario = Scenario(**(_under_a_budget(given, unit) if epsilons else given))
+        recipe, _ = Recipe(**values), PrivateRecipe(**private)
+        budgets = [Budget(epsilon=epsilon, delta=delta, unit=unit) for epsilon in epsilons or ()]
 
     from finer_core.corpus.reading import load_corpus
 
@@ -85,12 +106,18 @@ def simulate(
     from finer.simulate.report import write_report
     from finer.simulate.results import Experiment
     from finer.simulate.runs import Workspace, write_result
+    from finer.simulate.units import by_unit
     from finer_core.weights.checkpoint import open_checkpoint
 
     names = list(METHODS if "all" in (methods or ()) else dict.fromkeys(methods or ["fsl"]))
     for name in names:
         method_named(name)
     experiments = [Experiment(method=n, strength=strength, scenario=scenario, recipe=recipe) for n in names]
+    if budgets:
+        units = len(by_unit(training.documents, unit))
+        words = sum(len(document.text.split()) for document in training.documents) // units
+        say(f"{units:,} {unit}s, of {words:,} words on average, are dealt among {scenario.sites} sites.")
+        experiments += [_private(experiments[0], budget, private) for budget in budgets]
     workspace = Workspace(out, open_checkpoint(encoder), training.documents, testing.documents, device)
     results = []
     for experiment in experiments:
@@ -98,17 +125,37 @@ def simulate(
             results.append(result := workspace.run(experiment, progress))
         write_result(out, results[0])
         write_report(out / "report.html", results[0], workspace.results())
-        means = f"mean micro-F1 {result.mean_micro_f1:.1f}, mean macro-F1 {result.mean_macro_f1:.1f}"
-        say(f"{experiment.method}: {means}")
+        say(_summary(result, results[0]))
     say(f"Wrote {out / 'result.json'} and {out / 'report.html'}")
 
 
-def _pairs(settings: list[str]) -> dict[str, Any]:
-    known = [name for name in Recipe.model_fields if name != "method"]
-    pairs = {}
-    for setting in settings:
-        name, equals, value = setting.partition("=")
-        if not equals or (name := name.strip().replace("-", "_")) not in known:
-            raise FinerError(f"--set {setting}: give NAME=VALUE, where NAME is one of {', '.join(known)}.")
-        pairs[name] = value.strip()
-    return pairs
+def _under_a_budget(given: dict[str, Any], unit: Unit) -> dict[str, Any]:
+    """Return the scenario's settings as real sites have them: whole units, and every site in a round."""
+    holding = f"{unit}s"
+    if given.get("holding", holding) != holding:
+        raise FinerError(f"--holding: a budget per {unit} needs whole {holding}. Leave the option out.")
+    usual = {"rounds": DEFAULT_RECIPE.rounds, "joining": 0, "sampled": MAX_SITES, "holding": holding}
+    return usual | given
+
+
+def _private(plain: "Experiment", budget: Budget, settings: dict[str, Any]) -> "Experiment":
+    """Return the same experiment under `budget`, with a new node's private recipe and adapters."""
+    from finer.simulate.results import Privacy
+
+    values = DEFAULT_RECIPE.model_dump() | {"rounds": plain.scenario.rounds} | settings
+    recipe = for_a_budget(plain.recipe)
+    return plain.model_copy(
+        update={"recipe": recipe, "privacy": Privacy(budget=budget, recipe=PrivateRecipe(**values))}
+    )
+
+
+def _summary(result: "Result", plain: "Result") -> str:
+    means = f"mean micro-F1 {result.mean_micro_f1:.1f}, mean macro-F1 {result.mean_macro_f1:.1f}"
+    if not (privacy := result.experiment.privacy):
+        return f"{result.experiment.method}: {means}"
+    share = (
+        f"; {result.mean_micro_f1 / plain.mean_micro_f1:.0%} of the micro-F1 without it"
+        if plain.mean_micro_f1
+        else ""
+    )
+    return f"{privacy.budget}: {means}{share}"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from finer.cli import public_start
 from finer.cli.options import Encoding, LabelMap
 from finer.cli.output import say
 from finer.runtime.terminal import table
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from finer_core.trust.steward import Steward
 
 app = typer.Typer(no_args_is_help=True, help="Sign the charter: who is in the federation, and on what terms.")
+app.add_typer(public_start.app)
 
 StewardDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The steward's folder.")]
 

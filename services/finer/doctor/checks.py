@@ -4,13 +4,16 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
+from finer.aggregator import backup_key
 from finer.aggregator.settings import AggregatorSettings
 from finer.doctor import credentials, host, libraries, route
 from finer.doctor.findings import Finding, attempt, fail, from_error, ok, warn
+from finer.node.admin.privacy_report import weaknesses
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime.address import is_loopback, join_address, split_address
 from finer.runtime.member import MemberDirectory, settings_file
 from finer.runtime.settings import load_settings
+from finer.runtime.weakness import Weakness
 from finer_core.errors import FinerError
 from finer_core.files import is_locked
 from finer_core.inference.options import DeviceChoice
@@ -60,6 +63,8 @@ def _node(folder: Path) -> Iterator[Finding]:
     yield ok("settings", f"{home.settings_file} is valid")
     yield from attempt("keys", lambda: credentials.sealing(home))
     yield from attempt("tagger", lambda: credentials.tagger(tagger))
+    if joined:
+        yield from attempt("privacy", lambda: _warnings(weaknesses(home)))
     if joined and settings.base_model:  # otherwise the learner fetches it from the aggregator
         yield from attempt("base_model", lambda: _base_model(home, settings.base_model))
     by_precision: dict[str, DeviceChoice] = {"fp16": "cuda", "int8": "cpu"}
@@ -108,6 +113,7 @@ def _aggregator(folder: Path) -> Iterator[Finding]:
         return
     yield ok("settings", f"{member.settings_file} is valid")
     if joined:
+        yield from attempt("privacy", lambda: _warnings(backup_key.weaknesses(member)))
         yield from attempt("base_model", lambda: _base_model(member, settings.base_model))
     listen, port = split_address(settings.listen)
     if is_loopback(listen) and not all(map(is_loopback, member.identity.request.hosts)):
@@ -152,6 +158,10 @@ def _member(home: MemberDirectory) -> Generator[Finding, None, bool]:
         return False
     yield from attempt("certificate", lambda: credentials.certificate(identity))
     return True
+
+
+def _warnings(found: Iterable[Weakness]) -> list[Finding]:
+    return [warn("privacy", *weakness) for weakness in found]
 
 
 def _sizes(paths: Iterable[Path]) -> list[int]:

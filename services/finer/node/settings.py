@@ -119,7 +119,12 @@ class Policy(Record):
         return self
 
 
-NEW_POLICY: dict[str, Any] = {"max_weight": 50_000, "min_steps": 8, "recipe": DEFAULT_LIMITS}
+NEW_POLICY: dict[str, Any] = {
+    "max_weight": 50_000,
+    "min_steps": 8,
+    "recipe": DEFAULT_LIMITS,
+    "dp": config.DEFAULT_RECIPE.model_dump(exclude_unset=True),
+}
 """What `finer node init` writes. A settings file without these lines has no such limits."""
 
 

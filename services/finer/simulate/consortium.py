@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from finer.simulate.units import by_unit
 from finer_core.federation.coordinator import Registry, Total
 from finer_core.federation.features import FEATURES
 from finer_core.federation.plan import Plan, PollPlan
+from finer_core.federation.private_site import NoisyTrainer, private_update_vector
 from finer_core.federation.published import ModelCard, ModelRef
 from finer_core.federation.quantiser import Vector
 from finer_core.federation.site import Trainer, measure_drift, poll_vector, update_vector
+from finer_core.privacy.accounting import Mechanism, allowance
+from finer_core.privacy.config import DpConfig
 from finer_core.text.spans import Document
 from finer_core.weights.model import Model
 
@@ -27,6 +31,20 @@ class Site:
     earlier: Sequence[Document] = ()
     unseen: Sequence[Document] = ()
     generators: Callable[[], Sequence[bytes]] = tuple
+    noise: "Noise | None" = None
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How a simulated site trains under a privacy budget, which each of its units spends in one task."""
+
+    trainer: NoisyTrainer
+    dp: DpConfig
+
+    @property
+    def mechanism(self) -> Mechanism:
+        """Each round's noise, sampling rate and steps, as a node with an empty ledger chooses them."""
+        return allowance((), budget=self.dp.budget, recipe=self.dp.recipe).mechanism
 
 
 class MemoryRegistry:
@@ -86,15 +104,27 @@ class InProcessConsortium:
 
     def _vector(self, plan: Plan, name: str) -> Vector:
         site, model = self.sites[name], self.registry.load(plan.model)
+        covers = frozenset[str]().union(*(document.types for document in site.documents))
         if isinstance(plan, PollPlan):
             return poll_vector(
                 plan,
-                covers=frozenset[str]().union(*(document.types for document in site.documents)),
+                covers=covers,
                 has_new_examples=bool(site.unseen),
                 drift=measure_drift(site.trainer, model, earlier=site.earlier, unseen=site.unseen),
                 verdict=None,
             )
         teacher = self.registry.load(plan.task.teacher) if plan.task.teacher else None
+        if site.noise:
+            return private_update_vector(
+                plan,
+                site.noise.trainer,
+                by_unit(site.documents, site.noise.dp.budget.unit),
+                private=site.noise.dp.recipe,
+                mechanism=site.noise.mechanism,
+                declared=covers,
+                parent=model,
+                teacher=teacher,
+            )
         return update_vector(
             plan,
             site.trainer,

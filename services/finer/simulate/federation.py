@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from finer.simulate.baselines.cosine import CosineNetwork, with_cosine_head
-from finer.simulate.consortium import InProcessConsortium, MemoryRegistry, Site
+from finer.simulate.consortium import InProcessConsortium, MemoryRegistry, Noise, Site
 from finer.simulate.methods import method_named
 from finer.simulate.partitioning import Stage, partition, sentences, site_name, task_types
 from finer.simulate.results import Experiment, Step, score_step
 from finer_core.errors import FinerError
+from finer_core.federation.bound import DEFAULT_BOUND, NO_BOUND
 from finer_core.federation.coordinator import Rules, first_card, run_round
 from finer_core.federation.detector import TaskRules
 from finer_core.federation.published import ModelCard
 from finer_core.learning.network import Network
 from finer_core.learning.tagging import tag
 from finer_core.learning.trainer import LocalTrainer
+from finer_core.privacy.config import DpConfig
 from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import BaseCheckpoint
 from finer_core.weights.model import Model, initial_model
@@ -49,10 +51,12 @@ class Federation:
             update={"method": "fsl-review" if self._method.reviews else "fsl"}
         )
         model = initial_model(base, self._recipe)
-        self._inherited = model.labels.types
-        if self._method.cosine and self._inherited:
+        if self._method.cosine and model.labels.types:
             raise FinerError(f"--keep-head: {experiment.method} needs a cosine head. Leave the option out.")
         annotated = {span.type for document in documents for span in document.spans}
+        # A public start's types are there to be learned better, so each is also a task's.
+        relearned = annotated if base.is_public_start else set()
+        self._inherited = tuple(name for name in model.labels.types if name not in relearned)
         self.tasks = task_types(self._scenario, annotated - set(self._inherited))
         if self._method.pooled:
             self.stages = self._pooled(documents)
@@ -68,6 +72,12 @@ class Federation:
             network=self._network(),
         )
         self._generator = cache(self._make_generator)
+        self._noise = None
+        if privacy := experiment.privacy:
+            from finer_core.learning.private import PrivateTrainer  # which loads Opacus
+
+            noisy = PrivateTrainer(base, device=device, network=self._network())
+            self._noise = Noise(noisy, DpConfig(privacy.budget, privacy.recipe))
 
     def learn(
         self, number: int, previous: Published, on_round: Callable[[], None] = lambda: None
@@ -76,7 +86,13 @@ class Federation:
         start, stage = self.start if self._method.pooled else previous, self.stages[number]
         registry = MemoryRegistry(start.card, start.model)
         sites = {
-            name: Site(self.trainer, held, generators=partial(self._generators, name, number))
+            name: Site(
+                self.trainer,
+                held,
+                unseen=held,
+                generators=partial(self._generators, name, number),
+                noise=self._noise,
+            )
             for name, held in stage.holdings.items()
         }
         consortium = InProcessConsortium(registry, sites, self._choose)
@@ -87,6 +103,7 @@ class Federation:
             tasks=TaskRules(min_rounds=rounds, max_rounds=rounds),
             recipe=self._recipe,
             seed=self._scenario.seed,
+            bound=DEFAULT_BOUND if self._noise else NO_BOUND,
         )
         for _ in range(rounds):
             run_round(registry.latest().round + 1, consortium, registry, rules)

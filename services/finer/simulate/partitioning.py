@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from finer.simulate.scenario import Scenario
+from finer.simulate.units import deal_units
 from finer_core.errors import FinerError
 from finer_core.text.segments import find_sentences, find_words
 from finer_core.text.spans import Document, Span
@@ -43,16 +44,15 @@ def task_types(scenario: Scenario, types: Collection[str]) -> list[tuple[str, ..
 def partition(
     documents: Sequence[Document], tasks: Sequence[tuple[str, ...]], scenario: Scenario
 ) -> list[Stage]:
-    """Divide the documents' sentences among tasks and sites, the same way for the same seed.
+    """Divide the documents, or their sentences, among tasks and sites, the same way for the same seed.
 
     Raises FinerError if a task gets no sentence that covers one of its types.
     """
     rng = random.Random(scenario.seed)
-    pool = [sentence for document in documents for sentence in sentences(document)]
-    rng.shuffle(pool)
+    deal = deal_units if scenario.holding in ("patients", "documents") else _deal_sentences
     stages = []
-    for number, (types, part) in enumerate(zip(tasks, _slices(pool, tasks, scenario, rng), strict=True)):
-        holdings = _share_out(part, types, number, scenario, rng)
+    for number, (types, shares) in enumerate(zip(tasks, deal(documents, tasks, scenario, rng), strict=True)):
+        holdings = _annotate(shares, types, number, scenario, rng)
         if missing := set(types).difference(*(d.types for held in holdings.values() for d in held)):
             raise FinerError(
                 f"task {number + 1} gets no sentence that covers {min(missing)!r}: the training corpus is "
@@ -96,16 +96,27 @@ def _slices(
     return slices
 
 
-def _share_out(
-    part: Sequence[Document], types: tuple[str, ...], number: int, scenario: Scenario, rng: random.Random
+def _deal_sentences(
+    documents: Sequence[Document], tasks: Sequence[tuple[str, ...]], scenario: Scenario, rng: random.Random
+) -> Iterator[list[list[Document]]]:
+    pool = [sentence for document in documents for sentence in sentences(document)]
+    rng.shuffle(pool)
+    for number, part in enumerate(_slices(pool, tasks, scenario, rng)):
+        count = scenario.sites_in(number)
+        size = math.ceil(len(part) * (_HELD_WITH_ONE_TYPE if scenario.step == 1 else _HELD))
+        disjoint = scenario.holding == "disjoint" or count == 1
+        yield [part[n::count] if disjoint else rng.sample(part, size) for n in range(count)]
+
+
+def _annotate(
+    held: Sequence[Sequence[Document]],
+    types: tuple[str, ...],
+    number: int,
+    scenario: Scenario,
+    rng: random.Random,
 ) -> dict[str, list[Document]]:
-    if scenario.sites == 1:
-        return {site_name(0): [document.annotated_for(frozenset(types)) for document in part]}
-    count = scenario.sites + number * scenario.joining
-    size = math.ceil(len(part) * (_HELD_WITH_ONE_TYPE if scenario.step == 1 else _HELD))
-    held = [
-        part[n::count] if scenario.holding == "disjoint" else rng.sample(part, size) for n in range(count)
-    ]
+    if (count := len(held)) == 1:
+        return {site_name(0): [document.annotated_for(frozenset(types)) for document in held[0]]}
     # Drawn even when unused, so that --partial-first changes nothing but the first task's coverage.
     coverages = _coverages(types, count, scenario.coverage, rng)
     if number == 0 and not scenario.partial_first:

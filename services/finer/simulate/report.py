@@ -74,14 +74,17 @@ def write_report(path: Path, result: Result, others: Sequence[Result]) -> None:
 
 
 def _settings(result: Result) -> dict[str, object]:
-    experiment = result.experiment
+    experiment, privacy = result.experiment, result.experiment.privacy
+    private = {f"dp.{key}": value for key, value in privacy.recipe} if privacy else {}
     return {
+        "budget": privacy.budget if privacy else "none",
         **experiment.scenario.model_dump(exclude={"order"}),
         **experiment.recipe.model_dump(exclude={"method"}),
         "strength": experiment.strength,
         "encoder": result.sources.encoder[:8],
         "train": result.sources.train[:8],
         "release": result.sources.release,
+        **private,
     }
 
 
@@ -91,7 +94,9 @@ def _named(results: Sequence[Result]) -> dict[str, Result]:
     named: dict[str, Result] = {}
     for result in results:
         method = result.experiment.method
-        changed = [f"{key} {value}" for key, value in _settings(result).items() if value != first[key]]
+        changed = [
+            f"{key} {value}" for key, value in _settings(result).items() if value != first.get(key, value)
+        ]
         named.setdefault(f"{method} ({', '.join(changed)})" if changed else method, result)
     return named
 

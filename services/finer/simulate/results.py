@@ -6,7 +6,8 @@ from statistics import fmean
 from typing import Literal
 
 from finer.simulate.scenario import Scenario
-from finer_core.records import Record
+from finer_core.privacy.config import Budget, PrivateRecipe
+from finer_core.records import Record, added_field
 from finer_core.text.scoring import score
 from finer_core.text.spans import Document, Entity
 from finer_core.weights.recipe import Recipe
@@ -14,13 +15,21 @@ from finer_core.weights.recipe import Recipe
 NOTHING = ""  # in a confusion matrix: no span with these exact offsets
 
 
+class Privacy(Record):
+    """The budget of every site in a private run, and how they train under it."""
+
+    budget: Budget
+    recipe: PrivateRecipe
+
+
 class Experiment(Record):
-    """The settings of one run: its method, scenario and recipe."""
+    """The settings of one run: its method, scenario and recipe, and any privacy budget."""
 
     method: str
     strength: float = 1.0  # scales a baseline's published distillation weights
     scenario: Scenario
     recipe: Recipe
+    privacy: Privacy | None = added_field(None)
 
 
 class Sources(Record):

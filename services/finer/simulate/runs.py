@@ -130,7 +130,8 @@ class Workspace:
         return steps
 
     def _first_task_key(self, experiment: Experiment) -> str:
-        if experiment.recipe.keep_head:  # the classifier is then the first task's teacher
+        # A classifier is the first task's teacher, and private training has a loss of its own.
+        if experiment.recipe.keep_head or self.base.is_public_start or experiment.privacy:
             return self._key(experiment.model_dump(mode="json"))
         method, scenario = method_named(experiment.method), experiment.scenario
         recipe = experiment.recipe.model_dump(mode="json", exclude=_NEED_A_TEACHER)

@@ -26,8 +26,13 @@ class Scenario(Record):
         description="A sentence goes to the task of its 'rarest' type, to a 'random' task, "
         "or to every task whose types it 'mentions'.",
     )
-    holding: Literal["overlapping", "disjoint"] = Field(
+    holding: Literal["overlapping", "disjoint", "patients", "documents"] = Field(
         "overlapping",
-        description="Sites hold 'overlapping' samples of a task's sentences, or 'disjoint' parts.",
+        description="Sites hold 'overlapping' samples of a task's sentences, 'disjoint' parts, "
+        "or whole 'patients' or 'documents' with a tenth held out.",
     )
     seed: int = Field(0, ge=0, description="Seeds the dealing, the sampling and the training.")
+
+    def sites_in(self, task: int) -> int:
+        """Return the number of sites in a task, counted from 0."""
+        return self.sites + task * self.joining if self.sites > 1 else 1

@@ -17,8 +17,7 @@ from finer.runtime.settings import load_settings
 from finer_core.federation.published import ModelRef, model_digest
 from finer_core.weights.checkpoint import BaseCheckpoint
 from finer_core.weights.model import Model, initial_model
-
-_PRIVATE_LORA_RANK = 8
+from finer_core.weights.recipe import for_a_budget
 
 
 class AggregatorDirectory(MemberDirectory):
@@ -44,14 +43,9 @@ class AggregatorDirectory(MemberDirectory):
         return load_settings(AggregatorSettings, self.settings_file)
 
     def first_model(self, *, private: bool) -> Model:
-        """Build model 0 from the base model and the recipe.
-
-        Noise falls on every trainable number, so a private federation defaults to LoRA adapters.
-        """
+        """Build model 0 from the base model and the recipe."""
         recipe = self.settings.recipe
-        if private and "lora_rank" not in recipe.model_fields_set:
-            recipe = recipe.model_copy(update={"lora_rank": _PRIVATE_LORA_RANK})
-        return initial_model(self.base_model(), recipe)
+        return initial_model(self.base_model(), for_a_budget(recipe) if private else recipe)
 
     def first_model_again(self, ref: ModelRef) -> Model | None:
         """Build model 0 as it was published, or return None if the recipe has changed since."""

@@ -3,10 +3,13 @@
 from datetime import UTC, datetime
 from textwrap import fill
 
+from finer.node.admin import record_weaknesses
 from finer.node.admin.release_status import serving_lines, serving_status
 from finer.node.admin.status import privacy_lines, privacy_status
 from finer.node.privacy.budget import dp_config
+from finer.node.rounds import weaknesses as round_weaknesses
 from finer.node.storage.directory import NodeDirectory
+from finer.runtime.weakness import Weakness
 from finer_core.privacy.config import Budget
 from finer_core.trust.audit import read_verified
 
@@ -24,6 +27,10 @@ def report(home: NodeDirectory) -> str:
         "What is served": _served(home),
         "Privacy spent": _spent(home),
         "What is kept": _kept(home, budget),
+        "Weaker than at a new site": [
+            f"{found[0].upper()}{found[1:]}. {remedy}" for found, remedy in weaknesses(home)
+        ]
+        or ["Nothing was found."],
         "Remaining risks": _risks(home, budget),
     }
     lines = [
@@ -44,6 +51,11 @@ def report(home: NodeDirectory) -> str:
         )
         for line in lines
     )
+
+
+def weaknesses(home: NodeDirectory) -> list[Weakness]:
+    """List where the charter, settings, ledger and last backup protect less than new ones would."""
+    return [*round_weaknesses.weaknesses(home), *record_weaknesses.weaknesses(home)]
 
 
 def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
@@ -154,7 +166,8 @@ def _kept(home: NodeDirectory, budget: Budget | None) -> list[str]:
         f"Review is {'on' if policy.review and not budget else 'off'}. "
         f"Sealed language models of earlier notes: {len(home.journal.replay.generators())}.",
         f"Backups made: {entries.count('backup_made')}, the last {home.last_backup() or 'never'}; restores: "
-        f"{entries.count('restored')}. A backup holds the notes, sealed, and this site's private keys.",
+        f"{entries.count('restored')}. A backup holds the notes and this site's private keys, sealed and "
+        "authenticated. One made by release 0.1.0 is not authenticated, and has the keys in the clear.",
         f"The audit log's chain is intact. Entries: {len(entries):,}; requests to forget: "
         f"{entries.count('notes_forgotten')}; key rotations: {entries.count('key_rotated')}.",
     ]

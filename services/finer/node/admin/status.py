@@ -76,6 +76,11 @@ def privacy_lines(report: dict[str, Any]) -> list[str]:
         f"  Rounds left: {dp['rounds_left']}. Rounds so far: {dp['rounds']}. Noise: {dp['noise']:.2f}",
         f"  {unit.capitalize()}s by rounds left: {', '.join(groups)}",
     ]
+    if 0 < (live := sum(dp["units_by_rounds_left"].values())) < dp["units_needed"]:
+        lines.append(
+            f"  TOO FEW: this budget takes about {dp['units_needed']:,} {unit}s to teach anything, and "
+            f"{live:,} can train. Add more before they spend it; `finer node pause` waits meanwhile."
+        )
     for key, text in (
         ("without_patient", "notes are left out: they name no patient. Add them again with --patients."),
         ("without_covers", "notes are left out. Add them again with --covers, naming all of their types."),

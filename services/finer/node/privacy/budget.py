@@ -9,7 +9,7 @@ from finer.node.settings import DpPolicy, NodeSettings
 from finer.node.storage.directory import NodeDirectory
 from finer.node.storage.example_codec import NoteKeys
 from finer.runtime.settings import load_settings
-from finer_core.privacy.accounting import allowance, epsilon_spent
+from finer_core.privacy.accounting import allowance, epsilon_spent, units_needed
 from finer_core.privacy.attestation import Charge, histories
 from finer_core.privacy.config import DpConfig, stricter
 from finer_core.text.spans import Document
@@ -54,7 +54,8 @@ class PendingCharge:
 class BudgetStatus:
     """How much of the privacy budget is spent, and which notes cannot train.
 
-    `epsilon` is the most that any unit has spent. `rounds_left` counts live units by rounds to go.
+    `epsilon` is the most that any unit has spent. `rounds_left` counts live units by rounds to go, and
+    `units_needed` is about how many it takes to teach anything.
     """
 
     epsilon: float
@@ -64,6 +65,7 @@ class BudgetStatus:
     spent_units: int
     without_patient: int
     without_covers: int
+    units_needed: int
 
 
 class BudgetTracker:
@@ -116,6 +118,7 @@ class BudgetTracker:
             spent_units=len(set(usable.values()) - live),
             without_patient=sum(self._unit(keys) is None for keys in self._notes),
             without_covers=sum(not declared for declared in self._notes.values()),
+            units_needed=units_needed(self._next.mechanism, rounds=self._recipe.rounds),
         )
 
     def _unit(self, keys: NoteKeys) -> bytes | None:

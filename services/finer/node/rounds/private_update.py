@@ -9,14 +9,14 @@ from finer.node.errors import Declined
 from finer.node.privacy.budget import BudgetTracker, PendingCharge
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime import logs
-from finer_core.federation.averaging import encode_update
 from finer_core.federation.plan import PollPlan, TrainPlan
+from finer_core.federation.private_site import private_update_vector
 from finer_core.federation.quantiser import Vector
-from finer_core.federation.site import Drift, capped_weight, poll_vector
+from finer_core.federation.site import Drift, poll_vector
 from finer_core.privacy.config import DpConfig
 from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import BaseCheckpoint
-from finer_core.weights.model import Model, grow
+from finer_core.weights.model import Model
 
 if TYPE_CHECKING:
     from finer_core.learning.private import PrivateTrainer
@@ -58,24 +58,18 @@ class PrivateRound:
         cost, units = BudgetTracker(self._home, dp, upto=revision).cost(documents)
         self._charge(cost, round=plan.round)
         logs.info("training privately", round=plan.round, units=len(units), noise=round(cost.charge.noise, 3))
-        start = grow(parent, plan.new_types)
 
         def train_on(units: Sequence[Sequence[Document]]) -> Vector:
-            trained = self._trainer.train(
+            return private_update_vector(
+                plan,
+                self._trainer,
                 units,
-                model=start,
-                teacher=teacher,
-                recipe=plan.recipe,
                 private=dp.recipe,
                 mechanism=cost.charge.mechanism,
-            )
-            return encode_update(
-                start,
-                trained,
-                weight=capped_weight(dp.recipe.weight, plan, self._home.settings.policy.max_weight),
-                covers=self._home.examples.declared(),
-                quantiser=plan.quantiser,
-                bound=plan.bound,
+                declared=self._home.examples.declared(),
+                parent=parent,
+                teacher=teacher,
+                max_weight=self._home.settings.policy.max_weight,
             )
 
         try:

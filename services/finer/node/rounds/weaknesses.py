@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from finer.node.privacy.budget import dp_config
 from finer.node.settings import NEW_POLICY
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime.weakness import Weakness
@@ -10,9 +9,9 @@ from finer.runtime.weakness import Weakness
 
 def weaknesses(home: NodeDirectory) -> Iterator[Weakness]:
     """Yield each weakness with its remedy. A budget bounds what any of them could show, so it leaves none."""
-    if dp_config(home):
-        return
     floor, policy = home.charter.privacy, home.settings.policy
+    if floor.dp or policy.dp.budget:
+        return
     if floor.min_sites_per_type < floor.fewest_to_hide:
         yield Weakness(
             f"the charter learns a type from {floor.min_sites_per_type} site(s), and it takes "
