@@ -70,7 +70,8 @@ def _training(cluster: Cluster, encoder: str) -> Iterator[dict[str, psutil.Proce
     try:
         cluster.found(types, encoder=encoder, settings={"recipe.epochs": 50, "recipe.head_warm_up_steps": 0})
         for site, (yields, _) in SITES.items():
-            cluster.make_node(site, settings={"learner.yield_cpu": yields, "learner.device": "cpu"})
+            own = {"learner.yield_cpu": yields, "learner.device": "cpu", "policy.recipe.epochs": []}
+            cluster.make_node(site, settings=own)
         cluster.admit([AGGREGATOR, *SITES])
         write_jsonl(notes := cluster.folder / "notes.jsonl", generate(300, seed=1, split="train"))
         cluster.start(AGGREGATOR)

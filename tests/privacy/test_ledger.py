@@ -148,7 +148,7 @@ def test_reconciling_never_under_counts_any_group(rounds, kept, lost, forked):
 
 
 def test_status_warns_of_too_few_patients_for_the_budget_until_there_are_enough(empty):
-    federation = empty(sites=THREE, node={"policy.dp.epsilon": 100})
+    federation = empty(sites=("a",), node={"policy.dp.epsilon": 100})
     add(federation, "a", patients(5, seed=1, each=1))
     needed = federation.status("a")["privacy"]["dp"]["units_needed"]
     assert f"TOO FEW: this budget takes about {needed} patients" in federation.command("a", "status")
