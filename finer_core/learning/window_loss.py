@@ -44,12 +44,21 @@ class WindowLoss:
 
     @torch.no_grad()
     def _beliefs(self, teacher: Teacher, batch: Batch) -> Tensor:
-        """Return the teacher's probabilities among O and the types that each token's note does not cover."""
-        if all(teacher.types <= example.coverage for example in batch.examples):  # only O is left
-            return functional.one_hot(torch.full_like(batch.labels, OUTSIDE), batch.covered.shape[1]).float()
+        """Return the teacher's probabilities among O and the types that each token's note does not cover.
+
+        A note that covers all of the teacher's types leaves only O, whatever the teacher says and whatever
+        else is in the batch.
+        """
+        outside = functional.one_hot(torch.full_like(batch.labels, OUTSIDE), batch.covered.shape[1]).float()
+        settled = [teacher.types <= example.coverage for example in batch.examples]
+        if all(settled):
+            return outside
         # On this very batch: the teacher's own batches are padded by other notes.
         taught = teacher.padded_logits(batch, teacher.network.forward(batch).features)
-        return taught.masked_fill(batch.covered, NEVER).softmax(1)
+        beliefs = taught.masked_fill(batch.covered, NEVER).softmax(1)
+        return torch.where(
+            torch.tensor(settled, device=taught.device)[batch.sentence, None], outside, beliefs
+        )
 
 
 def _prototype_distillation(batch: Batch, targets: Tensor, log_probs: Tensor, labels: Tensor) -> Tensor:

@@ -147,17 +147,17 @@ def _renyi_epsilon(history: Sequence[Mechanism], delta: float) -> float:
 
 
 def _prv_epsilon(history: Sequence[Mechanism], delta: float) -> float:
-    """Bound the rounds as repeats of the first, or return infinity if they are not.
+    """Bound the rounds as repeats of the one with least noise, or return infinity if they differ otherwise.
 
-    A round with more noise than the first counts as one, since anyone could add that noise afterwards.
+    A round with more noise counts as such a repeat, since anyone could add that noise afterwards.
     """
-    first = history[0]
-    steps = first.steps * len(history)
-    repeats = all(each.noise >= first.noise and replace(each, noise=first.noise) == first for each in history)
+    least = min(history, key=lambda each: each.noise)
+    steps = least.steps * len(history)
+    repeats = all(replace(each, noise=least.noise) == least for each in history)
     in_range = delta >= _PRV_LEAST_DELTA and steps <= _PRV_MOST_STEPS
-    if not (repeats and in_range and _renyi_epsilon([first] * len(history), delta) <= _PRV_MOST_EPSILON):
+    if not (repeats and in_range and _renyi_epsilon([least] * len(history), delta) <= _PRV_MOST_EPSILON):
         return math.inf
-    return _composed(replace(first, steps=steps), delta)
+    return _composed(replace(least, steps=steps), delta)
 
 
 @lru_cache(maxsize=4096)

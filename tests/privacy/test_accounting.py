@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import dp_accounting
 import pytest
 
@@ -52,6 +54,12 @@ def test_after_the_budget_tightens_the_noise_allows_for_what_is_already_spent():
     assert next_round.oldest == 2
     assert next_round.mechanism.noise > calibrate(budget=tight, recipe=RECIPE)
     assert 5.95 < epsilon_spent([loose, *[next_round.mechanism] * 3], delta=tight.delta) <= 6
+
+
+def test_a_round_with_more_noise_than_needed_leaves_the_next_at_the_least():
+    fresh = allowance([], budget=Budget(epsilon=8), recipe=RECIPE).mechanism
+    earlier = replace(fresh, noise=1.06 * fresh.noise)
+    assert allowance([(earlier,)], budget=Budget(epsilon=8), recipe=RECIPE).mechanism == fresh
 
 
 def test_the_stricter_of_two_budgets_is_stricter_in_each_term():

@@ -70,6 +70,18 @@ def test_a_model_crafted_to_attend_to_padding_cannot_make_a_long_note_move_the_o
     assert moved.norm() <= 1.001
 
 
+@pytest.mark.parametrize("bias", [-2e4, np.inf])
+def test_a_crafted_teacher_cannot_make_a_note_that_covers_less_move_the_others(base, bias):
+    model = shaken(grow(initial_model(base, Recipe(lora_rank=2)), ["AGE", "CITY"]), 1)
+    teacher = replace(model, tensors=model.tensors | {"classifier.bias": np.float32([bias, 0, 0, 0, 0])})
+    trainer = PrivateTrainer(base, device="cpu")
+    gradients = trainer.gradients(model, teacher=teacher, recipe=COUPLING, private=PrivateRecipe())
+    units = [make_examples([note], trainer.windower, model.labels) for note in notes(40)]
+    partial = [replace(example, coverage=frozenset(["AGE"])) for unit in units for example in unit]
+    moved = gradients.clipped_sum([*units, partial], clip=1) - gradients.clipped_sum(units, clip=1)
+    assert moved.norm() <= 1.001
+
+
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_units_gradient_is_what_autograd_gives_for_that_unit(tmp_path, shape, family):

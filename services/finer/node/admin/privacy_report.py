@@ -180,7 +180,7 @@ def _risks(home: NodeDirectory, budget: Budget | None) -> list[str]:
             f"Epsilon bounds what updates show of one {budget.unit} at this site. A patient at several sites "
             "adds up their epsilons"
             + ("." if budget.unit == "patient" else ", and so does a patient with several documents."),
-            "Epsilon does not cover how long training and the gate take, whether training meets the memory "
+            "Epsilon does not cover how long any step takes, whether training meets the memory "
             "cap or fails, whether anything is left to train on, or that notes were added or forgotten.",
         ]
     else:
