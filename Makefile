@@ -9,7 +9,7 @@ demo: install
 	$(BIN)/finer demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m "not slow"
 
 test-slow: install
 	$(BIN)/pytest -m slow

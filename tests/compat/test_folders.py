@@ -76,14 +76,18 @@ def test_a_node_reports_the_same_examples_releases_verdict_and_epsilon(released,
 
     assert len(before["releases"]["releases"]) == 2
     assert before["status"]["serving"]["pinned"] == (site == PINNED)
-    assert site == PLAIN or before["status"]["privacy"]["dp"]["epsilon_spent"] > 0
-    assert losses(before, now) == []
+    if site != PLAIN:  # a tighter accountant bounds the same rounds
+        was, bound = (each["status"]["privacy"]["dp"]["epsilon_spent"] for each in (before, now))
+        assert 0 < 0.8 * was < bound <= was
+    assert losses(before, now, ignoring=["epsilon_spent"]) == []
 
 
 def test_the_privacy_report_gives_the_same_figures(released, today, federation):
     def figures(tree):
         report = tree.finer(*federation.command(PRIVATE, "report"))
-        return set(re.findall(r"\d+(?:\.\d+)?", re.sub(r"\d{4}-\d\d-\d\d\s+at\s+\d\d:\d\d", "", report)))
+        return set(
+            re.findall(r"\d+(?:\.\d+)?", re.sub(r"[\d-]+\s+at\s+\d\d:\d\d|[\d.]+\s+of\s+8", "", report))
+        )
 
     training = federation.status(released, PRIVATE)["examples"]["training"]
     before, now = figures(released), figures(today)

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from finer.node.storage.directory import NodeDirectory
+from finer_core.privacy.accounting import epsilon_spent
 from tests.compat.federation import AGGREGATOR, MEMBERS, PINNED, PRIVATE, SITES
 from tests.compat.growth import losses
 
@@ -51,7 +53,11 @@ def test_a_private_round_is_charged_on_top_of_the_released_ones(upgraded):
     before, after = (status[PRIVATE]["privacy"] for status in (upgraded.before, upgraded.after))
 
     assert (before["private_rounds"], after["private_rounds"], after["held_back"]) == (2, 3, None)
-    assert before["dp"]["epsilon_spent"] < after["dp"]["epsilon_spent"] < 8
+    rounds = [
+        charge.mechanism for charge in NodeDirectory(upgraded.federation.folder / PRIVATE).ledger.charges()
+    ]
+    earlier, spent = (epsilon_spent(rounds[:count], delta=after["dp"]["delta"]) for count in (2, 3))
+    assert earlier < spent == after["dp"]["epsilon_spent"] < 8
     assert after["dp"]["rounds_left"] == before["dp"]["rounds_left"] - 1
 
 
@@ -79,7 +85,7 @@ def test_backups_restore_to_what_they_did_and_the_federation_goes_on(released, t
         today.finer(*federation.command(name, "restore", federation.backup(name)))
         before, now = other.status(released, name), federation.status(today, name)
         assert before["last_backup"] and before["model" if name == AGGREGATOR else "promoted"]
-        assert losses(before, now, ignoring=["disk_free_bytes", "requested_at"]) == []
+        assert losses(before, now, ignoring=["disk_free_bytes", "requested_at", "epsilon_spent"]) == []
 
     federation.start(today, *MEMBERS)
     federation.processes[AGGREGATOR].wait_until(lambda: len(federation.audit(AGGREGATOR, "round_ended")) > 2)
@@ -96,4 +102,4 @@ def test_a_restore_over_a_released_folder_forgets_again_what_was_forgotten_since
 
     (restored,) = federation.audit(PRIVATE, "restored")
     assert restored["notes_forgotten_again"] == 4
-    assert losses(before, federation.status(today, PRIVATE)) == []
+    assert losses(before, federation.status(today, PRIVATE), ignoring=["epsilon_spent"]) == []

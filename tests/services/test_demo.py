@@ -13,14 +13,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from safetensors.numpy import save_file
 
 from finer.demo import notes
 from finer.demo.cluster import scrape
 from finer.demo.scenario import corpus_scenario, synthetic_scenario
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.errors import FinerError
-from finer_core.weights.checkpoint import open_checkpoint
 from tests.learning.tiny import notes as toy_notes
 from tests.ops.queries import Query, alert_queries, documented, panel_queries
 from tests.ops.rendering import needs, output
@@ -55,21 +53,10 @@ def processes_of(folder):
     return [p for p in found if any(str(folder / "demo") in part for part in p.info["cmdline"] or ())]
 
 
-def shallow_encoder(folder):
-    """The demo's encoder with only its first layer, which learns the same notes in a fraction of the time."""
-    base = open_checkpoint("sentence-transformers/all-MiniLM-L6-v2")
-    folder.mkdir()
-    (folder / "tokenizer.json").write_text(base.tokenizer_json)
-    (folder / "config.json").write_text(json.dumps({**base.config, "num_hidden_layers": 1}))
-    tensors = {name: t for name, t in base.tensors().items() if not re.match(r"encoder.layer.[1-9]", name)}
-    save_file(tensors, folder / "model.safetensors")
-    return folder
-
-
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    with running_demo(folder, "--keep", "--encoder", shallow_encoder(folder / "encoder")) as process:
+    with running_demo(folder, "--keep") as process:
         wait_for_screen(folder, process, "stays up")
         yield folder
         assert len(processes_of(folder)) == 1 + 1 + 5 * 3  # the demo, the aggregator, and three for each node
@@ -84,18 +71,6 @@ def addresses(demo):
 
 @pytest.mark.timeout(840)
 def test_the_demo_learns_new_types_and_keeps_the_old(demo):
-    check_scores(demo)
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(840)
-def test_so_does_the_demo_with_its_own_encoder(tmp_path):
-    with running_demo(tmp_path) as process:
-        assert process.wait() == 0
-    check_scores(tmp_path)
-
-
-def check_scores(demo):
     result = json.loads((demo / "demo/result.json").read_text())
     before, after = result["steps"]
 
@@ -201,6 +176,7 @@ def test_a_sound_federation_raises_no_false_alarm(prometheus):
     assert raised - {"FinerGateRefusing", "FinerModelRefused", "FinerDiskLow"} == {"FinerBackupOld"}
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_starting_stops_every_process(tmp_path, tiny_base):
     with running_demo(tmp_path, "--encoder", tiny_base.folder) as process:
         wait_for_screen(tmp_path, process, "The steward has put")

@@ -24,6 +24,7 @@ from finer.node.storage.directory import NodeDirectory
 pytestmark = pytest.mark.xdist_group("faults")
 
 QUICK = ["kill_aggregator", "harmful_update", "restore"]
+QUICKLY = ["--faults", len(QUICK), "--seed", 1, "--kinds", *QUICK]
 
 
 def faults(folder, *arguments):
@@ -36,7 +37,7 @@ def faults(folder, *arguments):
 @pytest.fixture(scope="module")
 def quick(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
-    return folder, faults(folder, "--faults", len(QUICK), "--kinds", *QUICK)
+    return folder, faults(folder, *QUICKLY)
 
 
 def test_a_quick_subset_of_faults_breaks_no_invariant(quick):
@@ -50,7 +51,7 @@ def test_a_quick_subset_of_faults_breaks_no_invariant(quick):
 def test_a_finished_run_is_not_run_again(quick):
     folder, report = quick
 
-    assert faults(folder, "--faults", len(QUICK), "--kinds", *QUICK) == report
+    assert faults(folder, *QUICKLY) == report
     assert not (folder / "federation-2").exists()
 
 

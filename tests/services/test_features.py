@@ -27,9 +27,8 @@ def later_release(tmp_path_factory, monkeypatch):
     copy = tmp_path_factory.mktemp("later") / "finer_core"
     shutil.copytree(Path(finer_core.__file__).parent, copy)
     recipe = copy / "weights/recipe.py"
-    recipe.write_text(
-        f"import sys\nfrom finer_core.records import added_field\n{recipe.read_text()}{_RECIPE}"
-    )
+    source = recipe.read_text().replace("\n\n\ndef ", f"{_RECIPE}\n\ndef ", 1)
+    recipe.write_text(f"import sys\nfrom finer_core.records import added_field\n{source}")
     monkeypatch.setenv("PYTHONPATH", str(copy.parent), prepend=":")
     monkeypatch.setenv("PYTHONSAFEPATH", "1")
 

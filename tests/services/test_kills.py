@@ -58,6 +58,7 @@ def test_an_aggregator_killed_earlier_runs_the_round_again(federation):
     assert federation.ended(federation.ended(number).successor).model == 1
 
 
+@pytest.mark.slow
 def test_tagging_goes_on_while_a_killed_learner_is_restarted(federation):
     federation = federation(sites=("a", "b", "c"), count=40, aggregator=LEARNS_AT_ONCE)
     federation.spawn("a")

@@ -87,6 +87,7 @@ def test_a_late_site_learns_new_types_with_the_others_and_old_examples_are_gone(
     assert federation.gated("c").release == federation.status("c")["promoted"]
 
 
+@pytest.mark.slow
 def test_a_change_of_text_opens_a_task_with_no_new_type(federation):
     federation = federation(count=300, aggregator={"tasks.max_rounds": 9})
     federation.start()

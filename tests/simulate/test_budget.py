@@ -24,6 +24,7 @@ def simulate(base, tmp_path):
     write_jsonl(tmp_path / "test.jsonl", notes(20, seed=9))
     common = f"simulate --train {tmp_path}/train.jsonl --test {tmp_path}/test.jsonl --out {tmp_path}/out"
     common += f" --encoder {base.folder} --first 4 --step 1 --sites 2 --rounds 1 --set batch_size=2"
+    common += " --set epochs=6 --set learning_rate=0.003"
     return lambda *more: finer(*common.split(), *more)
 
 
@@ -86,7 +87,8 @@ def test_private_training_goes_on_from_a_public_start(public, simulate, tmp_path
     assert not found["missing_keys"]
     assert np.array_equal(loaded.classifier.weight.detach(), model.tensors[HEAD_WEIGHT])
 
-    simulate("--epsilon", 8, "--encoder", start.folder)
+    gentle = ["--set", "dp.learning_rate=0.001", "--set", "dp.head_learning_rate=0.001"]
+    simulate("--epsilon", 8, "--encoder", start.folder, *gentle)
     runs = [json.loads(path.read_text()) for path in (tmp_path / "out/runs").glob("*/result.json")]
     assert [run["mean_micro_f1"] > 80 for run in runs] == [True, True]
 

@@ -28,7 +28,7 @@ def back_up(home: AggregatorDirectory, target: Path) -> BackupManifest:
         with registry.frozen():
             copy_database(home.database, files[home.database.name])
             cards = {f"models/{card.ref.version}.safetensors": card for card in registry.kept()}
-            needed = ((latest := registry.latest()).ref, latest.task.teacher)
+            needed = ((latest := registry.latest()).ref, latest.task.teacher) if cards else ()
             for entry, card in cards.items():
                 files[entry] = staging / str(card.ref.version)
                 try:

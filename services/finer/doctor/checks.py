@@ -8,7 +8,7 @@ from finer.aggregator import backup_key
 from finer.aggregator.settings import AggregatorSettings
 from finer.doctor import credentials, host, libraries, route
 from finer.doctor.findings import Finding, attempt, fail, from_error, ok, warn
-from finer.node.admin.privacy_report import weaknesses
+from finer.node.admin.weaknesses import weaknesses
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime.address import is_loopback, join_address, split_address
 from finer.runtime.member import MemberDirectory, settings_file

@@ -3,13 +3,11 @@
 from datetime import UTC, datetime
 from textwrap import fill
 
-from finer.node.admin import record_weaknesses
 from finer.node.admin.release_status import serving_lines, serving_status
 from finer.node.admin.status import privacy_lines, privacy_status
+from finer.node.admin.weaknesses import weaknesses
 from finer.node.privacy.budget import dp_config
-from finer.node.rounds import weaknesses as round_weaknesses
 from finer.node.storage.directory import NodeDirectory
-from finer.runtime.weakness import Weakness
 from finer_core.privacy.config import Budget
 from finer_core.trust.audit import read_verified
 
@@ -51,11 +49,6 @@ def report(home: NodeDirectory) -> str:
         )
         for line in lines
     )
-
-
-def weaknesses(home: NodeDirectory) -> list[Weakness]:
-    """List where the charter, settings, ledger and last backup protect less than new ones would."""
-    return [*round_weaknesses.weaknesses(home), *record_weaknesses.weaknesses(home)]
 
 
 def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
