@@ -5,6 +5,7 @@ import os
 import signal
 
 import psutil
+import pytest
 
 from finer.client import Client, TaggingError
 from tests.services.rig import AGGREGATOR, LEARNS_AT_ONCE, wait_for

@@ -15,6 +15,7 @@ from finer_core.weights.recipe import Recipe
 from tests.learning.tiny import NAMES, notes
 from tests.simulate.test_commands import finer
 
+QUICK = "--set batch_size=4 --set epochs=8 --set learning_rate=0.003"
 PATIENTS = [replace(note, patient=f"p{n // 3}") for n, note in enumerate(notes(120))]
 
 
@@ -23,8 +24,7 @@ def simulate(base, tmp_path):
     write_jsonl(tmp_path / "train.jsonl", PATIENTS)
     write_jsonl(tmp_path / "test.jsonl", notes(20, seed=9))
     common = f"simulate --train {tmp_path}/train.jsonl --test {tmp_path}/test.jsonl --out {tmp_path}/out"
-    common += f" --encoder {base.folder} --first 4 --step 1 --sites 2 --rounds 1 --set batch_size=2"
-    common += " --set epochs=6 --set learning_rate=0.003"
+    common += f" --encoder {base.folder} --first 4 --step 1 --sites 2 --rounds 1 {QUICK}"
     return lambda *more: finer(*common.split(), *more)
 
 
@@ -33,7 +33,7 @@ def public(base, tmp_path):
     write_jsonl(path := tmp_path / "public.jsonl", notes(80, seed=5))
     types = [part for name in NAMES for part in ("--type", name)]
     command = ["steward", "public-start", path, "--encoder", base.folder, "--out", tmp_path / "start", *types]
-    return lambda *more: finer(*command, "--set", "batch_size=2", *more)
+    return lambda *more: finer(*command, *QUICK.split(), *more)
 
 
 def test_each_patient_is_whole_at_one_site_in_one_task_and_a_tenth_are_held_out():
