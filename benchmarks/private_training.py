@@ -4,8 +4,8 @@
 
 Each argument is one run of the simulator's federation. It takes `epsilon` (0 for none), `seed`, `start`
 (public, chemicals or none), `released` (the private recipe of 0.1.0, and its Rényi accountant), `uneven`
-(each site annotates one type) and any field of the private recipe. `rounds=0` scores the start alone. Runs
-that are already in --out are skipped.
+(each site annotates one type), `units` (abstracts that train at each site) and any field of the private
+recipe. `rounds=0` scores the start alone. Runs that are already in --out are skipped.
 """
 
 import argparse
@@ -69,6 +69,8 @@ def run(
         fields.pop("released", ""),
     )
     rounds = int(fields.pop("rounds", DEFAULT_RECIPE.rounds))
+    if units := int(fields.pop("units", 0)):
+        train = train[: _SITES * units * 10 // 9]
     scenario = Scenario(
         first=len(TYPES),
         step=1,
