@@ -11,8 +11,8 @@ from finer_core.learning.network import Network
 from finer_core.learning.trainer import LocalTrainer
 from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import BaseCheckpoint, open_checkpoint
+from finer_core.weights.classifier import write_classifier
 from finer_core.weights.model import Model, grow, initial_model
-from finer_core.weights.public_start import write_public_start
 from finer_core.weights.recipe import Recipe
 
 TYPES = ("Chemical", "Disease")
@@ -33,7 +33,7 @@ def public_start(corpora: Path, folder: Path, base: BaseCheckpoint) -> BaseCheck
         model = grow(initial_model(base, _RECIPE), TYPES)
         trainer = LocalTrainer(base, network=with_frozen_layers(Network, _RECIPE.frozen_layers))
         tensors = trainer.train([*_marked(corpora)], model=model, teacher=None, recipe=_RECIPE, seed=0)
-        write_public_start(folder, base, Model(model.labels, tensors))
+        write_classifier(folder, base, Model(model.labels, tensors), public_start=True)
     return open_checkpoint(folder)
 
 

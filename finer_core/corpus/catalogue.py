@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from finer_core import limits
@@ -61,6 +61,17 @@ def resolve_labels(
         )
         raise FinerError("\n".join([*problems[:_SHOWN], *more, remedy]))
     return resolved
+
+
+def extended(catalogue: Sequence[str], labels: Iterable[str], label_map: Mapping[str, str]) -> list[str]:
+    """Return `catalogue`, and after it each type of `labels` that it has in no spelling."""
+    names = list(catalogue)
+    for label in labels:
+        entry = _spelling(label, list(label_map))
+        wanted = label if entry is None else label_map[entry]
+        if wanted not in ("", LEAVE_OUT) and not _spelling(wanted, names):
+            names.append(wanted)
+    return names
 
 
 def _entries(path: Path, text: str) -> Iterator[tuple[str, str, str]]:

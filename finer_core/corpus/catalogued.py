@@ -3,12 +3,34 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from finer_core.corpus.catalogue import read_label_map, resolve_labels
+from finer_core.corpus.catalogue import extended, read_label_map, resolve_labels
 from finer_core.corpus.raw_documents import ReadOptions
 from finer_core.corpus.reading import stream_corpus, survey_corpus
 from finer_core.corpus.report import Report
 from finer_core.errors import FinerError
 from finer_core.text.spans import Document
+
+
+def own_catalogue(
+    paths: Sequence[Path],
+    known: Sequence[str],
+    label_map: Path | None,
+    options: ReadOptions,
+    *,
+    max_characters: int,
+) -> list[str]:
+    """Return the `known` types and those that `paths` add. Refuse them quickly if they are too long."""
+    mapping = read_label_map(label_map, options.encoding) if label_map else {}
+    report, room = Report(), max_characters
+    for path in paths:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            continue  # reading a pipe would use it up, and the import refuses it
+        for entry in stream_corpus(path, report, options=options):
+            if (room := room - len(entry.document.text)) < 0:
+                raise FinerError(
+                    f"{path}: brings the text to over {max_characters:,} characters. Choose a part."
+                )
+    return extended(extended((), known, {}), report.labels, mapping)
 
 
 def read_catalogued(

@@ -22,13 +22,17 @@ def resolve_release(model: str | Path) -> Release:
     STORE/12 names the store's release of model 12. Exports are kept in $XDG_CACHE_HOME/finer, by the
     hash of the model's files.
     """
-    path = Path(model)
+    return stored_release(Path(model)) or _exported(str(model))
+
+
+def stored_release(path: Path) -> Release | None:
+    """Open the release or the store's promoted one at `path`, or return None if it is neither."""
     if (path / MANIFEST).is_file():
         return open_release(path)
     if path.name.isdecimal() and not path.exists() and is_store(path.parent):
         return _numbered(ReleaseStore(path.parent), int(path.name))
     if not is_store(path):
-        return _exported(str(model))
+        return None
     if release := ReleaseStore(path).current():
         return release
     raise FinerError(f"{path}: no release has been promoted here yet. Wait for a round, or name a release.")

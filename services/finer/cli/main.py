@@ -15,7 +15,7 @@ from finer_core.errors import FinerError
 
 # Each is a module here with a Typer `app`: either a group of commands, or one command of the same name.
 _GROUPS = ("steward", "aggregator", "node", "data", "audit")
-_SINGLE = ("demo", "serve", "tag", "backfill", "evaluate", "simulate", "doctor")
+_SINGLE = ("demo", "train", "export", "serve", "tag", "backfill", "evaluate", "simulate", "doctor")
 
 
 def _print_version(wanted: bool) -> None:

@@ -26,6 +26,15 @@ Encoding = Annotated[
 LabelMap = Annotated[
     Path | None, typer.Option("--map", metavar="FILE", help="Rows of label,type. The type - drops a label.")
 ]
+Covers = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="TYPE",
+        help="A type that was annotated throughout; repeat for each. Other types are left out. "
+        "Without it, the types found in each PATH.",
+    ),
+]
+Patients = Annotated[Path | None, typer.Option(metavar="CSV", help="Rows of document,patient.")]
 LookAlikes = Annotated[
     Verdict | None,
     typer.Option(help="Whether ids that differ only by case, spaces, leading zeros or .0 are one or two."),

@@ -33,11 +33,11 @@ def public_start(
 ) -> None:
     """Train a tagger on public text, for a new federation to go on from. Epsilon does not cover that text."""
     from finer_core.corpus.catalogued import read_catalogued
+    from finer_core.weights.classifier import check_vacant, write_classifier
 
     with refusing("--set: ", "."):
         recipe = Recipe(**recipe_values(settings or []))
-    if out.exists():
-        raise FinerError(f"{out}: exists already, and is kept. Choose another --out.")
+    check_vacant(out)
     types = list(dict.fromkeys(types))
     documents = [
         document
@@ -52,17 +52,15 @@ def public_start(
     from finer_core.learning.trainer import LocalTrainer
     from finer_core.weights.checkpoint import open_checkpoint
     from finer_core.weights.model import Model, grow, initial_model
-    from finer_core.weights.public_start import write_public_start
 
     base = open_checkpoint(encoder)
     model = initial_model(base, recipe)
     model = grow(model, [name for name in types if name not in model.labels.types])
-    out.parent.mkdir(parents=True, exist_ok=True)
     say(f"Training on {len(documents):,} documents.")
     tensors = LocalTrainer(base, device=device).train(
         documents, model=model, teacher=None, recipe=recipe, seed=0
     )
-    write_public_start(out, base, Model(model.labels, tensors))
+    write_classifier(out, base, Model(model.labels, tensors), public_start=True)
     say(
         f"Wrote {out}, which finds {', '.join(model.labels.types)}. `finer evaluate` scores it.",
         f"Next: `finer steward init --encoder {out}`, with these types among the charter's.",

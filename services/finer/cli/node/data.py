@@ -1,15 +1,13 @@
 """`finer node add`: import annotated notes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers, findings_lines, mention_lines
-from finer.cli.options import Encoding, LabelMap, LookAlikes, NodeDir, open_node
-from finer.cli.output import show
+from finer.cli.options import Covers, Encoding, LabelMap, LookAlikes, NodeDir, Patients, open_node
+from finer.cli.output import progress_bars, show
 from finer_core.corpus.ids import Verdict
 
 app = typer.Typer()
@@ -35,16 +33,9 @@ def add(
         list[Path], typer.Argument(metavar="PATH...", help="Annotation files, folders or archives.")
     ],
     folder: NodeDir,
-    covers: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="TYPE",
-            help="A type that was annotated throughout; repeat for each. Other types are left out. "
-            "Without it, the types found in each PATH.",
-        ),
-    ] = None,
+    covers: Covers = None,
     label_map: LabelMap = None,
-    patients: Annotated[Path | None, typer.Option(metavar="CSV", help="Rows of document,patient.")] = None,
+    patients: Patients = None,
     holdout: Annotated[
         bool, typer.Option("--holdout", help="Take the notes as a gold set: scored on, never trained on.")
     ] = False,
@@ -72,7 +63,7 @@ def add(
     home = open_node(folder)
     store, audit, dp = home.examples, home.audit(), dp_config(home)
     units = {charge.unit for charge in home.ledger.charges()} | {dp.budget.unit if dp else None}
-    with _progress() as progress:
+    with progress_bars("documents", every=10_000) as progress:
         imported, added = import_annotations(
             paths,
             store,
@@ -111,25 +102,3 @@ def add(
     gold = f" ({counts.gold:,} of them gold)" if counts.gold else ""
     total = f"The store has {counts.training:,} notes for training, {counts.holdout:,} held out{gold}{aside}."
     show([*lines, "", total])
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str, int | None], None]]:
-    """Yield a progress callback: a bar for each stage on a terminal, else a line every 10,000 documents."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
-
-    console = Console(stderr=True)
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    tasks: dict[str, TaskID] = {}
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
-
-        def advance(stage: str, total: int | None) -> None:
-            if stage not in tasks:
-                tasks[stage] = bars.add_task(stage, total=total)
-            bars.advance(tasks[stage])
-            done = int(bars.tasks[tasks[stage]].completed)
-            if not console.is_terminal and done % 10_000 == 0:
-                typer.echo(f"{stage}: {done:,} documents", err=True)
-
-        yield advance

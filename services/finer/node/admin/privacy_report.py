@@ -161,6 +161,8 @@ def _kept(home: NodeDirectory, budget: Budget | None) -> list[str]:
         f"Backups made: {entries.count('backup_made')}, the last {home.last_backup() or 'never'}; restores: "
         f"{entries.count('restored')}. A backup holds the notes and this site's private keys, sealed and "
         "authenticated. One made by release 0.1.0 is not authenticated, and has the keys in the clear.",
+        f"Models made outside this folder, which no forgetting reaches: {entries.count('trained_alone')} "
+        f"trained by `finer train` with no privacy budget, and {entries.count('model_exported')} exported.",
         f"The audit log's chain is intact. Entries: {len(entries):,}; requests to forget: "
         f"{entries.count('notes_forgotten')}; key rotations: {entries.count('key_rotated')}.",
     ]
