@@ -15,7 +15,7 @@ def test_a_site_trains_alone_on_its_own_sides_and_its_node_serves_what_it_did(si
     served, counts = site.publish(GOOD), site.home.examples.counts()
     node = ("--dir", site.home.folder)
 
-    said = finer("train", *node, "--out", tmp_path / "alone", "--rounds", 1)
+    said = finer("train", *node, "--out", tmp_path / "alone", "--set", "learning_rate=1e-6")
 
     assert f"{counts.training} notes, with {counts.holdout} held out" in said
     assert (ReleaseStore(tmp_path / "alone").current().types, site.served) == (("CITY", "DRUG"), served)
