@@ -2,6 +2,9 @@
 
 import math
 
+ACCOUNTED = ("epsilon_spent", "noise")
+"""Today's tighter accountant gives less for the rounds so far, and for the next round's noise."""
+
 
 def losses(released, today, *, ignoring=(), path=""):
     """Each key of `released` that `today` lacks, and each value that differs, at any depth.

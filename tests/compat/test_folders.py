@@ -18,7 +18,7 @@ from tests.compat.federation import (
     SITES,
     repeated,
 )
-from tests.compat.growth import losses
+from tests.compat.growth import ACCOUNTED, losses
 
 pytestmark = pytest.mark.xdist_group("compat")
 
@@ -76,10 +76,11 @@ def test_a_node_reports_the_same_examples_releases_verdict_and_epsilon(released,
 
     assert len(before["releases"]["releases"]) == 2
     assert before["status"]["serving"]["pinned"] == (site == PINNED)
-    if site != PLAIN:  # a tighter accountant bounds the same rounds
-        was, bound = (each["status"]["privacy"]["dp"]["epsilon_spent"] for each in (before, now))
-        assert 0 < 0.8 * was < bound <= was
-    assert losses(before, now, ignoring=["epsilon_spent"]) == []
+    if site != PLAIN:
+        for figure in ACCOUNTED:
+            was, bound = (each["status"]["privacy"]["dp"][figure] for each in (before, now))
+            assert 0 < 0.8 * was < bound <= was
+    assert losses(before, now, ignoring=ACCOUNTED) == []
 
 
 def test_the_privacy_report_gives_the_same_figures(released, today, federation):
@@ -89,11 +90,12 @@ def test_the_privacy_report_gives_the_same_figures(released, today, federation):
             re.findall(r"\d+(?:\.\d+)?", re.sub(r"[\d-]+\s+at\s+\d\d:\d\d|[\d.]+\s+of\s+8", "", report))
         )
 
-    training = federation.status(released, PRIVATE)["examples"]["training"]
+    status = federation.status(released, PRIVATE)
+    training, noise = status["examples"]["training"], status["privacy"]["dp"]["noise"]
     before, now = figures(released), figures(today)
 
     assert str(training) in before
-    assert before - now == set()
+    assert before - now == {f"{noise:.2f}"}
 
 
 @pytest.mark.parametrize("name", MEMBERS)

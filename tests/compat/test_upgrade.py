@@ -8,7 +8,7 @@ import pytest
 from finer.node.storage.directory import NodeDirectory
 from finer_core.privacy.accounting import epsilon_spent
 from tests.compat.federation import AGGREGATOR, MEMBERS, PINNED, PRIVATE, SITES
-from tests.compat.growth import losses
+from tests.compat.growth import ACCOUNTED, losses
 
 pytestmark = pytest.mark.xdist_group("compat")
 
@@ -85,7 +85,7 @@ def test_backups_restore_to_what_they_did_and_the_federation_goes_on(released, t
         today.finer(*federation.command(name, "restore", federation.backup(name)))
         before, now = other.status(released, name), federation.status(today, name)
         assert before["last_backup"] and before["model" if name == AGGREGATOR else "promoted"]
-        assert losses(before, now, ignoring=["disk_free_bytes", "requested_at", "epsilon_spent"]) == []
+        assert losses(before, now, ignoring=["disk_free_bytes", "requested_at", *ACCOUNTED]) == []
 
     federation.start(today, *MEMBERS)
     federation.processes[AGGREGATOR].wait_until(lambda: len(federation.audit(AGGREGATOR, "round_ended")) > 2)
@@ -102,4 +102,4 @@ def test_a_restore_over_a_released_folder_forgets_again_what_was_forgotten_since
 
     (restored,) = federation.audit(PRIVATE, "restored")
     assert restored["notes_forgotten_again"] == 4
-    assert losses(before, federation.status(today, PRIVATE), ignoring=["epsilon_spent"]) == []
+    assert losses(before, federation.status(today, PRIVATE), ignoring=ACCOUNTED) == []
