@@ -136,3 +136,8 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def cache_folder(name: str) -> Path:
+    """Return a folder under $XDG_CACHE_HOME/finer, for what can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "finer", name)

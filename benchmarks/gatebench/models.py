@@ -160,7 +160,9 @@ class Workshop:
     def _tag(self, model: Model) -> Found:
         """The encoder runs again only if its tensors have changed."""
         body = [id(tensor) for name, tensor in model.tensors.items() if name not in (HEAD_WEIGHT, HEAD_BIAS)]
-        windows = [self._trainer.windower.split(note.text) for note in self.trained + self.unseen]
+        windows = [
+            self._trainer.windower("sentences").split(note.text) for note in self.trained + self.unseen
+        ]
         if getattr(self, "_encoded", (None,))[0] != body:
             examples = [
                 Example(window.input_ids, window.first_pieces, window.first_pieces * 0, frozenset())

@@ -49,7 +49,9 @@ class Readings(Record):
     @classmethod
     def of(cls, trainer: LocalTrainer, published: Published, documents: Sequence[Document]) -> "Readings":
         labels = published.model.labels
-        examples = {_key(d.text): make_examples([d], trainer.windower, labels) for d in documents}
+        examples = {
+            _key(d.text): make_examples([d], trainer.windower("sentences"), labels) for d in documents
+        }
         found = read(trainer.network(published.model), list(examples.values()))
         words = {key: dict(usage(own)) for key, own in examples.items()}
         return cls(card=published.card, by_text=dict(zip(examples, found, strict=True)), words=words)

@@ -27,7 +27,7 @@ def measure(base: BaseCheckpoint, documents: Sequence[Document], *, repeats: int
     old = replace(grow(initial_model(base, recipe), types[:8]), folded=frozenset())
     model = grow(old, types[8:])
     new = [document.annotated_for(frozenset(types[8:])) for document in documents]
-    examples = make_examples(documents, trainer.windower, model.labels)
+    examples = make_examples(documents, trainer.windower("sentences"), model.labels)
     teachers = [grow(old, ()), replace(old, folded=frozenset(types[:1]))]
 
     def fsl(*, cached: bool) -> float:

@@ -140,5 +140,8 @@ def _peers(setting: Setting, python: str) -> Iterator[dict[str, Timer]]:
 
 
 def _windows(setting: Setting) -> list[Window]:
-    windower = Windower((setting.release.folder / TOKENIZER).read_text(encoding="utf-8"))
+    windower = Windower(
+        (setting.release.folder / TOKENIZER).read_text(encoding="utf-8"),
+        layout=setting.release.manifest.windows,
+    )
     return [window for text in setting.sample for window in windower.split(text)]

@@ -1,19 +1,16 @@
 """Resolve a `--model` option to a release."""
 
-import os
 import re
-import subprocess
-import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 from finer_core.errors import FinerError
-from finer_core.files import locked
+from finer_core.files import cache_folder, locked
+from finer_core.programs import run_module
 from finer_core.release.manifest import MANIFEST, Release, open_release
 from finer_core.release.store import ReleaseStore, is_store
 from finer_core.weights.checkpoint import open_checkpoint
 
-_EXPORTS = "exports-1"  # a change to the graphs takes a new number, so that cached exports are made afresh
+_EXPORTS = "exports-2"  # a change to the export takes a new number, so that cached ones are made afresh
 
 
 def resolve_release(model: str | Path) -> Release:
@@ -53,15 +50,9 @@ def _exported(name: str) -> Release:
     label = Path(name).resolve().name if Path(name).is_dir() else name.rpartition("/")[2]
     label = re.sub(r"[^A-Za-z0-9._]+", "-", label).strip("-._")[:64] or "model"
     version = f"{label}-{checkpoint.digest()[:12]}"
-    store = ReleaseStore(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "finer", _EXPORTS))
+    store = ReleaseStore(cache_folder(_EXPORTS))
     with locked(store.folder / ".export.lock"):
         if version not in store:
-            if find_spec("onnx") is None:
-                raise ModuleNotFoundError(name="onnx")
-            # In a process of its own, whose several copies of the weights all go back to the system.
-            arguments = ["finer_core.export.huggingface", str(checkpoint.folder), str(store.folder), version]
-            done = subprocess.run([sys.executable, "-Pm", *arguments], capture_output=True, text=True)
-            if done.returncode:
-                cause = done.stderr.strip().rpartition("\n")[2] or "it was killed. Check the free memory."
-                raise FinerError(f"{name} could not be exported: {cause}")
+            failure, arguments = f"{name} could not be exported", (checkpoint.folder, store.folder, version)
+            run_module("finer_core.export.huggingface", *arguments, needs=("onnx",), failure=failure)
     return store.get(version)

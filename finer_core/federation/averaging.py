@@ -80,4 +80,4 @@ def apply_update(
         tensors[name] = before + bound.clip(name, change).reshape(before.shape)
         at += before.size
     trained = {name for name, sites in zip(start.labels.types, covering, strict=True) if sites}
-    return Model(start.labels, tensors, start.folded - trained)
+    return Model(start.labels, tensors, start.folded - trained, start.windows)

@@ -1,7 +1,7 @@
 """The coordinator's half of a round: poll, decide, have the sites train, publish."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from finer_core.errors import FinerError
@@ -105,6 +105,7 @@ def first_card(model: Model, *, federation: str, base: str) -> ModelCard:
         types=model.labels.types,
         folded=tuple(sorted(model.folded)),
         contributors=0,
+        windows=model.windows,
     )
 
 
@@ -175,7 +176,7 @@ def publish_sum(
     parent = registry.latest()
     if parent.ref != plan.model:
         raise FinerError(f"the sum was dropped, since model {parent.ref.version} was published meanwhile.")
-    start = grow(registry.load(parent.ref), plan.new_types)
+    start = replace(grow(registry.load(parent.ref), plan.new_types), windows=plan.recipe.windows)
     model = apply_update(
         start,
         total.vector,
@@ -196,6 +197,7 @@ def publish_sum(
         folded=tuple(sorted(model.folded)),
         contributors=len(total.sites),
         withdrawn=parent.withdrawn,
+        windows=model.windows,
     )
     if guard:
         guard.check(card, model)

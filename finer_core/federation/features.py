@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import TypeVar, get_args
 
 from finer_core.federation.plan import Plan
+from finer_core.federation.published import ModelCard
 from finer_core.records import Record
 
 R = TypeVar("R", bound=Record)
@@ -43,3 +44,5 @@ def limited_to(record: R, features: Collection[str], prefix: str = "") -> R:
 
 
 FEATURES = frozenset(features_of(Plan))
+CARD_FEATURES = frozenset(features_of(ModelCard))
+"""A site lists these when it asks for a card, and the aggregator signs one without the others."""

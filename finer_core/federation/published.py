@@ -11,8 +11,9 @@ from safetensors.numpy import load, save, save_file
 
 from finer_core.errors import FinerError, StorageError
 from finer_core.files import atomic_path
-from finer_core.records import Record, canonical
+from finer_core.records import Record, added_field, canonical
 from finer_core.text.labels import Labels
+from finer_core.text.windows import WindowLayout
 from finer_core.weights.model import Model
 
 CARD_DOMAIN = "model card"
@@ -58,6 +59,7 @@ class ModelCard(Record):
     contributors: int = Field(ge=0)
     restores: ModelRef | None = None
     withdrawn: tuple[tuple[int, int], ...] = ()
+    windows: WindowLayout = added_field("sentences")
 
     def withdraws(self, version: int) -> bool:
         """Return whether a rollback cut model `version` out of this model's descent."""
@@ -101,7 +103,8 @@ def decode_weights(card: ModelCard, data: bytes, *, place: object) -> Model:
     )
     try:
         # safetensors gives its tensors in a random order, which would reach the rounding of gradient norms.
-        model = Model(Labels(card.types), dict(sorted(load(data).items())), frozenset(card.folded))
+        tensors = dict(sorted(load(data).items()))
+        model = Model(Labels(card.types), tensors, frozenset(card.folded), card.windows)
     except (SafetensorError, KeyError, TypeError):
         raise damaged from None
     if model_digest(model) != card.ref.digest:

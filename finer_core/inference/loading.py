@@ -43,7 +43,7 @@ def load_engine(release: Release, options: EngineOptions) -> Engine:
 def _choose(release: Release, options: EngineOptions) -> Engine:
     device, reasons = choose_device(options)
     tokenizer = (release.folder / TOKENIZER).read_text(encoding="utf-8")
-    windower = Windower(tokenizer, max_tokens=release.manifest.max_tokens)
+    windower = Windower(tokenizer, layout=release.manifest.windows, max_tokens=release.manifest.max_tokens)
 
     def load(precision: Precision) -> tuple[Engine, Logits]:
         engine = Engine(release, windower, Session(release, device, precision, options), reasons)

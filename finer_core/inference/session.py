@@ -14,7 +14,7 @@ from finer_core.errors import FinerError
 from finer_core.inference.batches import fill, pack
 from finer_core.inference.host import missing_gpu, usable_cores
 from finer_core.inference.options import Device, EngineOptions
-from finer_core.release.manifest import TENSORS, Precision, Release, graph_file
+from finer_core.release.manifest import TENSORS, Precision, Release, graph_file, precisions_of
 from finer_core.text.decode import Logits
 from finer_core.text.windows import Window
 
@@ -64,6 +64,10 @@ class Session:
     def __init__(
         self, release: Release, device: Device, precision: Precision, options: EngineOptions
     ) -> None:
+        if precision not in precisions_of(release.manifest.graph):
+            raise FinerError(
+                f"release {release.version} is a stock export, with no {precision} graph. Use fp32."
+            )
         self.device, self.precision = device, precision
         self._release, self._options = release, options
         self.lanes = lanes(device, options)
@@ -87,12 +91,15 @@ class Session:
 
         The windows hold at most `batch_tokens` tokens together. With `lane`, the batch takes one thread.
         """
+        session = self._one_thread if lane else self._all_threads
+        if self._release.manifest.graph == "stock":
+            feeds = ({"input_ids": window.input_ids, "wanted": window.first_pieces} for window in windows)
+            return [session.run(["logits"], feed)[0] for feed in feeds]
         if self.device == "cuda":
             # cuBLAS picks its order of additions by shape, so only one shape gives a note one answer.
             feed = fill(pack(windows, width=self._release.manifest.max_tokens), self.batch_tokens)
         else:
             feed = pack(windows)
-        session = self._one_thread if lane else self._all_threads
         binding = session.io_binding()
         for name, array in feed.items():
             binding.bind_cpu_input(name, array)
@@ -126,7 +133,7 @@ class Session:
             if part.ep_name == provider
             for node in part.get_nodes()
         )
-        if fused != layers:
+        if self._release.manifest.graph == "tuned" and fused != layers:
             raise FinerError(
                 f"{path}: {fused} of {layers} layers have fused attention on {self.device}. "
                 "Export the model again, with the ONNX Runtime version that FINER asks for."

@@ -11,8 +11,10 @@ from finer_core.learning.hardware import Hardware
 from finer_core.text.labels import OUTSIDE, Labels
 from finer_core.text.spans import Document
 from finer_core.text.windows import Window, Windower, word_labels
+from finer_core.weights.recipe import Recipe
 
 _INFERENCE_PIECES = 4096
+_SENTENCE_WORDS = 20
 # Lengths are stretched at random by up to this factor before sorting, so batch mates change between epochs.
 _LENGTH_JITTER = 0.08
 
@@ -77,6 +79,14 @@ def collate(examples: Sequence[Example], labels: Labels, hardware: Hardware, *, 
     return Batch(
         examples, grid[0], grid[1].bool(), tokens[0], tokens[1], tokens[2], hardware.put(covered[sentence])
     )
+
+
+def step_size(examples: Sequence[Example], recipe: Recipe) -> int:
+    """Return the windows in one step: `batch_size` sentences, or as many words in longer windows."""
+    if recipe.windows == "sentences":
+        return recipe.batch_size
+    words = sum(len(example.positions) for example in examples) / len(examples)
+    return max(1, round(recipe.batch_size * min(1, _SENTENCE_WORDS / words)))
 
 
 def shuffled_batches(

@@ -1,24 +1,27 @@
-"""A BERT-family encoder under a token head, trainable exactly where a `Model` has tensors."""
+"""An encoder under a token head, trainable exactly where a `Model` has tensors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoConfig, AutoModel, PreTrainedModel
+from transformers import AutoConfig, AutoModelForTokenClassification, PreTrainedModel
 
 from finer_core.errors import FinerError
 from finer_core.learning.batches import Batch, Example, collate, sorted_batches
 from finer_core.learning.hardware import Hardware
 from finer_core.text.labels import OUTSIDE, Labels
 from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, BaseCheckpoint, Weights
+from finer_core.weights.families import layer_of
 from finer_core.weights.model import LORA_DOWN, LORA_SCALE, Model, adapted_layers
 
 # A finite stand-in for log 0: zero times it is zero, and its gradients are not NaN.
 NEVER = -1e4
+_ATTENTION_DROPOUT = ("self.dropout", "attention.dropout", "attn.dropout")
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,9 @@ def merge_into_outside(scores: Tensor, rows: Tensor) -> Tensor:
 class LoraLinear(nn.Module):
     """A frozen linear layer plus a low-rank change. LoRA, https://arxiv.org/abs/2106.09685"""
 
-    def __init__(self, linear: nn.Module, rank: int) -> None:
+    def __init__(self, linear: nn.Linear, rank: int) -> None:
         super().__init__()
-        self.weight, self.bias = linear.get_parameter("weight"), linear.get_parameter("bias")
+        self.weight, self.bias = linear.weight, linear.bias
         self.lora_down = nn.Parameter(torch.empty(rank, self.weight.shape[1]))
         self.lora_up = nn.Parameter(torch.empty(self.weight.shape[0], rank))
 
@@ -61,12 +64,13 @@ class Network(nn.Module):
 
     def __init__(self, base: BaseCheckpoint, model: Model, hardware: Hardware) -> None:
         super().__init__()
-        self.hardware = hardware
+        self.hardware, self.family = hardware, base.family
         self.encoder = _encoder(base)
         self.pad_id: int = self.encoder.config.pad_token_id or 0
         for layer in adapted_layers(model):
             rank = len(model.tensors[f"{layer}.{LORA_DOWN}"])
-            self.encoder.set_submodule(layer, LoraLinear(self.encoder.get_submodule(layer), rank))
+            linear = cast(nn.Linear, self.encoder.get_submodule(layer))
+            self.encoder.set_submodule(layer, LoraLinear(linear, rank))
         self.encoder.to(hardware.device)
         self.body: dict[str, nn.Parameter] = {}
         for name, parameter in self.encoder.named_parameters():
@@ -116,7 +120,7 @@ class Network(nn.Module):
         """Set dropout on hidden states. Attention has none, which lets it run as one fused kernel."""
         for name, module in self.encoder.named_modules():
             if isinstance(module, nn.Dropout):
-                module.p = 0.0 if name.endswith(("self.dropout", "attention.dropout")) else rate
+                module.p = 0.0 if name.endswith(_ATTENTION_DROPOUT) else rate
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         """Make a batch with this network's labels, padding token and device."""
@@ -129,14 +133,17 @@ class Network(nn.Module):
     def forward(self, batch: Batch, *, levels: bool = False, attentions: bool = False) -> Output:
         """Run the encoder and the head. Asking for `attentions` gives up the fused attention kernel."""
         implementation = "eager" if attentions else "sdpa"
-        if self.encoder.config._attn_implementation != implementation:
+        if self.encoder._supports_sdpa and self.encoder.config._attn_implementation != implementation:
             self.encoder.set_attn_implementation(implementation)
-        # transformers takes a 4-D mask as it is, and would wait for the GPU to inspect a 2-D one.
-        mask = torch.where(batch.present[:, None, None, :], 0.0, NEVER)
+        mask = batch.present.long()
+        if self.family.post_norm:
+            # These take a 4-D mask as it is, and would wait for the GPU to inspect a 2-D one.
+            mask = torch.where(batch.present[:, None, None, :], 0.0, NEVER)
+            mask = mask.bfloat16() if self.hardware.bfloat16 else mask
         with self.hardware.autocast():
             encoded = self.encoder(
                 input_ids=batch.input_ids,
-                attention_mask=mask.bfloat16() if self.hardware.bfloat16 else mask,
+                attention_mask=mask,
                 output_hidden_states=levels,
                 output_attentions=attentions,
             )
@@ -144,7 +151,7 @@ class Network(nn.Module):
         def tokens(hidden: Tensor) -> Tensor:
             return hidden.flatten(0, 1).index_select(0, batch.positions).float()
 
-        features = tokens(encoded.last_hidden_state)
+        features = self.encoder.get_submodule("head")(tokens(encoded.last_hidden_state))
         return Output(
             features,
             self.classify(features),
@@ -169,14 +176,18 @@ class Network(nn.Module):
 def _encoder(base: BaseCheckpoint) -> PreTrainedModel:
     config = AutoConfig.for_model(**base.config)
     config.use_cache = False
-    encoder = AutoModel.from_config(config, dtype=torch.float32, attn_implementation="sdpa")
-    encoder.pooler = None
+    classifier = AutoModelForTokenClassification.from_config(config, dtype=torch.float32)
+    encoder = classifier.base_model
+    encoder.pooler, encoder.head = None, classifier.head if base.family.neck else nn.Identity()
     stored = {n: torch.tensor(t) for n, t in base.tensors().items() if not n.startswith("classifier.")}
     try:
-        encoder.load_state_dict(stored)
+        missing, unused = encoder.load_state_dict(stored, strict=False)
+        fits = not missing and all(layer_of(name) is None for name in unused)
     except RuntimeError:
+        fits = False
+    if not fits:
         raise FinerError(
             f"{base.folder}: the tensors are not those that its config.json describes. "
             "Copy or download the model again."
-        ) from None
+        )
     return encoder  # type: ignore[no-any-return]

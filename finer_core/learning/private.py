@@ -15,7 +15,6 @@ from finer_core.learning.window_loss import WindowLoss
 from finer_core.privacy.accounting import Mechanism
 from finer_core.privacy.config import PrivateRecipe
 from finer_core.text.spans import Document
-from finer_core.text.windows import Windower
 from finer_core.weights.checkpoint import BaseCheckpoint, Weights
 from finer_core.weights.model import LORA_DOWN, LORA_UP, Model
 from finer_core.weights.recipe import Recipe
@@ -38,14 +37,14 @@ class PrivateTrainer:
         network: type[Network] = Network,
         head_only: bool = False,
     ) -> None:
-        """Choose the device and load the tokenizer.
+        """Choose the device.
 
         `head_only` is for comparisons: in a sum, an untouched encoder would hide no other site's.
         """
         self._base, self._build, self._head_only = base, network, head_only
         # Never bfloat16, whose rounding would let a unit's gradient feel the shape of its batch.
         self.hardware = Hardware(Hardware.choose(device, width=base.hidden_size).device)
-        self.windower = Windower(base.tokenizer_json)
+        self.windower = base.windower
         self._student: Network | None = None
 
     def train(
@@ -61,10 +60,10 @@ class PrivateTrainer:
     ) -> Weights:
         """Train `model` for one round, on documents grouped by unit, and return its new tensors.
 
-        Of `recipe`, only the weights of the loss terms and `freeze_uncovered` are read. The latter holds
-        still the head rows of types that the site has not `declared`, where a step would be mostly noise.
+        Of `recipe`, only the windows, the weights of the loss terms and `freeze_uncovered` are read. The last
+        holds still the head rows of types that the site has not `declared`, where a step is mostly noise.
         """
-        windows = [make_examples(unit, self.windower, model.labels) for unit in units]
+        windows = [make_examples(unit, self.windower(recipe.windows), model.labels) for unit in units]
         gradients = self.gradients(model, teacher=teacher, recipe=recipe, private=private)
         student = gradients.student
         groups = [

@@ -9,7 +9,7 @@ import torch
 
 from finer_core.errors import FinerError
 from finer_core.federation.site import Drift
-from finer_core.learning.batches import Example, make_example, make_examples, shuffled_batches
+from finer_core.learning.batches import Example, make_example, make_examples, shuffled_batches, step_size
 from finer_core.learning.common_words import usage, usage_changed
 from finer_core.learning.entropy import compare, read
 from finer_core.learning.fsl import Fsl
@@ -21,7 +21,6 @@ from finer_core.learning.objective import ObjectiveFactory, TrainingContext
 from finer_core.learning.review import Review
 from finer_core.learning.teacher import Teacher
 from finer_core.text.spans import Document
-from finer_core.text.windows import Windower
 from finer_core.weights.checkpoint import BaseCheckpoint, Weights
 from finer_core.weights.model import Model
 from finer_core.weights.recipe import Recipe
@@ -49,7 +48,7 @@ class LocalTrainer:
         if threads:
             torch.set_num_threads(threads)
         self.hardware = Hardware.choose(device, width=base.hidden_size)
-        self.windower = Windower(base.tokenizer_json)
+        self.windower = base.windower
         self._build = partial(network, base, hardware=self.hardware)
         self._objective, self._cache_bytes = objective, cache_bytes
         self._student: Network | None = None
@@ -69,7 +68,7 @@ class LocalTrainer:
 
         Under `fsl-review`, text from `generators` is then reviewed.
         """
-        examples = make_examples(documents, self.windower, model.labels)
+        examples = make_examples(documents, self.windower(recipe.windows), model.labels)
         if not examples:
             return dict(model.tensors)
         if teacher and model.labels.types[: len(teacher.labels.types)] != teacher.labels.types:
@@ -85,11 +84,12 @@ class LocalTrainer:
             student, self._warm_teacher(teacher, examples) if teacher else None, examples, recipe
         )
         with self._seeded(seed) as random:
-            batches = partial(shuffled_batches, size=recipe.batch_size, epochs=recipe.epochs, random=random)
+            size = step_size(examples, recipe)
+            batches = partial(shuffled_batches, size=size, epochs=recipe.epochs, random=random)
             objective = self._objective(context)
             fit(student, objective, batches([examples]), recipe)
             if recipe.method == "fsl-review" and context.teacher and generators:
-                generated = self._generate(generators, recipe.review_sentences, model)
+                generated = self._generate(generators, recipe, model)
                 review = Review(objective, student, context.teacher, generated)
                 fit(student, review, batches([examples, generated]), recipe)
         return student.tensors()
@@ -102,7 +102,7 @@ class LocalTrainer:
         sentences = [
             [document.text[start:end] for start, end in window.words[window.keep].tolist()]
             for document in documents
-            for window in self.windower.split(document.text)
+            for window in self.windower("sentences").split(document.text)
         ]
         with self._seeded(seed) as random:
             return Generator.fit(sentences or [[]], self.hardware, random).encode()
@@ -132,7 +132,7 @@ class LocalTrainer:
         sample: list[list[Example]] = []
         room = _READ_WINDOWS
         for n in random.permutation(len(documents)):
-            if windows := self.windower.split(documents[n].text):
+            if windows := self.windower(model.windows).split(documents[n].text):
                 chosen = random.permutation(len(windows))[:_READ_WINDOWS_A_DOCUMENT]
                 sample.append([make_example(windows[w], documents[n], model.labels) for w in chosen])
                 if (room := room - len(chosen)) <= 0:
@@ -147,10 +147,13 @@ class LocalTrainer:
         self._teacher.warm(examples)
         return self._teacher
 
-    def _generate(self, generators: Sequence[bytes], count: int, model: Model) -> list[Example]:
+    def _generate(self, generators: Sequence[bytes], recipe: Recipe, model: Model) -> list[Example]:
+        count = recipe.review_sentences
         texts = [text for data in generators for text in Generator.decode(data, self.hardware).sample(count)]
         return make_examples(
-            [Document("", text, (), frozenset()) for text in texts], self.windower, model.labels
+            [Document("", text, (), frozenset()) for text in texts],
+            self.windower(recipe.windows),
+            model.labels,
         )
 
     @contextmanager

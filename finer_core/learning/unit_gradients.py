@@ -88,6 +88,8 @@ class UnitGradients:
         kind = self.student.hardware.device.type
         for width, group in groupby(windows, key=lambda window: window.width):
             size = max(1, min(_NUMBERS[kind] // self.size, _PIECES[kind] // width))
+            if self.student.family.mixes_windows:
+                size = 1  # a shared table's gradient cannot be told apart by window
             while part := list(islice(group, size)):
                 yield part
 
@@ -115,10 +117,16 @@ class UnitGradients:
             }
             for (layer, inputs, _), backprop in zip(calls, backprops, strict=True):
                 if isinstance(layer, LoraLinear):
-                    found[layer.lora_up] = backprop.mT @ (LORA_SCALE * (inputs @ layer.lora_down.T))
-                    found[layer.lora_down] = (LORA_SCALE * (backprop @ layer.lora_up)).mT @ inputs
+                    parts: dict[Tensor, Tensor] = {
+                        layer.lora_up: backprop.mT @ (LORA_SCALE * (inputs @ layer.lora_down.T)),
+                        layer.lora_down: (LORA_SCALE * (backprop @ layer.lora_up)).mT @ inputs,
+                    }
+                elif isinstance(layer, nn.LayerNorm) and layer.bias is None:  # Opacus expects a bias
+                    normal = functional.layer_norm(inputs, layer.normalized_shape, eps=layer.eps)
+                    parts = {layer.weight: (normal * backprop).sum(1)}
                 else:
-                    found |= GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], backprop)
+                    parts = GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], backprop)
+                found |= {p: found[p] + part if p in found else part for p, part in parts.items()}
             return torch.cat([found[parameter].flatten(1) for parameter in self.parameters], dim=1)
 
 

@@ -8,11 +8,13 @@ from pydantic import AwareDatetime, Field
 
 from finer_core.errors import FinerError
 from finer_core.files import file_hash
-from finer_core.records import Record
+from finer_core.records import Record, added_field
 from finer_core.text.labels import Labels
+from finer_core.text.windows import WindowLayout
 
 Precision = Literal["fp32", "fp16", "int8"]
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
+Graph = Literal["tuned", "stock"]
 VERSION_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 
 
@@ -24,7 +26,16 @@ def graph_file(precision: Precision) -> str:
 MANIFEST = "manifest.json"
 TENSORS = "tensors.bin"
 TOKENIZER = "tokenizer.json"
-FILES = (TENSORS, TOKENIZER, *map(graph_file, PRECISIONS))
+
+
+def precisions_of(graph: Graph) -> tuple[Precision, ...]:
+    """Return the precisions in which a kind of graph is exported."""
+    return PRECISIONS if graph == "tuned" else ("fp32", "int8")
+
+
+def files_of(graph: Graph) -> tuple[str, ...]:
+    """Return the names of a release's files, its manifest aside."""
+    return (TENSORS, TOKENIZER, *map(graph_file, precisions_of(graph)))
 
 
 class ReleaseManifest(Record):
@@ -41,6 +52,8 @@ class ReleaseManifest(Record):
     folded: tuple[str, ...]  # types that nobody has trained yet, which count as O
     inside_begins: bool  # see finer_core.text.decode
     files: dict[str, str]  # SHA-256 by name
+    windows: WindowLayout = added_field("sentences")
+    graph: Graph = added_field("tuned")
 
 
 @dataclass(frozen=True)
@@ -65,9 +78,14 @@ class Release:
         """The types that this release can find."""
         return tuple(name for name in self.manifest.types if name not in self.manifest.folded)
 
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The names of its files, the manifest aside."""
+        return files_of(self.manifest.graph)
+
     def verify(self) -> None:
         """Check every file against the manifest's hash. Raises FinerError if one is missing or changed."""
-        for name in FILES:
+        for name in self.files:
             path = self.folder / name
             if not path.is_file() or file_hash(path) != self.manifest.files.get(name):
                 raise FinerError(

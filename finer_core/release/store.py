@@ -12,7 +12,7 @@ from typing import Literal
 from finer_core.errors import FinerError
 from finer_core.files import atomic_path, locked, remove_partials, write_atomic
 from finer_core.records import Record
-from finer_core.release.manifest import FILES, MANIFEST, TENSORS, VERSION_PATTERN, Release, open_release
+from finer_core.release.manifest import MANIFEST, TENSORS, VERSION_PATTERN, Release, open_release
 from finer_core.release.scores import read_scores, write_scores
 from finer_core.text.scoring import Counts
 
@@ -80,8 +80,8 @@ class ReleaseStore:
 
     def stamp(self, version: str) -> object:
         """Return a value that changes when any of a release's files is written to; None if one is missing."""
-        with suppress(FileNotFoundError):
-            found = [(self._path(version) / name).stat() for name in (MANIFEST, *FILES)]
+        with suppress(FileNotFoundError, FinerError):
+            found = [(self._path(version) / name).stat() for name in (MANIFEST, *self.get(version).files)]
             return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in found]
         return None
 

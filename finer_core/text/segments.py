@@ -13,8 +13,29 @@ Offsets = NDArray[np.int64]
 # A word is a run of letters and digits, or one other visible character, each with its accents. Control and
 # format characters separate words, except the soft hyphen and the joiners that some scripts spell with.
 _LETTER = r"[[\p{L}\p{N}\p{M}]--\p{Han}]"
-_WORD = regex.compile(
-    rf"{_LETTER}++(?:[\xad\u200c\u200d]{_LETTER}++)*+|[^\p{{Z}}\p{{Cc}}\p{{Cf}}\p{{Cs}}]\p{{M}}*+", regex.V1
+_JOINER = r"[\xad\u200c\u200d]"
+_SIGN = r"[^\p{Z}\p{Cc}\p{Cf}\p{Cs}]\p{M}*+"
+_WORD = regex.compile(rf"{_LETTER}++(?:{_JOINER}{_LETTER}++)*+|{_SIGN}", regex.V1)
+
+# Context windows also end a word where a lost space shows, as in "2022Helen", "Vask14" and "RNHelen". Short
+# codes such as "p53", "10mg" and "IgG" stay whole, and so does "MacDonald".
+_SEAM = r"""
+      (?<=\p{N}) (?= \p{Lu}\p{M}*+\p{Ll} | (?:\p{L}\p{M}*+){3} )
+    | (?=\p{N}{2}) (?<=(?:\p{L}\p{M}*){3})
+    | (?=\p{Lu}) (?<=(?:\p{Ll}\p{M}*){3})
+    | (?=\p{Lu}\p{M}*+\p{Ll}\p{M}*+\p{Ll}) (?<=(?:\p{Lu}\p{M}*){2})
+"""
+_UNSPACED = r"[[\p{L}\p{M}]&&[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{scx=Tibetan}\p{Line_Break=SA}]]"
+_SPACED = rf"[\p{{M}}[{_LETTER}--{_UNSPACED}]]"
+CONTEXT_WORD = regex.compile(
+    rf"""
+      [A-Z]?[a-z]++ (?!{_SPACED}|{_JOINER})                    # most words, quickly
+    | (?P<run> (?:{_UNSPACED}\p{{M}}*+){{1,48}} )               # no spaces here: the tokenizer cuts it
+    | {_SPACED} (?: (?!{_SEAM}) {_JOINER}? {_SPACED} )*+
+    | \\[nrt]                                                # a line break that an export spelt out
+    | {_SIGN}
+    """,
+    regex.V1 | regex.VERBOSE,
 )
 
 _ABBREVIATION = (

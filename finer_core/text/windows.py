@@ -5,7 +5,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, islice, pairwise
+from typing import Literal
+from unicodedata import category
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +15,13 @@ from tokenizers import Tokenizer
 
 from finer_core.errors import FinerError
 from finer_core.text.labels import OUTSIDE, Labels
-from finer_core.text.segments import Offsets, as_offsets, word_blocks
+from finer_core.text.segments import CONTEXT_WORD, Offsets, as_offsets, word_blocks
 from finer_core.text.spans import Span
+
+WindowLayout = Literal["sentences", "context"]
+"""Whether a window ends with its sentence, or runs on across sentences (FLERT, Schweter and Akbik 2020)."""
+_Word = tuple[tuple[int, int], "array[int]"]  # its offsets and its pieces
+_Block = tuple[list[tuple[int, int]], list["array[int]"], list[int]]  # and which words open a sentence
 
 MAX_TOKENS = 128
 _WORD_CHARACTERS = 100  # the model sees this much of a longer word, and its label covers all of it
@@ -24,7 +31,7 @@ _BLOCK_WORDS = 1024
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Window:
-    """What the model reads at once: a sentence, or part of a long one.
+    """What the model reads at once: a stretch of a note.
 
     Each word of a note is in the `keep` of exactly one window; the rest is context.
     """
@@ -41,7 +48,9 @@ class Windower:
     It tokenises word by word, so "0.05" in a note and "0 . 05" in a corpus give the same ids.
     """
 
-    def __init__(self, tokenizer_json: str, *, max_tokens: int = MAX_TOKENS) -> None:
+    def __init__(
+        self, tokenizer_json: str, *, layout: WindowLayout = "sentences", max_tokens: int = MAX_TOKENS
+    ) -> None:
         try:
             tokenizer = Tokenizer.from_str(tokenizer_json)
         except Exception:  # the library raises nothing more specific
@@ -58,6 +67,9 @@ class Windower:
             raise FinerError(f"a window of {max_tokens} tokens is too short. Allow at least 16.")
         unknown = next((n for n in map(tokenizer.token_to_id, ("[UNK]", "<unk>")) if n is not None), 0)
         self._pieces = lru_cache(_CACHED_WORDS)(partial(_encode, tokenizer, self._room // 4, unknown))
+        self._run_words = partial(_cut_run, tokenizer, self._room // 4, unknown)
+        self._blocks = self._context_blocks if layout == "context" else self._sentence_blocks
+        self._margin = self._room // (8 if layout == "context" else 6)
 
     def split(self, text: str) -> list[Window]:
         """Return the windows of `text`, in order. Text without a word has none."""
@@ -66,18 +78,19 @@ class Windower:
     def windows(self, text: str, *, block: int = _BLOCK_WORDS) -> Iterator[Window]:
         """Yield the windows of `text` in order, reading `block` words ahead at a time."""
         spans: list[tuple[int, int]] = []
+        pieces: list[array[int]] = []
         owned = 0  # the words before this one are only context: an earlier window has kept them
-        for more, firsts in word_blocks(text, block):
+        for more, their_pieces, firsts in self._blocks(text, block):
             sentences = [0, *(len(spans) + first for first in firsts), len(spans) + len(more)]
             spans += more
-            pieces = [self._pieces(text[start : min(end, start + _WORD_CHARACTERS)]) for start, end in spans]
+            pieces += their_pieces
             edges = [0, *accumulate(map(len, pieces))]  # word n is ids[edges[n] : edges[n + 1]]
             ids, offsets = np.frombuffer(b"".join(pieces), np.intc), as_offsets(spans)
             starts = np.array(edges, np.int64) + len(self._opening)
             cuts = (self._cut(edges, start, max(start, owned), stop) for start, stop in pairwise(sentences))
             for first, last, keep in chain.from_iterable(cuts):
                 if last == len(spans) and len(more) == block:  # the next block may lengthen this window
-                    spans, owned = spans[first:], keep.start
+                    spans, pieces, owned = spans[first:], pieces[first:], keep.start
                     break
                 yield Window(
                     input_ids=np.concatenate([self._opening, ids[edges[first] : edges[last]], self._closing]),
@@ -86,9 +99,32 @@ class Windower:
                     keep=keep,
                 )
 
+    def _sentence_blocks(self, text: str, size: int) -> Iterator[_Block]:
+        for spans, firsts in word_blocks(text, size):
+            yield (
+                spans,
+                [self._pieces(text[at : min(end, at + _WORD_CHARACTERS)]) for at, end in spans],
+                firsts,
+            )
+
+    def _context_blocks(self, text: str, size: int) -> Iterator[_Block]:
+        words = self._context_words(text)
+        while True:
+            some = list(islice(words, size))
+            yield [span for span, _ in some], [pieces for _, pieces in some], []
+            if len(some) < size:
+                return
+
+    def _context_words(self, text: str) -> Iterator[_Word]:
+        for match in CONTEXT_WORD.finditer(text):
+            if match.lastindex:
+                yield from self._run_words(match[0], match.start())
+            else:
+                yield match.span(), self._pieces(match[0][:_WORD_CHARACTERS])
+
     def _cut(self, edges: list[int], start: int, owned: int, stop: int) -> Iterator[tuple[int, int, slice]]:
         """Cover words `owned` to `stop` of the sentence at `start` with windows that overlap, for context."""
-        margin = self._room // 6
+        margin = self._margin
         while owned < stop:
             first = bisect_left(edges, edges[owned] - margin, start, owned)
             last = bisect_right(edges, edges[first] + self._room, first, stop + 1) - 1
@@ -121,3 +157,28 @@ def word_labels(window: Window, spans: Sequence[Span], labels: Labels) -> NDArra
 def _encode(tokenizer: Tokenizer, limit: int, unknown: int, word: str) -> "array[int]":
     # The space marks a word's start for RoBERTa and XLM-R. A word that the normaliser erases is unknown.
     return array("i", tokenizer.encode(f" {word}", add_special_tokens=False).ids[:limit] or [unknown])
+
+
+def _cut_run(tokenizer: Tokenizer, limit: int, unknown: int, run: str, at: int) -> Iterator[_Word]:
+    """Tokenise letters of a script without spaces together, and make each token a word.
+
+    Tokens that share a letter or its accents stay one word. One unknown letter does not hide its neighbours.
+    """
+    encoding = tokenizer.encode(f" {run[:_WORD_CHARACTERS]}", add_special_tokens=False)
+    letters = [n for n, letter in enumerate(run) if not n or category(letter)[0] != "M"]
+    starts, groups, reached = [0], [list[int]()], 0
+    for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+        if 0 < reached <= start - 1 and start - 1 in letters:
+            starts.append(start - 1)
+            groups.append([])
+        groups[-1].append(token)
+        reached = max(reached, end - 1)
+    for (start, end), group in zip(pairwise([*starts, len(run)]), groups, strict=True):
+        if group and unknown not in group:
+            yield (at + start, at + end), array("i", group[:limit])
+            continue
+        for first, last in pairwise([*(n for n in letters if start <= n < end), end]):
+            yield (
+                (at + first, at + last),
+                _encode(tokenizer, limit, unknown, run[first:last][:_WORD_CHARACTERS]),
+            )

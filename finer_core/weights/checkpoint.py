@@ -1,43 +1,51 @@
-"""A pretrained BERT-family model in Hugging Face's folder layout, read without torch."""
+"""A pretrained encoder in Hugging Face's folder layout, read without torch."""
 
 import json
 import re
-import sys
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
-from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
+from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer, Tokenizer
 from tokenizers.processors import RobertaProcessing
 
 from finer_core.errors import FinerError
-from finer_core.files import file_hash
+from finer_core.files import atomic_path, cache_folder, file_hash, locked
+from finer_core.programs import run_module
 from finer_core.records import canonical, sha256_hex
-
-Weights = dict[str, NDArray[np.float32]]
+from finer_core.text.windows import MAX_TOKENS, Windower, WindowLayout
+from finer_core.weights.families import FAMILIES, Family
+from finer_core.weights.families import Weights as Weights
+from finer_core.weights.sources import download, weight_files
 
 HEAD_WEIGHT = "classifier.weight"
 HEAD_BIAS = "classifier.bias"
-PUBLIC_START = "finer_public_start"  # a key of config.json
-FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")
+PUBLIC_START, WINDOWS = "finer_public_start", "finer_windows"  # keys of config.json
 
+WEIGHTS = "model.safetensors"
 MODEL_FILES = (
     "config.json",
-    "model.safetensors",
+    WEIGHTS,
     "tokenizer.json",
     "tokenizer_config.json",
     "vocab.txt",
     "vocab.json",
     "merges.txt",
 )
-_PREFIX = re.compile(r"^(bert|distilbert|roberta)\.")
-_KEPT = re.compile(r"^(embeddings|encoder|transformer|classifier)\..*\.?(weight|bias)$")
+"""The files that a charter pins. A checkpoint that needs others is converted to these."""
+OTHER_TOKENIZER_FILES = (
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "spm.model",
+    "sentencepiece.bpe.model",
+)
+
+_CONVERTER = "finer_core.weights.converting"
+_PARAMETER = re.compile(r"([^.]+)\..*(?:weight|bias)")
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,7 @@ class BaseCheckpoint:
     """A pretrained model's folder, whose files are read when they are first needed."""
 
     folder: Path
+    _windowers: dict[WindowLayout, Windower] = field(default_factory=dict, compare=False, repr=False)
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -54,6 +63,52 @@ class BaseCheckpoint:
             return dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError):
             raise FinerError(f"{path}: not a JSON object. Copy or download the model again.") from None
+
+    @property
+    def family(self) -> Family:
+        """What sets this kind of encoder apart."""
+        return FAMILIES[self.config["model_type"]]
+
+    @property
+    def max_tokens(self) -> int:
+        """The length of the longest window that FINER gives this encoder."""
+        positions = int(self.config.get("max_position_embeddings", 512))
+        return min(MAX_TOKENS, positions - self.family.first_position(self.config))
+
+    def windower(self, layout: WindowLayout) -> Windower:
+        """Return what cuts notes for a model of this base that reads windows of `layout`."""
+        if layout not in self._windowers:
+            self._windowers[layout] = Windower(
+                self.tokenizer(layout), layout=layout, max_tokens=self.max_tokens
+            )
+        return self._windowers[layout]
+
+    def tokenizer(self, layout: WindowLayout) -> str:
+        """Return the tokenizer as JSON: for context windows, as transformers would load it."""
+        return self._configured_tokenizer if self.follows_tokenizer_config(layout) else self.tokenizer_json
+
+    def follows_tokenizer_config(self, layout: WindowLayout) -> bool:
+        """Return whether transformers loads the tokenizer. For sentences it does not, as in 0.1.0."""
+        return layout == "context" and (self.folder / "tokenizer_config.json").is_file()
+
+    @cached_property
+    def _configured_tokenizer(self) -> str:
+        failure = f"{self.folder}: its tokenizer cannot be loaded"
+        return run_module(_CONVERTER, self.folder, needs=("transformers",), failure=failure)
+
+    @property
+    def has_whole_tokenizer(self) -> bool:
+        """Whether the files that a charter pins hold all of the vocabulary."""
+        if not any((self.folder / name).is_file() for name in ("tokenizer.json", "vocab.txt", "vocab.json")):
+            return not any((self.folder / name).is_file() for name in OTHER_TOKENIZER_FILES)
+        if not (added := self.folder / "added_tokens.json").is_file():
+            return True
+        try:
+            return set(json.loads(added.read_bytes())) <= set(
+                Tokenizer.from_str(self.tokenizer_json).get_vocab()
+            )
+        except Exception:  # the tokenizers library raises nothing more specific; converting names the cause
+            return False
 
     @cached_property
     def tokenizer_json(self) -> str:
@@ -70,7 +125,7 @@ class BaseCheckpoint:
 
     def _older_tokenizer(self) -> str:
         """Build what tokenizer.json would hold from the files that came before it."""
-        if self.config["model_type"] == "roberta":
+        if not (self.folder / "vocab.txt").is_file():
             pairs = ByteLevelBPETokenizer(str(self.folder / "vocab.json"), str(self.folder / "merges.txt"))
             closing, opening = ((token, pairs.token_to_id(token)) for token in ("</s>", "<s>"))
             pairs.post_processor = RobertaProcessing(closing, opening)
@@ -96,7 +151,7 @@ class BaseCheckpoint:
 
     def tensors(self) -> Weights:
         """Read the encoder's tensors and any token head as float32, named as in transformers' bare model."""
-        path = self.folder / "model.safetensors"
+        path = self.folder / WEIGHTS
         try:
             with safe_open(path, "numpy") as file:
                 kinds = {file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
@@ -105,8 +160,16 @@ class BaseCheckpoint:
             stored = load_file(path)
         except SafetensorError:
             raise FinerError(f"{path}: damaged or cut short. Copy or download the model again.") from None
-        renamed = {_plain_name(name): tensor for name, tensor in stored.items()}
-        return {name: t.astype(np.float32, copy=False) for name, t in renamed.items() if _KEPT.match(name)}
+        family = self.family
+        tensors = family.neck(self.config) if family.neck else {}
+        for key, tensor in stored.items():
+            name = key.removeprefix(f"{family.prefix}.")
+            name = name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
+                "LayerNorm.beta", "LayerNorm.bias"
+            )
+            if (found := _PARAMETER.fullmatch(name)) and found[1] in (*family.roots, "classifier"):
+                tensors[name] = tensor.astype(np.float32, copy=False)
+        return tensors
 
     def digest(self) -> str:
         """Return the hash that a charter pins, over every file that FINER reads from the folder."""
@@ -114,42 +177,31 @@ class BaseCheckpoint:
         return sha256_hex(canonical({path.name: file_hash(path) for path in paths if path.exists()}))
 
 
-def open_checkpoint(name: str | Path) -> BaseCheckpoint:
-    """Open a folder, or a model of the Hugging Face hub, which is downloaded unless it is in the cache."""
-    folder = Path(name) if Path(name).is_dir() else _download(str(name))
-    for needed in ("config.json", "model.safetensors"):
-        if not (folder / needed).is_file():
-            raise FinerError(
-                f"{name}: has no {needed}. FINER reads models saved by transformers' save_pretrained() as "
-                "safetensors, never as pickles."
-            )
-    checkpoint = BaseCheckpoint(folder)
-    if checkpoint.config.get("model_type") not in FAMILIES:
+def open_checkpoint(name: str | Path, *, pinned: str | None = None) -> BaseCheckpoint:
+    """Open a folder, or a model of the Hugging Face hub, which is downloaded unless it is in the cache.
+
+    Pickles, shards and other vocabulary files are converted, once, unless the folder is `pinned` as it is.
+    """
+    small = [file for file in (*MODEL_FILES, *OTHER_TOKENIZER_FILES) if file != WEIGHTS]
+    folder = Path(name) if Path(name).is_dir() else download(str(name), small)
+    if not (folder / "config.json").is_file():
         raise FinerError(
-            f"{name}: its model_type is {checkpoint.config.get('model_type')!r}. "
+            f"{name}: has no config.json. FINER reads what transformers' save_pretrained() saves."
+        )
+    checkpoint, weights = BaseCheckpoint(folder), weight_files(folder)
+    config = checkpoint.config
+    if str(config.get("model_type")) not in FAMILIES:
+        raise FinerError(
+            f"{name}: its model_type is {config.get('model_type')!r}. "
             f"Choose a model of one of these families: {', '.join(FAMILIES)}."
         )
-    return checkpoint
-
-
-def _download(name: str) -> Path:
-    if name.startswith((".", "/", "~")) or Path(name).exists():
-        raise FinerError(
-            f"{name}: no such folder. Give the model's folder, or its name on the Hugging Face hub."
-        )
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    try:
-        with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
-            return Path(snapshot_download(name, allow_patterns=list(MODEL_FILES)))
-    except Exception as error:  # the hub's client raises its own, httpx's and the OS's errors
-        raise FinerError(
-            f"{name}: not a folder, and the Hugging Face hub did not give it ({type(error).__name__}). "
-            "Check the name, or copy the model to this host and give its folder."
-        ) from None
-
-
-def _plain_name(name: str) -> str:
-    name = _PREFIX.sub("", name)
-    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+    if weights == [folder / WEIGHTS] and (checkpoint.has_whole_tokenizer or checkpoint.digest() == pinned):
+        return checkpoint
+    read = [path for path in (*weights, *(folder / file for file in small)) if path.is_file()]
+    plain = cache_folder("checkpoints-1") / sha256_hex(canonical({p.name: file_hash(p) for p in read}))[:24]
+    with locked(plain.parent / ".convert.lock"):
+        if not plain.exists():
+            with atomic_path(plain) as partial:
+                failure = f"{name} could not be converted"
+                run_module(_CONVERTER, folder, partial, needs=("torch", "transformers"), failure=failure)
+    return BaseCheckpoint(plain)

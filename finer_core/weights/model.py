@@ -2,23 +2,22 @@
 
 import hashlib
 import math
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from finer_core.errors import FinerError
 from finer_core.text.labels import OUTSIDE, Labels
+from finer_core.text.windows import WindowLayout
 from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, BaseCheckpoint, Weights
+from finer_core.weights.families import layer_of
 from finer_core.weights.recipe import MAX_LORA_RANK, Recipe
 
 NEW_TYPES_SHARE = 0.01
 
 # An adapted layer's weight is `weight + LORA_SCALE * up @ down` (Hu et al. 2021, with alpha twice the rank).
 LORA_DOWN, LORA_UP, LORA_SCALE = "lora_down", "lora_up", 2.0
-
-_LAYER = re.compile(r"^(?:encoder|transformer)\.layer\.(\d+)\.")
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Model:
     labels: Labels
     tensors: Weights = field(repr=False)
     folded: frozenset[str] = frozenset()
+    windows: WindowLayout = "sentences"  # as it was last trained, and so as it is served
 
 
 def initial_model(base: BaseCheckpoint, recipe: Recipe) -> Model:
@@ -36,7 +36,7 @@ def initial_model(base: BaseCheckpoint, recipe: Recipe) -> Model:
     It never holds the embeddings, whose rows would show which words occur.
     """
     stored = base.tensors()
-    depth = {name: int(match[1]) for name in stored if (match := _LAYER.match(name))}
+    depth = {name: layer for name in stored if (layer := layer_of(name)) is not None}
     tensors = {name: stored[name] for name, layer in depth.items() if layer >= recipe.frozen_layers}
     if not tensors:
         raise FinerError(
@@ -47,10 +47,10 @@ def initial_model(base: BaseCheckpoint, recipe: Recipe) -> Model:
         tensors = _adapters(tensors, recipe.lora_rank)
     if recipe.keep_head or base.is_public_start:
         labels, head = _existing_head(base, stored)
-        return Model(labels, tensors | head)
+        return Model(labels, tensors | head, windows=recipe.windows)
     tensors[HEAD_WEIGHT] = np.zeros((1, base.hidden_size), np.float32)
     tensors[HEAD_BIAS] = np.zeros(1, np.float32)
-    return Model(Labels(()), tensors)
+    return Model(Labels(()), tensors, windows=recipe.windows)
 
 
 def grow(model: Model, types: Sequence[str], *, share: float = NEW_TYPES_SHARE) -> Model:
@@ -66,7 +66,8 @@ def grow(model: Model, types: Sequence[str], *, share: float = NEW_TYPES_SHARE) 
     bias = np.concatenate([bias, np.full(added, bias[OUTSIDE] + math.log(share / added), np.float32)])
     bias[OUTSIDE] += math.log1p(-share)
     tensors = {**model.tensors, HEAD_WEIGHT: weight, HEAD_BIAS: bias}
-    return Model(Labels((*model.labels.types, *types)), tensors, model.folded | set(types))
+    labels = Labels((*model.labels.types, *types))
+    return replace(model, labels=labels, tensors=tensors, folded=model.folded | set(types))
 
 
 def full_weights(base: BaseCheckpoint, model: Model) -> Weights:
@@ -80,7 +81,7 @@ def full_weights(base: BaseCheckpoint, model: Model) -> Weights:
 
 def check_tensors(base: BaseCheckpoint, model: Model) -> None:
     """Refuse a downloaded model unless a site may train and serve every one of its tensors."""
-    layers = {name: tensor.shape for name, tensor in base.tensors().items() if _LAYER.match(name)}
+    layers = {name: t.shape for name, t in base.tensors().items() if layer_of(name) is not None}
     head = {HEAD_WEIGHT: (len(model.labels), base.hidden_size), HEAD_BIAS: (len(model.labels),)}
     needed: dict[str, tuple[int, ...]] = dict(head)
     for layer in adapted_layers(model):

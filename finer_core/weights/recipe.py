@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from finer_core.records import Record
+from finer_core.records import Record, added_field
+from finer_core.text.windows import WindowLayout
 
 MAX_LORA_RANK = 256
 _PRIVATE_LORA_RANK = 8
@@ -15,13 +16,18 @@ class Recipe(Record):
 
     method: Literal["fsl", "fsl-review"] = Field("fsl", description="What sites minimise.")
     epochs: int = Field(2, ge=1, le=50, description="Passes over a site's examples in one round.")
-    batch_size: int = Field(16, ge=1, le=1024, description="Sentences in one step.")
+    batch_size: int = Field(
+        16, ge=1, le=1024, description="Sentences in one step, or about 20 words for each."
+    )
     learning_rate: float = Field(3e-4, gt=0, le=1, description="AdamW's peak rate for the encoder.")
     head_learning_rate: float = Field(1e-2, gt=0, le=1, description="AdamW's peak rate for the head.")
     later_rate_scale: float = Field(
         0.15, gt=0, le=1, description="Multiplies the encoder's rate once there is a teacher."
     )
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout on hidden states.")
+    windows: WindowLayout = added_field(
+        "sentences", description="What the model reads at once: a sentence, or context across sentences."
+    )
 
     pseudo_label_weight: float = Field(0.0, ge=0, description="Weight of PAP's labels on unmarked tokens.")
     prd_weight: float = Field(0.1, ge=0, description="Weight of prototype-level distillation.")
@@ -38,6 +44,13 @@ class Recipe(Record):
     frozen_layers: int = Field(0, ge=0, description="Lowest encoder layers that are not trained.")
     lora_rank: int = Field(0, ge=0, le=MAX_LORA_RANK, description="Rank of LoRA adapters; 0 for none.")
     keep_head: bool = Field(False, description="Start from the types and head of a token classifier.")
+
+
+def for_a_new_model(recipe: Recipe) -> Recipe:
+    """Return `recipe` with context windows, unless it says otherwise."""
+    return (
+        recipe if "windows" in recipe.model_fields_set else recipe.model_copy(update={"windows": "context"})
+    )
 
 
 def for_a_budget(recipe: Recipe) -> Recipe:

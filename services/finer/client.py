@@ -120,6 +120,8 @@ class ModelInfo:
     max_request_characters: int
     max_documents: int
     scores: Mapping[str, TypeScore] = field(default_factory=dict, hash=False)
+    graph: str = "tuned"
+    windows: str = "sentences"
 
 
 class _Connection(Generic[_Channel]):
@@ -365,6 +367,8 @@ def _model(model: pb.GetModelResponse) -> ModelInfo:
         max_request_characters=model.limits.max_request_characters,
         max_documents=model.limits.max_documents,
         scores={name: _score(score) for name, score in sorted(model.scores.items())},
+        graph=model.graph or "tuned",  # a server of release 0.1.0 sends neither
+        windows=model.windows or "sentences",
     )
 
 

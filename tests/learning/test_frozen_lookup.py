@@ -16,7 +16,7 @@ def test_looked_up_layers_give_the_same_outputs_and_gradients(tmp_path):
     base = save_encoder(tmp_path)
     model = grow(initial_model(base, RECIPE.model_copy(update={"frozen_layers": 1})), tuple(NAMES))
     trainer = LocalTrainer(base, device="cpu")
-    examples = make_examples(notes(12), trainer.windower, model.labels)
+    examples = make_examples(notes(12), trainer.windower("sentences"), model.labels)
     plain = trainer.network(model).eval()
     upper = with_frozen_layers(Network, 1)(base, model, trainer.hardware).eval()
     upper.predict(examples[::2])  # so that the batch mixes known windows with new ones
@@ -40,7 +40,7 @@ def test_looked_up_layers_give_the_same_private_gradients(tmp_path):
 
     def clipped_sum(network):
         trainer = PrivateTrainer(base, device="cpu", network=network)
-        units = [make_examples([note], trainer.windower, model.labels) for note in notes(4)]
+        units = [make_examples([note], trainer.windower("sentences"), model.labels) for note in notes(4)]
         gradients = trainer.gradients(model, teacher=None, recipe=RECIPE, private=PrivateRecipe())
         return gradients.clipped_sum(units, clip=1.0)
 

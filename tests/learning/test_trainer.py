@@ -28,7 +28,7 @@ def learn(trainer, model, types, documents, *, recipe=RECIPE, **more):
 
 def scores(trainer, model):
     test = notes(60, seed=99, types=model.labels.types)
-    return score(zip(test, tag(trainer.network(model), trainer.windower, test), strict=True))
+    return score(zip(test, tag(trainer.network(model), trainer.windower("sentences"), test), strict=True))
 
 
 def same(one, other):
@@ -132,7 +132,7 @@ def test_a_teacher_with_other_types_is_refused(trainer, first):
 
 
 def test_growing_the_head_changes_no_old_probability(trainer, first):
-    examples = make_examples(notes(5), trainer.windower, first.labels)
+    examples = make_examples(notes(5), trainer.windower("sentences"), first.labels)
     before = np.exp(np.concatenate(trainer.network(first).predict(examples)))
     folded = np.exp(np.concatenate(trainer.network(grow(first, NEW)).predict(examples)))
     np.testing.assert_allclose(folded, np.pad(before, ((0, 0), (0, 4))), atol=1e-5)
@@ -166,14 +166,14 @@ def test_merged_weights_give_transformers_own_classifier_the_same_output(tmp_pat
     weights = {name: torch.tensor(tensor) for name, tensor in full_weights(base, model).items()}
     plain.classifier.load_state_dict({part: weights.pop(f"classifier.{part}") for part in ("weight", "bias")})
     plain.base_model.load_state_dict(weights)
-    examples = make_examples(notes(4), trainer.windower, model.labels)
+    examples = make_examples(notes(4), trainer.windower("sentences"), model.labels)
     for example, ours in zip(examples, trainer.network(model).predict(examples), strict=True):
         theirs = plain(torch.from_numpy(example.input_ids)[None]).logits[0, example.positions].log_softmax(1)
         np.testing.assert_allclose(ours, theirs.detach().numpy(), atol=1e-4)
 
 
 def test_every_example_is_in_one_batch_an_epoch_with_others_of_its_length(trainer):
-    examples = make_examples(notes(200), trainer.windower, Labels(()))
+    examples = make_examples(notes(200), trainer.windower("sentences"), Labels(()))
     batches = shuffled_batches([examples], size=16, epochs=1, random=np.random.default_rng(0))
     assert sorted(id(example) for batch in batches for example in batch) == sorted(map(id, examples))
     assert all(np.ptp([len(example.input_ids) for example in batch]) <= 1 for batch in batches)

@@ -68,7 +68,7 @@ def audit(base, noise):
         model = apply_update(start, vector, contributors=1, quantiser=plan.quantiser)
         change = {name: total + model.tensors[name] - start.tensors[name] for name, total in change.items()}
     network = trainer.network(start).eval()
-    batch = network.collate(make_examples(canaries, trainer.windower, start.labels))
+    batch = network.collate(make_examples(canaries, trainer.windower("sentences"), start.labels))
     feature, rows = network.forward(batch).features[0].detach().numpy(), batch.labels.numpy()
     order = np.argsort(change["classifier.weight"][rows] @ feature + change["classifier.bias"][rows])
     return int((~member[order[: GUESSES // 2]]).sum() + member[order[-GUESSES // 2 :]].sum())

@@ -44,7 +44,9 @@ def context(base, shape="lora", *, later=True, device="cpu"):
         model, teacher=teacher if later else None, recipe=COUPLING, private=PrivateRecipe()
     )
     patients = [notes(1 + n % 5, seed=n, types=random.Random(n).sample(sorted(NAMES), 2)) for n in range(9)]
-    return gradients, [make_examples(patient, trainer.windower, model.labels) for patient in patients]
+    return gradients, [
+        make_examples(patient, trainer.windower("sentences"), model.labels) for patient in patients
+    ]
 
 
 @pytest.mark.parametrize("later", [False, True], ids=["first task", "with a teacher"])
@@ -76,7 +78,7 @@ def test_a_crafted_teacher_cannot_make_a_note_that_covers_less_move_the_others(b
     teacher = replace(model, tensors=model.tensors | {"classifier.bias": np.float32([bias, 0, 0, 0, 0])})
     trainer = PrivateTrainer(base, device="cpu")
     gradients = trainer.gradients(model, teacher=teacher, recipe=COUPLING, private=PrivateRecipe())
-    units = [make_examples([note], trainer.windower, model.labels) for note in notes(40)]
+    units = [make_examples([note], trainer.windower("sentences"), model.labels) for note in notes(40)]
     partial = [replace(example, coverage=frozenset(["AGE"])) for unit in units for example in unit]
     moved = gradients.clipped_sum([*units, partial], clip=1) - gradients.clipped_sum(units, clip=1)
     assert moved.norm() <= 1.001
@@ -174,7 +176,7 @@ def test_adapters_learn_at_epsilon_8_and_the_reloaded_model_tags(base):
     )
     assert all((trained[name] != before).any() for name, before in model.tensors.items())
     reloaded, test = PrivateTrainer(base, device="cpu"), notes(100, seed=1)
-    found = tag(reloaded.network(Model(model.labels, trained)), reloaded.windower, test)
+    found = tag(reloaded.network(Model(model.labels, trained)), reloaded.windower("sentences"), test)
     assert score(zip(test, found, strict=True)).micro_f1 > 60
 
 

@@ -14,16 +14,30 @@ TEXT = (
     + "and so on " * 60
 )
 LABELS = Labels(("DRUG", "NAME"))
+_UNIGRAM = ("xlm-roberta", "camembert", "deberta-v2")
+_AS_PUBLISHED = {
+    "electra": {"embedding_size": 64},
+    "modernbert": {"local_attention": 16, **{f"{name}_token_id": 0 for name in ("bos", "eos", "cls", "sep")}},
+    "deberta-v2": {  # as in DeBERTa-v3
+        "relative_attention": True,
+        "position_buckets": 32,
+        "position_biased_input": False,
+        "share_att_key": True,
+        "norm_rel_ebd": "layer_norm",
+        "pos_att_type": ["p2c", "c2p"],
+        "type_vocab_size": 0,
+    },
+}
 
 
 def save_family(folder, family, *, hidden=64, heads=2, layers=2, **changes):
-    if family.endswith("roberta"):
+    if family in ("roberta", "xlm-roberta", "camembert", "modernbert", "deberta-v2"):
         special, tokenizer = ["<s>", "<pad>", "</s>", "<unk>"], ByteLevelBPETokenizer()
-        if family == "xlm-roberta":
+        if family in _UNIGRAM:
             tokenizer = SentencePieceUnigramTokenizer()
     else:
         special, tokenizer = ["[CLS]", "[PAD]", "[SEP]", "[UNK]"], BertWordPieceTokenizer()
-    unknown = {"unk_token": "<unk>"} if family == "xlm-roberta" else {}
+    unknown = {"unk_token": "<unk>"} if family in _UNIGRAM else {}
     tokenizer.train_from_iterator(
         [TEXT], vocab_size=300, special_tokens=special, show_progress=False, **unknown
     )
@@ -32,6 +46,7 @@ def save_family(folder, family, *, hidden=64, heads=2, layers=2, **changes):
     )
     sizes = {"hidden_size": hidden, "num_attention_heads": heads, "num_hidden_layers": layers}
     sizes["hidden_dim" if family == "distilbert" else "intermediate_size"] = 2 * hidden
+    changes = _AS_PUBLISHED.get(family, {}) | changes
     config = transformers.AutoConfig.for_model(
         family, vocab_size=400, pad_token_id=1, id2label=dict(enumerate(LABELS.names)), **sizes, **changes
     )

@@ -5,6 +5,7 @@ import string
 
 import numpy as np
 from safetensors.numpy import save_file
+from tokenizers import BertWordPieceTokenizer
 
 from finer_core.export.huggingface import import_classifier
 from finer_core.release.store import ReleaseStore
@@ -74,8 +75,8 @@ def save_lexicon_model(folder, known=KNOWN, *, tags=TAGS, hidden=64, layers=1, n
     folder.mkdir(parents=True)
     save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config))
-    (folder / "vocab.txt").write_text("\n".join(VOCABULARY), encoding="utf-8")
-    (folder / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    pieces = BertWordPieceTokenizer({piece: n for n, piece in enumerate(VOCABULARY)}, lowercase=False)
+    pieces.save(str(folder / "tokenizer.json"))
     return open_checkpoint(folder)
 
 

@@ -15,7 +15,8 @@ from finer_core.inference.pipeline import find_entities
 from finer_core.release.store import ReleaseStore
 from finer_core.text.labels import Labels
 from finer_core.text.windows import Windower
-from finer_core.weights.checkpoint import FAMILIES, open_checkpoint
+from finer_core.weights.checkpoint import open_checkpoint
+from finer_core.weights.families import FAMILIES
 from tests.serving.families import TEXT, reference_logits, save_family
 from tests.serving.models import found, lexicon_release, save_lexicon_model
 
@@ -23,14 +24,21 @@ FP32 = EngineOptions(device="cpu", precision="fp32", threads=1)
 
 
 @pytest.mark.parametrize(
-    ("family", "changes"), [*((family, {}) for family in FAMILIES), ("bert", {"hidden_act": "gelu_new"})]
+    ("family", "changes"),
+    [
+        *((family, {}) for family in FAMILIES),
+        ("bert", {"hidden_act": "gelu_new"}),
+        ("electra", {"embedding_size": 32}),
+    ],
 )
 def test_each_family_gives_transformers_logits(tmp_path, family, changes):
     checkpoint, model = save_family(tmp_path / "model", family, **changes)
     release = import_classifier(checkpoint, ReleaseStore(tmp_path / "store"), "1")
+    tuned = FAMILIES[family].post_norm and "embedding_size" not in changes
+    assert release.manifest.graph == ("tuned" if tuned else "stock")
     for precision, tolerance in (("fp32", 2e-5), ("int8", 0.15)):
         engine = load_engine(release, EngineOptions(device="cpu", precision=precision, threads=1))
-        windows = engine.windower.split(TEXT)
+        windows = [*engine.windower.split(TEXT), *engine.windower.split("Vask")]
         assert np.concatenate(engine.logits(windows)) == pytest.approx(
             reference_logits(model, windows), abs=tolerance
         )
@@ -63,6 +71,10 @@ def test_a_roberta_with_only_its_older_tokenizer_files_is_read(tmp_path):
         ("B-NAME", "L-NAME", "U-NAME"),
         ("I-NAME", "I-NAME", "I-NAME"),
         ("NAME", "NAME", "NAME"),
+        ("NAME-B", "NAME-I", "NAME-B"),
+        ("NAME_B", "NAME_I", "NAME_S"),
+        ("B-NAME", "M-NAME", "S-NAME"),
+        ("b-NAME", "i-NAME", "b-NAME"),
     ],
 )
 def test_a_foreign_classifiers_tag_scheme_is_understood(tmp_path, scheme):
@@ -76,11 +88,19 @@ def test_a_foreign_classifiers_tag_scheme_is_understood(tmp_path, scheme):
 
 
 @pytest.mark.parametrize(
+    ("tags", "types"),
+    [(["B", "I"], ("ENTITY",)), (["HEPATITIS_B", "HEPATITIS_E"], ("HEPATITIS_B", "HEPATITIS_E"))],
+)
+def test_a_letter_is_a_mark_only_where_it_makes_a_scheme(tmp_path, tags, types):
+    assert lexicon_release(tmp_path, "1", {}, tags=["O", *tags]).types == types
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"architectures": ["BertForSequenceClassification"]}, "not a token classifier"),
         ({"id2label": {str(n): f"LABEL_{n}" for n in range(5)}}, "one of them O"),
-        ({"position_embedding_type": "relative_key"}, "absolute positions"),
+        ({"position_embedding_type": "relative_key"}, "positions that transformers no longer"),
         ({"num_hidden_layers": 2}, "has no 'encoder.layer.1"),
     ],
 )
@@ -95,7 +115,14 @@ def test_weights_that_are_not_finite_are_refused(tmp_path):
     checkpoint, store = save_lexicon_model(tmp_path / "model"), ReleaseStore(tmp_path / "store")
     weights = checkpoint.tensors() | {"classifier.bias": np.full(5, np.nan, np.float32)}
     with pytest.raises(FinerError, match="NaN"):
-        export_release(store, checkpoint=checkpoint, weights=weights, labels=Labels(("A", "B")), version="1")
+        export_release(
+            store,
+            checkpoint=checkpoint,
+            weights=weights,
+            labels=Labels(("A", "B")),
+            windows="context",
+            version="1",
+        )
     assert store.releases() == []
 
 
@@ -107,6 +134,7 @@ def test_a_folded_type_is_neither_listed_nor_found(tmp_path):
         checkpoint=checkpoint,
         weights=checkpoint.tensors(),
         labels=labels,
+        windows="context",
         folded=frozenset({"DRUG"}),
         version="1",
     )

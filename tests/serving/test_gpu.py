@@ -8,7 +8,7 @@ from finer_core.inference.options import EngineOptions
 from finer_core.inference.pipeline import find_entities
 from finer_core.inference.session import cuda_problem
 from finer_core.release.store import ReleaseStore
-from finer_core.weights.checkpoint import FAMILIES
+from finer_core.weights.families import FAMILIES
 from tests.serving.families import TEXT, reference_logits, save_family
 from tests.serving.models import lexicon_release
 
@@ -20,7 +20,7 @@ def wide(tmp_path_factory):
     return lexicon_release(tmp_path_factory.mktemp("gpu"), hidden=768, layers=2, noise=0.1)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if family.post_norm])
 def test_each_family_gives_transformers_logits_on_the_gpu(tmp_path, family):
     checkpoint, model = save_family(tmp_path / "model", family)
     release = import_classifier(checkpoint, ReleaseStore(tmp_path / "store"), "1")

@@ -99,7 +99,12 @@ def releases(base, tmp_path_factory):
         model = (latest := federation.learn(number, latest)).model
         weights = full_weights(base, model)
         release = export_release(
-            store, checkpoint=base, weights=weights, labels=model.labels, version=f"v{number}"
+            store,
+            checkpoint=base,
+            weights=weights,
+            labels=model.labels,
+            windows=model.windows,
+            version=f"v{number}",
         )
         made.append((release.folder, federation.score(number, model, CORPUS)))
     return made

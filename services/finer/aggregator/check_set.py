@@ -29,11 +29,21 @@ class _Evidence:
         return self.by_model[release] if side == "holdout" else ()
 
 
+def require_packages(home: AggregatorDirectory) -> None:
+    """Raise FinerError unless this host can export and run the models that its rounds will make."""
+    require_scoring_packages()
+    base = home.base_model()
+    if base.follows_tokenizer_config(home.settings.recipe.windows):
+        require_scoring_packages("transformers")
+    if not base.family.tuned(base.config):
+        require_scoring_packages("torch", "transformers")
+
+
 def install_check_set(home: AggregatorDirectory, path: Path) -> CheckSet:
     """Put the steward's check set in force, or take it away if the file has no texts."""
     check_set = CheckSet.read_signed(path, home.charter)
     if check_set.texts:
-        require_scoring_packages()
+        require_packages(home)
     home.audit().append("check_set_installed", digest=check_set.digest, texts=len(check_set.texts))
     home.checks.pin(check_set)
     return check_set
@@ -101,6 +111,7 @@ def _tag(home: AggregatorDirectory, model: Model, documents: Sequence[Document])
             checkpoint=base,
             weights=full_weights(base, model),
             labels=model.labels,
+            windows=model.windows,
             folded=model.folded,
             version="candidate",
         )

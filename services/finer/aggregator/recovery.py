@@ -127,6 +127,8 @@ class Recovery:
                     card = ModelCard.decode(held.card, place=f"a card that {site} holds")
                     if card.federation == federation:
                         offer = offers.setdefault(card.ref, _Offer(card))
+                        # An earlier release holds the card without the fields that it cannot read.
+                        offer.card = max(offer.card, card, key=lambda card: len(card.encode()))
                         offer.holders |= {site: held.weights_bytes} if held.weights_bytes else {}
         return offers
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from finer.aggregator import metrics
+from finer.aggregator.check_set import require_packages
 from finer.aggregator.consortium import RemoteConsortium, TooFewToTrain
 from finer.aggregator.guard import ModelGuard
 from finer.aggregator.mailbox import InstructionMailbox, MailboxClosed
@@ -14,7 +15,6 @@ from finer.aggregator.step_runner import RoundSuperseded, StepRunner
 from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.aggregator.storage.round_store import Ending, Round
 from finer.runtime import logs
-from finer.runtime.extras import require_scoring_packages
 from finer.runtime.failures import describe
 from finer_core.errors import StorageError
 from finer_core.federation.averaging import NotPublished
@@ -118,7 +118,7 @@ class RoundRunner:
                 return _Result("failed", "too few sites answered to say what came after the backup")
             return _Result("idle", "the aggregator has all that the sites have")
         if self._home.checks.check_set():
-            require_scoring_packages()  # before the sites spend an update
+            require_packages(self._home)  # before the sites spend an update
         charter, settings = self._home.identity.charter().charter, self._home.settings
         rules = Rules(
             catalogue=charter.types,

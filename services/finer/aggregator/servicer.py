@@ -15,6 +15,7 @@ from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.runtime.wire import CHUNK_BYTES, LISTEN_SECONDS
 from finer.v1 import federation_pb2 as pb
 from finer.v1.federation_pb2_grpc import FederationServiceServicer
+from finer_core.federation.features import limited_to
 from finer_core.federation.published import CARD_DOMAIN
 from finer_core.trust.charter import CharterError
 from finer_core.weights.checkpoint import MODEL_FILES
@@ -106,9 +107,10 @@ class FederationServicer(FederationServiceServicer):
     ) -> pb.GetModelCardResponse:
         """Return a version's model card with the aggregator's signature, or abort with NOT_FOUND."""
         await self._caller(context)
-        card = await asyncio.to_thread(self._home.registry.card_bytes, request.version)
-        if card is None:
+        whole = await asyncio.to_thread(self._home.registry.card, request.version)
+        if whole is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"there is no model {request.version}")
+        card = limited_to(whole, request.features).encode()
         return pb.GetModelCardResponse(card=card, signature=self._home.identity.sign(CARD_DOMAIN, card))
 
     async def DownloadModel(

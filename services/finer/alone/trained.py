@@ -61,6 +61,7 @@ def add_release(store: ReleaseStore, trained: Trained, *, task: int) -> Release:
         checkpoint=trained.base,
         weights=full_weights(trained.base, trained.model),
         labels=trained.model.labels,
+        windows=trained.model.windows,
         version=f"{max(numbers, default=0) + 1}-{digest[:8]}",
         task=task,
     )
@@ -89,7 +90,8 @@ def read_trained(release: Release, encoder: str | None) -> Trained:
             "copy of that as --encoder, or train into a new --out."
         )
     try:
-        model = Model(release.labels, dict(sorted(load_file(release.folder / _WEIGHTS).items())))
+        tensors = dict(sorted(load_file(release.folder / _WEIGHTS).items()))
+        model = Model(release.labels, tensors, windows=release.manifest.windows)
     except (SafetensorError, FileNotFoundError):
         model = None
     if model is None or model_digest(model) != origin.digest:

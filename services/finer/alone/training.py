@@ -7,7 +7,7 @@ from torch import Tensor
 
 from finer.alone.notes import Notes
 from finer.alone.trained import Trained
-from finer_core.learning.batches import Batch
+from finer_core.learning.batches import Batch, step_size
 from finer_core.learning.fsl import Fsl
 from finer_core.learning.objective import TrainingContext
 from finer_core.learning.trainer import LocalTrainer
@@ -36,7 +36,8 @@ def train(
     class Watched(Fsl):
         def __init__(self, context: TrainingContext) -> None:
             super().__init__(context)
-            self._steps = -(-len(context.examples) // recipe.batch_size) * recipe.epochs * rounds
+            size = step_size(context.examples, recipe)
+            self._steps = -(-len(context.examples) // size) * recipe.epochs * rounds
 
         def loss(self, batch: Batch) -> Tensor:
             on_step("Training", self._steps)
@@ -46,7 +47,7 @@ def train(
     trainer = LocalTrainer(start.base, device=device, objective=Watched)
     for number in range(1, rounds + 1):
         tensors = trainer.train(notes.training, model=model, teacher=teacher, recipe=recipe, seed=number)
-        model = replace(model, tensors=tensors, folded=frozenset())
+        model = replace(model, tensors=tensors, folded=frozenset(), windows=recipe.windows)
         on_round(number, float(sum(losses)) / max(len(losses), 1))
         losses.clear()
     return replace(start, model=model)

@@ -36,7 +36,7 @@ from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
 from finer_core.inference.pipeline import TagOptions
 from finer_core.records import Record
-from finer_core.release.manifest import FILES, Precision, Release, ReleaseManifest
+from finer_core.release.manifest import Precision, Release, ReleaseManifest
 
 _Row = dict[str, Any]  # `sealed`, or an `error` that is safe to show: Ray would log an exception's own words
 _NONCE_BYTES = 12
@@ -139,7 +139,7 @@ class RayRunner:
             raise FinerError(f"{lacking} If it starts machines on demand, give --workers.")
         model = _Model(
             release.manifest,
-            {name: ray.put((release.folder / name).read_bytes()) for name in FILES},
+            {name: ray.put((release.folder / name).read_bytes()) for name in release.files},
             options.model_copy(update={"device": "cuda" if on_gpu else "cpu", "threads": threads}),
             importlib.metadata.version("finer-fl"),
         )

@@ -38,7 +38,7 @@ def init(
     from finer.aggregator.backup_key import NO_KEY, create_with_key
     from finer_core.federation.bound import DEFAULT_BOUND
 
-    values = {"listen": listen, "update_bound": DEFAULT_BOUND.model_dump()}
+    values = {"listen": listen, "update_bound": DEFAULT_BOUND.model_dump(), "recipe": {"windows": "context"}}
     key = create_with_key(folder, hosts, values, assignments or (), key_file=key_file)
     home = _open(folder)
     say(

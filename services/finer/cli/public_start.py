@@ -9,7 +9,7 @@ from finer.cli.options import Encoding, LabelMap, RecipeSettings, recipe_values
 from finer.cli.output import say
 from finer_core.errors import FinerError
 from finer_core.records import refusing
-from finer_core.weights.recipe import Recipe
+from finer_core.weights.recipe import Recipe, for_a_new_model
 
 app = typer.Typer()
 
@@ -36,7 +36,7 @@ def public_start(
     from finer_core.weights.classifier import check_vacant, write_classifier
 
     with refusing("--set: ", "."):
-        recipe = Recipe(**recipe_values(settings or []))
+        recipe = for_a_new_model(Recipe(**recipe_values(settings or [])))
     check_vacant(out)
     types = list(dict.fromkeys(types))
     documents = [
@@ -60,7 +60,7 @@ def public_start(
     tensors = LocalTrainer(base, device=device).train(
         documents, model=model, teacher=None, recipe=recipe, seed=0
     )
-    write_classifier(out, base, Model(model.labels, tensors), public_start=True)
+    write_classifier(out, base, Model(model.labels, tensors, windows=recipe.windows), public_start=True)
     say(
         f"Wrote {out}, which finds {', '.join(model.labels.types)}. `finer evaluate` scores it.",
         f"Next: `finer steward init --encoder {out}`, with these types among the charter's.",

@@ -21,7 +21,7 @@ from finer.cli.output import progress_bars, say, show
 from finer_core.errors import FinerError
 from finer_core.inference.options import DeviceChoice, EngineOptions
 from finer_core.records import refusing
-from finer_core.weights.recipe import Recipe
+from finer_core.weights.recipe import Recipe, for_a_new_model
 
 if TYPE_CHECKING:
     from finer.alone.notes import Notes
@@ -81,7 +81,7 @@ def train(
     if teacher and not unannotated:
         raise typer.BadParameter("--teacher needs notes to label: give --unannotated.")
     with refusing("--set: ", "."):
-        recipe = Recipe(**recipe_values(settings or []))
+        recipe = for_a_new_model(Recipe(**recipe_values(settings or [])))
 
     from finer.alone.notes import MAX_CHARACTERS, Notes, passing_store, read_unannotated
     from finer.alone.trained import add_release, lock_of

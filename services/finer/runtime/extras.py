@@ -15,10 +15,15 @@ def missing_extra(package: str) -> FinerError:
     )
 
 
-def require_scoring_packages() -> None:
-    """Raise FinerError unless an aggregator can export and run a model. Nothing is imported."""
-    for package in ("onnx", "onnxruntime"):
+def require_scoring_packages(*more: str) -> None:
+    """Raise FinerError unless an aggregator can export and run a model that also needs `more`.
+
+    Nothing is imported.
+    """
+    for package in ("onnx", "onnxruntime", *more):
         if find_spec(package) is None:
+            if package == "torch":
+                raise missing_extra(package)
             raise FinerError(
                 f"a check set needs {package}, which the base install leaves out. Install FINER with its "
                 "`check` extra (pip install '.[check]' in a clone)."

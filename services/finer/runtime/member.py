@@ -81,7 +81,7 @@ class MemberDirectory:
         """
         charter = self.charter
         source = self.folder / folder if folder else charter.encoder.name
-        base = open_checkpoint(source)
+        base = open_checkpoint(source, pinned=charter.encoder.digest)
         if base.digest() != charter.encoder.digest:
             raise FinerError(
                 f"{source}: its files are not those that the charter pins. Get the steward's copy of "

@@ -112,7 +112,7 @@ class Federation:
 
     def score(self, number: int, model: Model, test: Sequence[Document]) -> Step:
         """Score `model` on `test`, over the types up to task `number`, counted from 0."""
-        found = tag(self.trainer.network(model), self.trainer.windower, test)
+        found = tag(self.trainer.network(model), self.trainer.windower(model.windows), test)
         return score_step(test, found, [(*self._inherited, *self.tasks[0]), *self.tasks[1 : number + 1]])
 
     def _network(self) -> type[Network]:

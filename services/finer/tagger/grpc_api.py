@@ -93,6 +93,8 @@ class TaggingServicer:
             limits=pb.Limits(**limits),
             task=engine.release.manifest.task,
             reasons=engine.reasons,
+            graph=engine.release.manifest.graph,
+            windows=engine.release.manifest.windows,
             scores={name: _score(counts) for name, counts in scores.items()},
         ).SerializeToString()
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x66iner/v1/tagging.proto\x12\x08\x66iner.v1\"\xe5\x01\n\nTagRequest\x12%\n\tdocuments\x18\x01 \x03(\x0b\x32\x12.finer.v1.Document\x12\r\n\x05types\x18\x02 \x03(\t\x12\x11\n\tmin_score\x18\x03 \x01(\x02\x12)\n\x0boffset_unit\x18\x04 \x01(\x0e\x32\x14.finer.v1.OffsetUnit\x12&\n\tredaction\x18\x05 \x01(\x0e\x32\x13.finer.v1.Redaction\x12\x15\n\rmodel_version\x18\x06 \x01(\t\x12$\n\x08priority\x18\x07 \x01(\x0e\x32\x12.finer.v1.Priority\"$\n\x08\x44ocument\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"J\n\x0bTagResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\t\x12$\n\x07results\x18\x02 \x03(\x0b\x32\x13.finer.v1.TagResult\"\x99\x01\n\tTagResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x08\x65ntities\x18\x02 \x03(\x0b\x32\x10.finer.v1.Entity\x12\x15\n\rredacted_text\x18\x03 \x01(\t\x12\x12\n\x05\x65rror\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\'\n\nerror_code\x18\x05 \x01(\x0e\x32\x13.finer.v1.ErrorCodeB\x08\n\x06_error\"O\n\x06\x45ntity\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\r\n\x05start\x18\x02 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x05\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\r\n\x05score\x18\x05 \x01(\x02\"\x11\n\x0fGetModelRequest\"\x98\x02\n\x10GetModelResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\t\x12\r\n\x05types\x18\x02 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x11\n\tprecision\x18\x04 \x01(\t\x12 \n\x06limits\x18\x05 \x01(\x0b\x32\x10.finer.v1.Limits\x12\x0c\n\x04task\x18\x06 \x01(\x05\x12\x0f\n\x07reasons\x18\x07 \x03(\t\x12\x36\n\x06scores\x18\x08 \x03(\x0b\x32&.finer.v1.GetModelResponse.ScoresEntry\x1a\x42\n\x0bScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.finer.v1.TypeScore:\x02\x38\x01\"\x86\x01\n\tTypeScore\x12\x13\n\x06recall\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\tprecision\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07support\x18\x03 \x01(\x03\x12\x11\n\tpredicted\x18\x04 \x01(\x03\x12\x0f\n\x07\x63orrect\x18\x05 \x01(\x03\x42\t\n\x07_recallB\x0c\n\n_precision\"w\n\x06Limits\x12\x1b\n\x13max_note_characters\x18\x01 \x01(\x05\x12\x1e\n\x16max_request_characters\x18\x02 \x01(\x05\x12\x15\n\rmax_documents\x18\x03 \x01(\x05\x12\x19\n\x11max_message_bytes\x18\x04 \x01(\x05*V\n\nOffsetUnit\x12\x1b\n\x17OFFSET_UNIT_UNSPECIFIED\x10\x00\x12\x15\n\x11OFFSET_UNIT_UTF16\x10\x01\x12\x14\n\x10OFFSET_UNIT_UTF8\x10\x02*U\n\tRedaction\x12\x19\n\x15REDACTION_UNSPECIFIED\x10\x00\x12\x19\n\x15REDACTION_PLACEHOLDER\x10\x01\x12\x12\n\x0eREDACTION_MASK\x10\x02*6\n\x08Priority\x12\x18\n\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x10\n\x0cPRIORITY_LOW\x10\x01*]\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45RROR_CODE_TOO_LONG\x10\x01\x12\x1b\n\x17\x45RROR_CODE_MODEL_FAILED\x10\x02\x32\xc5\x01\n\x0eTaggingService\x12\x32\n\x03Tag\x12\x14.finer.v1.TagRequest\x1a\x15.finer.v1.TagResponse\x12<\n\tTagStream\x12\x14.finer.v1.TagRequest\x1a\x15.finer.v1.TagResponse(\x01\x30\x01\x12\x41\n\x08GetModel\x12\x19.finer.v1.GetModelRequest\x1a\x1a.finer.v1.GetModelResponseB0\n\x0corg.finer.v1B\x0cTaggingProtoP\x01Z\x10\x66iner/v1;finerv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x66iner/v1/tagging.proto\x12\x08\x66iner.v1\"\xe5\x01\n\nTagRequest\x12%\n\tdocuments\x18\x01 \x03(\x0b\x32\x12.finer.v1.Document\x12\r\n\x05types\x18\x02 \x03(\t\x12\x11\n\tmin_score\x18\x03 \x01(\x02\x12)\n\x0boffset_unit\x18\x04 \x01(\x0e\x32\x14.finer.v1.OffsetUnit\x12&\n\tredaction\x18\x05 \x01(\x0e\x32\x13.finer.v1.Redaction\x12\x15\n\rmodel_version\x18\x06 \x01(\t\x12$\n\x08priority\x18\x07 \x01(\x0e\x32\x12.finer.v1.Priority\"$\n\x08\x44ocument\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"J\n\x0bTagResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\t\x12$\n\x07results\x18\x02 \x03(\x0b\x32\x13.finer.v1.TagResult\"\x99\x01\n\tTagResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x08\x65ntities\x18\x02 \x03(\x0b\x32\x10.finer.v1.Entity\x12\x15\n\rredacted_text\x18\x03 \x01(\t\x12\x12\n\x05\x65rror\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\'\n\nerror_code\x18\x05 \x01(\x0e\x32\x13.finer.v1.ErrorCodeB\x08\n\x06_error\"O\n\x06\x45ntity\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\r\n\x05start\x18\x02 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x05\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\r\n\x05score\x18\x05 \x01(\x02\"\x11\n\x0fGetModelRequest\"\xb8\x02\n\x10GetModelResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\t\x12\r\n\x05types\x18\x02 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x11\n\tprecision\x18\x04 \x01(\t\x12 \n\x06limits\x18\x05 \x01(\x0b\x32\x10.finer.v1.Limits\x12\x0c\n\x04task\x18\x06 \x01(\x05\x12\x0f\n\x07reasons\x18\x07 \x03(\t\x12\x36\n\x06scores\x18\x08 \x03(\x0b\x32&.finer.v1.GetModelResponse.ScoresEntry\x12\r\n\x05graph\x18\t \x01(\t\x12\x0f\n\x07windows\x18\n \x01(\t\x1a\x42\n\x0bScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.finer.v1.TypeScore:\x02\x38\x01\"\x86\x01\n\tTypeScore\x12\x13\n\x06recall\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\tprecision\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07support\x18\x03 \x01(\x03\x12\x11\n\tpredicted\x18\x04 \x01(\x03\x12\x0f\n\x07\x63orrect\x18\x05 \x01(\x03\x42\t\n\x07_recallB\x0c\n\n_precision\"w\n\x06Limits\x12\x1b\n\x13max_note_characters\x18\x01 \x01(\x05\x12\x1e\n\x16max_request_characters\x18\x02 \x01(\x05\x12\x15\n\rmax_documents\x18\x03 \x01(\x05\x12\x19\n\x11max_message_bytes\x18\x04 \x01(\x05*V\n\nOffsetUnit\x12\x1b\n\x17OFFSET_UNIT_UNSPECIFIED\x10\x00\x12\x15\n\x11OFFSET_UNIT_UTF16\x10\x01\x12\x14\n\x10OFFSET_UNIT_UTF8\x10\x02*U\n\tRedaction\x12\x19\n\x15REDACTION_UNSPECIFIED\x10\x00\x12\x19\n\x15REDACTION_PLACEHOLDER\x10\x01\x12\x12\n\x0eREDACTION_MASK\x10\x02*6\n\x08Priority\x12\x18\n\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x10\n\x0cPRIORITY_LOW\x10\x01*]\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45RROR_CODE_TOO_LONG\x10\x01\x12\x1b\n\x17\x45RROR_CODE_MODEL_FAILED\x10\x02\x32\xc5\x01\n\x0eTaggingService\x12\x32\n\x03Tag\x12\x14.finer.v1.TagRequest\x1a\x15.finer.v1.TagResponse\x12<\n\tTagStream\x12\x14.finer.v1.TagRequest\x1a\x15.finer.v1.TagResponse(\x01\x30\x01\x12\x41\n\x08GetModel\x12\x19.finer.v1.GetModelRequest\x1a\x1a.finer.v1.GetModelResponseB0\n\x0corg.finer.v1B\x0cTaggingProtoP\x01Z\x10\x66iner/v1;finerv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,14 +34,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\014org.finer.v1B\014TaggingProtoP\001Z\020finer/v1;finerv1'
   _globals['_GETMODELRESPONSE_SCORESENTRY']._loaded_options = None
   _globals['_GETMODELRESPONSE_SCORESENTRY']._serialized_options = b'8\001'
-  _globals['_OFFSETUNIT']._serialized_start=1179
-  _globals['_OFFSETUNIT']._serialized_end=1265
-  _globals['_REDACTION']._serialized_start=1267
-  _globals['_REDACTION']._serialized_end=1352
-  _globals['_PRIORITY']._serialized_start=1354
-  _globals['_PRIORITY']._serialized_end=1408
-  _globals['_ERRORCODE']._serialized_start=1410
-  _globals['_ERRORCODE']._serialized_end=1503
+  _globals['_OFFSETUNIT']._serialized_start=1211
+  _globals['_OFFSETUNIT']._serialized_end=1297
+  _globals['_REDACTION']._serialized_start=1299
+  _globals['_REDACTION']._serialized_end=1384
+  _globals['_PRIORITY']._serialized_start=1386
+  _globals['_PRIORITY']._serialized_end=1440
+  _globals['_ERRORCODE']._serialized_start=1442
+  _globals['_ERRORCODE']._serialized_end=1535
   _globals['_TAGREQUEST']._serialized_start=37
   _globals['_TAGREQUEST']._serialized_end=266
   _globals['_DOCUMENT']._serialized_start=268
@@ -55,13 +55,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETMODELREQUEST']._serialized_start=619
   _globals['_GETMODELREQUEST']._serialized_end=636
   _globals['_GETMODELRESPONSE']._serialized_start=639
-  _globals['_GETMODELRESPONSE']._serialized_end=919
-  _globals['_GETMODELRESPONSE_SCORESENTRY']._serialized_start=853
-  _globals['_GETMODELRESPONSE_SCORESENTRY']._serialized_end=919
-  _globals['_TYPESCORE']._serialized_start=922
-  _globals['_TYPESCORE']._serialized_end=1056
-  _globals['_LIMITS']._serialized_start=1058
-  _globals['_LIMITS']._serialized_end=1177
-  _globals['_TAGGINGSERVICE']._serialized_start=1506
-  _globals['_TAGGINGSERVICE']._serialized_end=1703
+  _globals['_GETMODELRESPONSE']._serialized_end=951
+  _globals['_GETMODELRESPONSE_SCORESENTRY']._serialized_start=885
+  _globals['_GETMODELRESPONSE_SCORESENTRY']._serialized_end=951
+  _globals['_TYPESCORE']._serialized_start=954
+  _globals['_TYPESCORE']._serialized_end=1088
+  _globals['_LIMITS']._serialized_start=1090
+  _globals['_LIMITS']._serialized_end=1209
+  _globals['_TAGGINGSERVICE']._serialized_start=1538
+  _globals['_TAGGINGSERVICE']._serialized_end=1735
 # @@protoc_insertion_point(module_scope)

@@ -347,6 +347,8 @@ class GetModelResponse(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     REASONS_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
+    GRAPH_FIELD_NUMBER: _builtins.int
+    WINDOWS_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """What a TagRequest's `model_version` must equal."""
     device: _builtins.str
@@ -355,6 +357,10 @@ class GetModelResponse(_message.Message):
     """"fp32", "fp16" or "int8"."""
     task: _builtins.int
     """The federation's task that it was trained in; 0 for an imported classifier."""
+    graph: _builtins.str
+    """"tuned" for FINER's own fused graph, or "stock" for an export of transformers' model, which is slower."""
+    windows: _builtins.str
+    """What the model reads at once: "sentences", or "context" for windows that run across sentences."""
     @_builtins.property
     def types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The types that it can find."""
@@ -382,10 +388,12 @@ class GetModelResponse(_message.Message):
         task: _builtins.int = ...,
         reasons: _abc.Iterable[_builtins.str] | None = ...,
         scores: _abc.Mapping[_builtins.str, Global___TypeScore] | None = ...,
+        graph: _builtins.str = ...,
+        windows: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "limits", b"limits", "model_version", b"model_version", "precision", b"precision", "reasons", b"reasons", "scores", b"scores", "task", b"task", "types", b"types"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "graph", b"graph", "limits", b"limits", "model_version", b"model_version", "precision", b"precision", "reasons", b"reasons", "scores", b"scores", "task", b"task", "types", b"types", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

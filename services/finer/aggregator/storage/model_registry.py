@@ -68,13 +68,9 @@ class ModelRegistry:
 
     def card(self, version: int) -> ModelCard | None:
         """Return a version's card, or None if there is no such version."""
-        data = self.card_bytes(version)
-        return ModelCard.decode(data, place=self._database.path) if data else None
-
-    def card_bytes(self, version: int) -> bytes | None:
-        """Return a version's card as it is stored and signed, or None if there is no such version."""
         query = "SELECT card FROM models WHERE version = ?"
-        return self._database.value(query, min(version, _LARGEST_VERSION)) or None
+        data = self._database.value(query, min(version, _LARGEST_VERSION))
+        return ModelCard.decode(data, place=self._database.path) if data else None
 
     def weights_path(self, version: int) -> Path:
         """Return where a version's weights belong. The file may have been pruned."""

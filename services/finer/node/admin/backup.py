@@ -5,7 +5,7 @@ from pathlib import Path
 from finer.node.storage.directory import EXAMPLES, JOURNAL, LEDGER, NodeDirectory, scratch
 from finer.runtime.archive import BackupManifest, write_backup
 from finer.runtime.database import copy_database
-from finer_core.release.manifest import FILES, MANIFEST
+from finer_core.release.manifest import MANIFEST
 
 
 def back_up(home: NodeDirectory, target: Path) -> BackupManifest:
@@ -22,8 +22,10 @@ def back_up(home: NodeDirectory, target: Path) -> BackupManifest:
         state, store = home.journal.serving.state(), home.releases
         for release in filter(None, {state.current, state.waiting, state.incumbent}):
             if store.is_intact(release):
-                folder = store.get(release).folder
-                files |= {f"releases/{release}/{name}": folder / name for name in (MANIFEST, *FILES)}
+                kept = store.get(release)
+                files |= {
+                    f"releases/{release}/{name}": kept.folder / name for name in (MANIFEST, *kept.files)
+                }
         manifest = write_backup(target, home, files, key_file=home.settings.key_file)
     home.audit().append("backup_made", created=manifest.created.isoformat(timespec="seconds"))
     return manifest

@@ -60,6 +60,7 @@ class Gate:
             checkpoint=self._base,
             weights=full_weights(self._base, model),
             labels=model.labels,
+            windows=model.windows,
             folded=model.folded,
             version=name,
             task=card.task.number,

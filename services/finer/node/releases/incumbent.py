@@ -16,7 +16,7 @@ from finer_core.export.resolve import resolve_release
 from finer_core.federation.pairing import Pairing, pair
 from finer_core.inference.loading import load_engine
 from finer_core.records import canonical, sha256_hex
-from finer_core.release.manifest import FILES, MANIFEST, Release, ReleaseManifest
+from finer_core.release.manifest import MANIFEST, Release, ReleaseManifest
 
 
 def set_incumbent(
@@ -30,7 +30,7 @@ def set_incumbent(
     if not store.is_intact(name):
         store.discard(name)
         with store.adding(name) as folder:
-            for file in FILES:
+            for file in source.files:
                 shutil.copyfile(source.folder / file, folder / file)
             (folder / MANIFEST).write_bytes(manifest.encode())
     challenger = home.journal.serving.state().challenger

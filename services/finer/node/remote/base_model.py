@@ -25,7 +25,7 @@ def local_base_model(home: NodeDirectory) -> BaseCheckpoint | None:
     for folder in _copies(home, home.charter.encoder.name):
         with suppress(OSError):
             if BaseCheckpoint(folder).digest() == home.charter.encoder.digest:
-                return open_checkpoint(folder)
+                return open_checkpoint(folder, pinned=home.charter.encoder.digest)
     return None
 
 

@@ -15,6 +15,7 @@ from finer.runtime.wire import LISTEN_SECONDS
 from finer.v1 import federation_pb2 as pb
 from finer.v1.federation_pb2_grpc import FederationServiceStub
 from finer_core.errors import FinerError
+from finer_core.federation.features import CARD_FEATURES
 from finer_core.trust.identity import TlsMaterial
 from finer_core.weights.checkpoint import MODEL_FILES
 
@@ -104,7 +105,7 @@ class AggregatorClient:
 
     def card(self, version: int) -> pb.GetModelCardResponse:
         """Fetch a model's signed card, which the caller must verify."""
-        request = pb.GetModelCardRequest(version=version)
+        request = pb.GetModelCardRequest(version=version, features=sorted(CARD_FEATURES))
         return self._call(lambda: self._stub.GetModelCard(request, timeout=_CALL_SECONDS))
 
     def weights(self, version: int, path: Path, *, max_bytes: int) -> None:

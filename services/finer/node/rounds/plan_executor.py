@@ -111,7 +111,7 @@ class PlanExecutor:
         start, cost = grow(parent, plan.new_types), None
         layout = checked_layout(self._home, self._base, start, teacher)
         self._home.journal.updates.record_training(plan.round, layout=layout)
-        plan = held_plan(self._home, plan, () if dp else documents, self._trainer.windower)
+        plan = held_plan(self._home, plan, () if dp else documents, self._base.windower(plan.recipe.windows))
         if dp:
             vector, cost = self._private.update(
                 plan, dp, documents, revision=revision, parent=parent, teacher=teacher

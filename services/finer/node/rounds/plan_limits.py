@@ -1,6 +1,5 @@
 """What a site makes of a plan's recipe and models, which an aggregator could craft to expose an update."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -15,6 +14,7 @@ from finer_core.records import canonical, sha256_hex
 from finer_core.text.spans import Document
 from finer_core.text.windows import Windower
 from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, BaseCheckpoint
+from finer_core.weights.families import layer_of
 from finer_core.weights.model import LORA_UP, Model, adapted_layers, initial_model
 from finer_core.weights.recipe import Recipe
 
@@ -65,7 +65,7 @@ def _layout(model: Model) -> str:
 
 def _nearest_layout(base: BaseCheckpoint, model: Model) -> str | None:
     """Return the layout of the recipe with this model's lowest layer and rank, if there is such a recipe."""
-    layers = [int(found[1]) for name in model.tensors if (found := re.search(r"\.layer\.(\d+)\.", name))]
+    layers = [layer for name in model.tensors if (layer := layer_of(name)) is not None]
     ranks = [model.tensors[f"{layer}.{LORA_UP}"].shape[1] for layer in adapted_layers(model)]
     with suppress(FinerError):
         recipe = Recipe(frozen_layers=min(layers, default=0), lora_rank=max(ranks, default=0))
