@@ -10,6 +10,7 @@ from finer_core.federation.gate import Status
 from finer_core.federation.plan import PollPlan, TrainPlan
 from finer_core.federation.poll import Tally, encode_tally
 from finer_core.federation.quantiser import Vector
+from finer_core.federation.sampling import count_words
 from finer_core.records import canonical
 from finer_core.text.scoring import Counts
 from finer_core.text.spans import Document
@@ -94,13 +95,13 @@ def update_vector(
     generators: Sequence[bytes] = (),
     max_weight: int = 0,
 ) -> Vector:
-    """Train on `documents` and encode the update, whose weight is their word count, capped."""
+    """Train on `documents` and encode the update, whose weight is their annotated words, capped."""
     start = grow(parent, plan.new_types)
     seed = int.from_bytes(hashlib.sha256(canonical([plan.seed, plan.round, site])).digest()[:7])
     trained = trainer.train(
         documents, model=start, teacher=teacher, recipe=plan.recipe, seed=seed, generators=generators
     )
-    words = sum(len(document.text.split()) for document in documents)
+    words = count_words(document for document in documents if document.types)
     return encode_update(
         start,
         trained,

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from finer.backfill.archive import Archive, InputOptions
+from finer.backfill.archive import InputOptions
+from finer.backfill.documents import read_documents
 from finer.node.storage.examples import ExampleStore
 from finer_core.errors import FinerError
 from finer_core.inference.engine import Engine
@@ -61,15 +62,10 @@ def read_unannotated(path: Path, reading: InputOptions) -> list[Document]:
     """Read each distinct text that `finer backfill` would tag, as a note that covers no type."""
     texts: dict[str, None] = {}
     room = MAX_CHARACTERS
-    for note in Archive.open(path, reading).notes():
-        if note.error_code not in (None, "no_text"):
-            raise FinerError(f"{path}: {note.source}: {note.error} Mend that note, or take it out.")
+    for note, _ in read_documents(path, reading):
         if (room := room - len(note.text)) < 0:
             raise FinerError(f"{path}: has over {MAX_CHARACTERS:,} characters. Choose a part of it.")
-        if note.text.strip():
-            texts[note.text] = None
-    if not texts:
-        raise FinerError(f"{path}: holds no text. Check the export, and --text-field.")
+        texts[note.text] = None
     return [Document("", text, (), frozenset()) for text in texts]
 
 

@@ -21,10 +21,20 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def _scenario(name: str) -> Any:
+_HOSPITALS = {
+    "sites": 5,
+    "joining": 0,
+    "sampled": MAX_SITES,
+    "holding": "documents",
+    "unequal": True,
+    "keep_examples": True,
+}
+
+
+def _scenario(name: str, flags: str = "") -> Any:
     field = Scenario.model_fields[name]
     return typer.Option(
-        f"--{name.replace('_', '-')}",
+        flags or f"--{name.replace('_', '-')}",
         help=field.description,
         show_default=not field.is_required() and field.default not in (False, ()) and str(field.default),
         rich_help_panel="Scenario",
@@ -58,7 +68,23 @@ def simulate(
     partial_first: Annotated[bool, _scenario("partial_first")] = False,
     slicing: Annotated[str | None, _scenario("slicing")] = None,
     holding: Annotated[str | None, _scenario("holding")] = None,
+    unequal: Annotated[bool | None, _scenario("unequal", flags="--unequal/--equal")] = None,
+    keep_examples: Annotated[
+        bool | None, _scenario("keep_examples", flags="--keep-examples/--delete-examples")
+    ] = None,
     seed: Annotated[int | None, _scenario("seed")] = None,
+    hospitals: Annotated[
+        bool,
+        typer.Option(
+            "--hospitals",
+            help="Default to five unequal sites with whole documents, uneven coverage, kept examples and "
+            "context windows.",
+            rich_help_panel="Scenario",
+        ),
+    ] = False,
+    unannotated: Annotated[
+        Path | None, typer.Option(help="A corpus whose text the sites also hold, without its labels.")
+    ] = None,
     epsilons: Annotated[
         list[float] | None,
         typer.Option(
@@ -88,7 +114,10 @@ def simulate(
     if epsilons and set(methods or ()) - {"fsl"}:
         raise FinerError("--method: sites train only with fsl under a budget. Leave the option out.")
     with refusing("", ". See finer simulate --help."):
-        scenario = Scenario(**(_under_a_budget(given, unit) if epsilons else given))
+        given = _under_a_budget(given, unit) if epsilons else given
+        if hospitals:
+            given, values = _HOSPITALS | given | {"partial_first": True}, {"windows": "context"} | values
+        scenario = Scenario(**given)
         recipe, _ = Recipe(**values), PrivateRecipe(**private)
         budgets = [Budget(epsilon=epsilon, delta=delta, unit=unit) for epsilon in epsilons or ()]
 
@@ -118,7 +147,12 @@ def simulate(
         words = sum(len(document.text.split()) for document in training.documents) // units
         say(f"{units:,} {unit}s, of {words:,} words on average, are dealt among {scenario.sites} sites.")
         experiments += [_private(experiments[0], budget, private) for budget in budgets]
-    workspace = Workspace(out, open_checkpoint(encoder), training.documents, testing.documents, device)
+    plain = (
+        [note.annotated_for(frozenset()) for note in load_corpus(unannotated, encoding).documents]
+        if unannotated
+        else []
+    )
+    workspace = Workspace(out, open_checkpoint(encoder), training.documents, testing.documents, device, plain)
     results = []
     for experiment in experiments:
         with Progress() as progress:

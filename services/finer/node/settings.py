@@ -13,6 +13,7 @@ from finer.runtime.settings import OptionalPath, Settings, ZoneName
 from finer.tagger.settings import TaggerSettings
 from finer_core.federation.gate import GateRules
 from finer_core.federation.recipe_limits import DEFAULT_LIMITS, RecipeLimits
+from finer_core.federation.sampling import DEFAULT_ROUND_WORDS
 from finer_core.inference.options import DeviceChoice
 from finer_core.limits import MAX_COUNT
 from finer_core.privacy import config
@@ -103,6 +104,9 @@ class Policy(Record):
     keep_examples: Literal["always", "task"] = Field(
         "always", description='"task" deletes training examples once the task that learned them has closed.'
     )
+    max_round_words: int = Field(
+        0, ge=0, description="Annotated words that a round reads of examples that are kept. 0 for all."
+    )
     review: bool = Field(
         False, description="Keep a sealed language model of each closed task's notes, for fsl-review."
     )
@@ -122,6 +126,7 @@ class Policy(Record):
 NEW_POLICY: dict[str, Any] = {
     "max_weight": 50_000,
     "min_steps": 8,
+    "max_round_words": DEFAULT_ROUND_WORDS,
     "recipe": DEFAULT_LIMITS,
     "dp": config.DEFAULT_RECIPE.model_dump(exclude_unset=True),
 }

@@ -1,5 +1,6 @@
 """Sites and published models in memory, behind the protocols that the coordinator drives."""
 
+import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from finer_core.federation.plan import Plan, PollPlan
 from finer_core.federation.private_site import NoisyTrainer, private_update_vector
 from finer_core.federation.published import ModelCard, ModelRef
 from finer_core.federation.quantiser import Vector
+from finer_core.federation.sampling import round_notes
 from finer_core.federation.site import Trainer, measure_drift, poll_vector, update_vector
 from finer_core.privacy.accounting import Mechanism, allowance
 from finer_core.privacy.config import DpConfig
@@ -32,6 +34,8 @@ class Site:
     unseen: Sequence[Document] = ()
     generators: Callable[[], Sequence[bytes]] = tuple
     noise: "Noise | None" = None
+    unannotated: Sequence[Document] = ()
+    max_round_words: int = 0
 
 
 @dataclass(frozen=True)
@@ -125,10 +129,18 @@ class InProcessConsortium:
                 parent=model,
                 teacher=teacher,
             )
+        rng = random.Random(f"{plan.seed} {plan.round} {name}")
+        documents = round_notes(
+            site.documents,
+            rng.sample(site.unannotated, len(site.unannotated)),
+            taught=frozenset(teacher.labels.types) - teacher.folded if teacher else (),
+            max_words=site.max_round_words,
+            seed=rng.getrandbits(64),
+        )
         return update_vector(
             plan,
             site.trainer,
-            site.documents,
+            documents,
             site=name,
             parent=model,
             teacher=teacher,

@@ -1,6 +1,7 @@
 """One method's federation, task by task."""
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -10,11 +11,13 @@ from finer.simulate.consortium import InProcessConsortium, MemoryRegistry, Noise
 from finer.simulate.methods import method_named
 from finer.simulate.partitioning import Stage, partition, sentences, site_name, task_types
 from finer.simulate.results import Experiment, Step, score_step
+from finer.simulate.units import deal
 from finer_core.errors import FinerError
 from finer_core.federation.bound import DEFAULT_BOUND, NO_BOUND
 from finer_core.federation.coordinator import Rules, first_card, run_round
 from finer_core.federation.detector import TaskRules
 from finer_core.federation.published import ModelCard
+from finer_core.federation.sampling import DEFAULT_ROUND_WORDS
 from finer_core.learning.network import Network
 from finer_core.learning.tagging import tag
 from finer_core.learning.trainer import LocalTrainer
@@ -45,6 +48,7 @@ class Federation:
         documents: Sequence[Document],
         *,
         device: str = "auto",
+        unannotated: Sequence[Document] = (),
     ) -> None:
         self._method, self._scenario = method_named(experiment.method), experiment.scenario
         self._recipe = experiment.recipe.model_copy(
@@ -58,10 +62,11 @@ class Federation:
         relearned = annotated if base.is_public_start else set()
         self._inherited = tuple(name for name in model.labels.types if name not in relearned)
         self.tasks = task_types(self._scenario, annotated - set(self._inherited))
-        if self._method.pooled:
+        if self._method.pooled and not self._method.as_dealt:
             self.stages = self._pooled(documents)
         else:
             self.stages = partition(documents, self.tasks, self._scenario)
+        self._unannotated = unannotated
         if self._method.cosine:
             model = with_cosine_head(model, types=sum(map(len, self.tasks)), seed=self._scenario.seed)
         self.start = Published(first_card(model, federation="simulation", base=base.digest()), model)
@@ -83,8 +88,10 @@ class Federation:
         self, number: int, previous: Published, on_round: Callable[[], None] = lambda: None
     ) -> Published:
         """Run task `number`, counted from 0. The real detector opens it, from the sites' type votes."""
-        start, stage = self.start if self._method.pooled else previous, self.stages[number]
+        start, holdings = self.start if self._method.pooled else previous, self._holdings(number)
         registry = MemoryRegistry(start.card, start.model)
+        bounded = self._scenario.keep_examples and not self._method.pooled
+        shares = deal(self._unannotated, len(holdings), self._scenario)
         sites = {
             name: Site(
                 self.trainer,
@@ -92,8 +99,10 @@ class Federation:
                 unseen=held,
                 generators=partial(self._generators, name, number),
                 noise=self._noise,
+                unannotated=unannotated,
+                max_round_words=DEFAULT_ROUND_WORDS if bounded else 0,
             )
-            for name, held in stage.holdings.items()
+            for (name, held), unannotated in zip(holdings.items(), shares, strict=True)
         }
         consortium = InProcessConsortium(registry, sites, self._choose)
         rounds = self._scenario.rounds
@@ -118,8 +127,20 @@ class Federation:
     def _network(self) -> type[Network]:
         return CosineNetwork if self._method.cosine else Network
 
+    def _holdings(self, number: int) -> dict[str, list[Document]]:
+        """Return what each site has during a task. A private site's earlier units have spent their budget."""
+        kept = self._scenario.keep_examples and not (self._method.pooled or self._noise)
+        holdings: dict[str, list[Document]] = defaultdict(list)
+        for stage in self.stages[0 if kept or self._method.as_dealt else number : number + 1]:
+            for name, held in stage.holdings.items():
+                holdings[site_name(0) if self._method.as_dealt else name] += held
+        return holdings
+
     def _pooled(self, documents: Sequence[Document]) -> list[Stage]:
-        pool = [sentence for document in documents for sentence in sentences(document)]
+        whole = self._recipe.windows == "context"
+        pool = (
+            documents if whole else [sentence for document in documents for sentence in sentences(document)]
+        )
         stages, seen = [], frozenset(self._inherited)
         for types in self.tasks:
             seen |= set(types)

@@ -21,6 +21,7 @@ class Method:
     reviews: bool = False
     cosine: bool = False
     pooled: bool = False  # one site holds everything, and starts afresh at each step
+    as_dealt: bool = False  # that site has only the annotations that the sites have made so far
     alone: bool = False  # only the first site ever trains
 
     def objective(self, context: TrainingContext, strength: float) -> Objective:
@@ -47,6 +48,7 @@ METHODS = {
     "cfner": Method(CfNer),
     "cpfd": Method(Cpfd),
     "joint": Method(coverage=True, pooled=True),
+    "pooled": Method(coverage=True, pooled=True, as_dealt=True),
     "local": Method(coverage=True, alone=True),
 }
 

@@ -78,8 +78,12 @@ def _settings(result: Result) -> dict[str, object]:
     private = {f"dp.{key}": value for key, value in privacy.recipe} if privacy else {}
     return {
         "budget": privacy.budget if privacy else "none",
-        **experiment.scenario.model_dump(exclude={"order"}),
-        **experiment.recipe.model_dump(exclude={"method"}),
+        **{
+            key: value
+            for key, value in (*experiment.scenario, *experiment.recipe)
+            if key not in ("order", "method")
+        },
+        "unannotated": result.sources.unannotated[:8] or "none",
         "strength": experiment.strength,
         "encoder": result.sources.encoder[:8],
         "train": result.sources.train[:8],

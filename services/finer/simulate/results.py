@@ -39,6 +39,7 @@ class Sources(Record):
     train: str
     test: str
     release: str
+    unannotated: str = added_field("")
 
 
 class Step(Record):

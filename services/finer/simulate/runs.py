@@ -68,13 +68,18 @@ class Workspace:
     train: Sequence[Document]
     test: Sequence[Document]
     device: str = "auto"
+    unannotated: Sequence[Document] = ()
 
     @cached_property
     def sources(self) -> Sources:
         """The digests of the base model and the corpora, with FINER's version."""
         release = importlib.metadata.version("finer-fl")
         return Sources(
-            encoder=self.base.digest(), train=_digest(self.train), test=_digest(self.test), release=release
+            encoder=self.base.digest(),
+            train=_digest(self.train),
+            test=_digest(self.test),
+            release=release,
+            unannotated=_digest(self.unannotated) if self.unannotated else "",
         )
 
     def run(self, experiment: Experiment, watcher: Watcher | None = None) -> Result:
@@ -85,7 +90,13 @@ class Workspace:
         method_named(experiment.method)
         folder = self.folder / "runs" / f"{experiment.method}-{self._key(experiment.model_dump(mode='json'))}"
         finished = (folder / RESULT).exists()
-        federation = None if finished else Federation(experiment, self.base, self.train, device=self.device)
+        federation = (
+            None
+            if finished
+            else Federation(
+                experiment, self.base, self.train, device=self.device, unannotated=self.unannotated
+            )
+        )
         busy = f"{folder}: another process is running this simulation. Wait for it."
         with locked(folder / "lock", busy=busy):
             if federation and not (folder / RESULT).exists():
@@ -140,6 +151,7 @@ class Workspace:
         if not (special := method.coverage and uneven):
             del recipe["freeze_uncovered"]
         kind = [special, method.cosine, method.pooled, method.alone]
+        kind += [True] * method.as_dealt
         return self._key([kind, scenario.model_dump(mode="json"), recipe])
 
     def _key(self, settings: object) -> str:

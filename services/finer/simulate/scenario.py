@@ -1,10 +1,10 @@
 """How a corpus is partitioned into tasks and sites."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from finer_core.records import Record
+from finer_core.records import Record, added_field
 
 
 class Scenario(Record):
@@ -31,7 +31,19 @@ class Scenario(Record):
         description="Sites hold 'overlapping' samples of a task's sentences, 'disjoint' parts, "
         "or whole 'patients' or 'documents' with a tenth held out.",
     )
+    unequal: bool = added_field(
+        False, description="The nth site holds 1/n as many patients or documents as the first."
+    )
+    keep_examples: bool = added_field(
+        False, description="Sites keep earlier tasks' notes, as a new node does."
+    )
     seed: int = Field(0, ge=0, description="Seeds the dealing, the sampling and the training.")
+
+    @model_validator(mode="after")
+    def _deals_whole_units(self) -> Self:
+        if self.unequal and self.holding not in ("patients", "documents"):
+            raise ValueError("--unequal needs --holding patients or documents")
+        return self
 
     def sites_in(self, task: int) -> int:
         """Return the number of sites in a task, counted from 0."""

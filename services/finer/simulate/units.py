@@ -4,11 +4,14 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import TypeVar
 
 from finer.simulate.scenario import Scenario
 from finer_core.errors import FinerError
 from finer_core.privacy.config import Unit
 from finer_core.text.spans import Document
+
+T = TypeVar("T")
 
 _HELD_OUT = 0.1  # as at a node
 
@@ -40,6 +43,18 @@ def deal_units(
     edges = [0, *(len(units) * done // types for done in accumulate(map(len, tasks)))]
     counts = (scenario.sites_in(number) for number in range(len(tasks)))
     return [
-        [[document for unit in units[start + n : stop : count] for document in unit] for n in range(count)]
+        [
+            [document for unit in held for document in unit]
+            for held in deal(units[start:stop], count, scenario)
+        ]
         for (start, stop), count in zip(pairwise(edges), counts, strict=True)
     ]
+
+
+def deal(things: Sequence[T], sites: int, scenario: Scenario) -> list[Sequence[T]]:
+    """Divide `things` among `sites`: evenly, or in the ratio 1 : 1/2 : 1/3 and so on if `unequal`."""
+    if not scenario.unequal:
+        return [things[n::sites] for n in range(sites)]
+    shares = [0, *accumulate(1 / n for n in range(1, sites + 1))]
+    edges = [round(len(things) * share / shares[-1]) for share in shares]
+    return [things[start:stop] for start, stop in pairwise(edges)]

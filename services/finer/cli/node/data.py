@@ -1,4 +1,4 @@
-"""`finer node add`: import annotated notes."""
+"""`finer node add`: import notes, annotated or not."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +9,7 @@ from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers, findings
 from finer.cli.options import Covers, Encoding, LabelMap, LookAlikes, NodeDir, Patients, open_node
 from finer.cli.output import progress_bars, show
 from finer_core.corpus.ids import Verdict
+from finer_core.errors import FinerError
 
 app = typer.Typer()
 
@@ -39,6 +40,12 @@ def add(
     holdout: Annotated[
         bool, typer.Option("--holdout", help="Take the notes as a gold set: scored on, never trained on.")
     ] = False,
+    unannotated: Annotated[
+        bool, typer.Option("--unannotated", help="Take notes without labels, as `finer backfill` reads them.")
+    ] = False,
+    text_field: Annotated[str | None, typer.Option(help="Their field or column with the note.")] = None,
+    id_field: Annotated[str | None, typer.Option(help="Their field or column with the note's id.")] = None,
+    patient_field: Annotated[str | None, typer.Option(help="Their field or column with the patient.")] = None,
     look_alikes: LookAlikes = None,
     shared_text: Annotated[
         Verdict | None,
@@ -54,39 +61,77 @@ def add(
     keep_empty: KeepEmpty = False,
     encoding: Encoding = None,
 ) -> None:
-    """Add annotated notes to the node's sealed store: all of them, or none. The node may be running."""
-    from finer.node.annotations.importer import import_annotations
+    """Add notes to the node's sealed store: all of them, or none. The node may be running."""
+    if unannotated and any((covers, label_map, holdout, format, annotators, layers, keep_empty)):
+        raise typer.BadParameter("--unannotated notes have no labels: leave out the options for those.")
+    if not unannotated and any((text_field, id_field, patient_field)):
+        raise typer.BadParameter("--text-field, --id-field and --patient-field go with --unannotated.")
+
+    from finer.backfill.archive import InputOptions
+    from finer.backfill.documents import read_documents
+    from finer.node.annotations.importer import import_annotations, import_unannotated
     from finer.node.privacy.budget import dp_config
     from finer.node.storage.example_payers import PayerCheck
+    from finer_core.corpus.patients import PatientList
     from finer_core.corpus.raw_documents import ReadOptions
 
     home = open_node(folder)
     store, audit, dp = home.examples, home.audit(), dp_config(home)
     units = {charge.unit for charge in home.ledger.charges()} | {dp.budget.unit if dp else None}
+    if unannotated and dp:
+        raise FinerError("--unannotated: such notes never train under a privacy budget, so none was added.")
+    spent, payers = (
+        home.ledger.groups(),
+        PayerCheck(home.ledger, "patient" in units, shared_text, lost_rounds),
+    )
     with progress_bars("documents", every=10_000) as progress:
-        imported, added = import_annotations(
-            paths,
-            store,
-            catalogue=home.charter.types,
-            covers=[name for names in covers or () for name in names.split(",") if name.strip()],
-            label_map=label_map,
-            patients=patients,
-            options=ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding),
-            budget=dp.budget if dp else None,
-            gold=holdout,
-            spent=home.ledger.groups(),
-            look_alikes=look_alikes,
-            payers=PayerCheck(home.ledger, "patient" in units, shared_text, lost_rounds),
-            progress=progress,
-            audit=audit.append,
-        )
+        if unannotated:
+            reading = InputOptions(text_field=text_field, id_field=id_field, encoding=encoding)
+            imported, added = import_unannotated(
+                (
+                    note
+                    for path in paths
+                    for note in read_documents(path, reading, patient_field=patient_field)
+                ),
+                store,
+                patients=PatientList(patients, encoding) if patients else None,
+                spent=spent,
+                look_alikes=look_alikes,
+                payers=payers,
+                progress=progress,
+                audit=audit.append,
+            )
+        else:
+            imported, added = import_annotations(
+                paths,
+                store,
+                catalogue=home.charter.types,
+                covers=[name for names in covers or () for name in names.split(",") if name.strip()],
+                label_map=label_map,
+                patients=patients,
+                options=ReadOptions(
+                    format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding
+                ),
+                budget=dp.budget if dp else None,
+                gold=holdout,
+                spent=spent,
+                look_alikes=look_alikes,
+                payers=payers,
+                progress=progress,
+                audit=audit.append,
+            )
 
     counts = store.counts()
     lines = [f"Added {added.new:,} new notes; {added.merged:,} merged, {added.unchanged:,} already stored."]
     lines += [f"{count:,} {text}" for name, text in _OUTCOMES.items() if (count := getattr(added, name))]
     for (coverage, origin), count in imported.coverage.most_common():
         lines.append(f"Coverage of {count:,} documents: {', '.join(sorted(coverage))} ({origin}).")
-    if imported.without_patient:
+    if imported.without_patient and unannotated:
+        lines.append(
+            f"{imported.without_patient:,} notes name no patient, so `finer node forget --patient` will miss "
+            "them, and a held-out patient's may train. Add them again with --patient-field or --patients."
+        )
+    elif imported.without_patient:
         lines.append(
             f"{imported.without_patient:,} documents name no patient, so one patient's notes may fall in "
             "both training and the hold-out. Pass --patients to prevent that."
@@ -96,9 +141,11 @@ def add(
             f"{split:,} patients may be stored twice, under ids that look alike. Each id has its own side "
             "and privacy budget."
         )
-    lines += mention_lines(imported.report, imported.types, flag_rare=False)
-    lines += findings_lines(imported.report)
+    if not unannotated:
+        lines += mention_lines(imported.report, imported.types, flag_rare=False)
+        lines += findings_lines(imported.report)
     aside = f", {counts.set_aside:,} set aside" if counts.set_aside else ""
+    aside += f", {counts.unannotated:,} unannotated" if counts.unannotated else ""
     gold = f" ({counts.gold:,} of them gold)" if counts.gold else ""
     total = f"The store has {counts.training:,} notes for training, {counts.holdout:,} held out{gold}{aside}."
     show([*lines, "", total])

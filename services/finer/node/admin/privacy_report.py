@@ -156,6 +156,8 @@ def _kept(home: NodeDirectory, budget: Budget | None) -> list[str]:
         f"set aside, sealed with AES-256-GCM under {home.sealer.key_file}.",
         f"Of those held out, {counts.gold:,} are the site's own gold set, which never trains.",
         f"Training notes are kept {retention}.",
+        f"{counts.unannotated:,} unannotated notes are sealed likewise, and kept until `finer node forget` "
+        f"removes them. They {'stay out of training' if budget else 'train whenever a task adds types'}.",
         f"Review is {'on' if policy.review and not budget else 'off'}. "
         f"Sealed language models of earlier notes: {len(home.journal.replay.generators())}.",
         f"Backups made: {entries.count('backup_made')}, the last {home.last_backup() or 'never'}; restores: "

@@ -28,6 +28,7 @@ def status(home: NodeDirectory) -> dict[str, Any]:
             "training": counts.training,
             "holdout": counts.holdout,
             "gold": counts.gold,
+            "unannotated": counts.unannotated,
             "covering": counts.by_type,
         },
         "promoted": pointer.version if pointer else None,
@@ -99,7 +100,8 @@ def status_lines(report: dict[str, Any]) -> list[str]:
         f"{report['site']} in {report['federation']}: the learner is {running}",
         f"Charter: version {report['charter_version']}, expires {report['charter_expires'][:10]}",
         f"Examples: {examples['training']:,} for training, {examples['holdout']:,} held out"
-        + (f" ({examples['gold']:,} of them gold)" if examples["gold"] else ""),
+        + (f" ({examples['gold']:,} of them gold)" if examples["gold"] else "")
+        + (f", {examples['unannotated']:,} unannotated" if examples["unannotated"] else ""),
         f"Annotates: {', '.join(examples['covering']) or 'nothing yet; use `finer node add`'}",
         f"Last backup: {report['last_backup'] or 'never'}",
         *privacy_lines(report["privacy"]),

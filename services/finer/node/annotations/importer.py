@@ -1,7 +1,7 @@
 """From a site's exported files to its example store, in two passes so that memory does not grow with them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -122,6 +122,43 @@ def import_annotations(
         payers=None if gold else payers,
         place=lambda: imported.last_place,
         on_stored=lambda: progress("Storing", total),
+        before_commit=lambda added: record("examples_adding", added),
+    )
+    record("examples_added", added)
+    return imported, added
+
+
+def import_unannotated(
+    notes: Iterable[tuple[Document, str]],
+    store: ExampleStore,
+    *,
+    patients: PatientList | None = None,
+    spent: Collection[bytes] = (),
+    look_alikes: Verdict | None = None,
+    payers: PayerCheck | None = None,
+    progress: Progress = lambda stage, total: None,
+    audit: Callable[..., object] = lambda event, **fields: None,
+) -> tuple[ImportSummary, AddResult]:
+    """Import all of `notes`, each given with its place, or none. One that is stored keeps its annotations."""
+    imported = ImportSummary()
+
+    def documents() -> Iterator[Document]:
+        for note, imported.last_place in notes:
+            document = patients.assign(note, place=imported.last_place) if patients else note
+            imported.without_patient += document.patient is None
+            progress("Sealing", None)
+            yield document
+
+    def record(event: str, added: AddResult) -> None:
+        audit(event, types=[], unannotated=True, look_alikes=look_alikes, **asdict(added))
+
+    added = store.add(
+        documents(),
+        spent=spent,
+        look_alikes=look_alikes,
+        payers=payers,
+        place=lambda: imported.last_place,
+        on_stored=lambda: progress("Storing", None),
         before_commit=lambda added: record("examples_adding", added),
     )
     record("examples_added", added)

@@ -94,6 +94,7 @@ class Learner:
             counts = self._examples.counts()
             metrics.EXAMPLES.labels("training").set(counts.training)
             metrics.EXAMPLES.labels("holdout").set(counts.holdout)
+            metrics.EXAMPLES.labels("unannotated").set(counts.unannotated)
             if (withdrawals := self._examples.withdrawals()) != self._withdrawals:
                 self._trainer.drop_caches()
                 self._withdrawals = withdrawals

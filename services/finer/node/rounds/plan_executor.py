@@ -106,6 +106,8 @@ class PlanExecutor:
         documents = self._retention.documents(plan.task.number, taught=taught, upto=revision)
         if not dp and not documents:
             raise Declined("no_examples", "this site has no examples for the task, and sits it out.")
+        if not dp:
+            documents = self._retention.sample(documents, taught=taught, upto=revision)
         parent = self._models.load(card)
         teacher = self._models.load(teacher_card) if teacher_card else None
         start, cost = grow(parent, plan.new_types), None

@@ -1,9 +1,12 @@
 """Which examples a task trains on, and what becomes of them when it closes."""
 
+import secrets
+
 from finer.node.privacy.budget import dp_config
 from finer.node.rounds.replay import Replay
 from finer.node.storage.directory import NodeDirectory
 from finer.node.storage.example_codec import NoteKeys
+from finer_core.federation.sampling import round_notes
 from finer_core.text.spans import Document
 
 
@@ -35,6 +38,16 @@ class Retention:
             if not document.types <= taught or (spared and self._home.examples.keys(document) in spared)
         ]
         return kept + self._home.examples.training(after=learned, upto=upto)
+
+    def sample(self, documents: list[Document], *, taught: frozenset[str], upto: int) -> list[Document]:
+        """Return what a round without a budget reads of `documents`, with any unannotated notes.
+
+        Examples that will be retired are all read, or some might go unlearned.
+        """
+        bound = self._policy.max_round_words if self._policy.keep_examples == "always" else 0
+        seed = secrets.randbits(64)  # so that the aggregator cannot steer which notes an update is of
+        unannotated = self._home.examples.unannotated(upto=upto, seed=seed)
+        return round_notes(documents, unannotated, taught=taught, max_words=bound, seed=seed)
 
     def retire(self, task: int, *, taught: frozenset[str]) -> None:
         """Delete the examples that are retired in `task`, after fitting a generator if review is on.

@@ -1,5 +1,6 @@
 """The two passes of an import: staging its notes, then merging them into the store on their side."""
 
+import json
 import sqlite3
 from collections import Counter
 from dataclasses import replace
@@ -51,6 +52,12 @@ class ExampleImport:
 
     def _insert(self, staged: sqlite3.Row, revision: int, declared: frozenset[str]) -> int | None:
         self.tally["new"] += 1
+        if not json.loads(staged["coverage"]):
+            return self._connection.execute(
+                "INSERT INTO notes (side, revision, unannotated_since, content, patient, coverage, sealed) "
+                "VALUES ('aside', ?1, ?1, ?2, ?3, ?4, ?5)",
+                (revision, *staged[1:]),
+            ).lastrowid
         side = example_sides.place(self._connection, staged["content"], staged["patient"], gold=self._gold)
         self._count_gold(staged["content"], staged["patient"], unfair=self._gold and side == "aside")
         return self._connection.execute(
@@ -64,7 +71,7 @@ class ExampleImport:
     ) -> None:
         connection, content, number = self._connection, earlier["content"], earlier["number"]
         stored, gold, side = self._codec.open(earlier), self._gold or bool(earlier["gold"]), earlier["side"]
-        document, overlaps = merge(stored, self._codec.open(staged))
+        document, overlaps = merge(stored, later := self._codec.open(staged))
         if gold and not self._gold:  # only a gold set corrects a gold note's spans
             document, overlaps = replace(stored, patient=document.patient), 0
         patient = self._codec.patient(document)
@@ -72,12 +79,14 @@ class ExampleImport:
             self.tally["unchanged"] += 1
         else:
             self.tally.update(merged=1, overlaps=overlaps)
-            side = example_sides.place(connection, content, patient, gold=gold)
+            side = example_sides.place(connection, content, patient, gold=gold) if document.types else "aside"
             connection.execute(
                 "UPDATE notes SET side = ?1, revision = ?2, patient = ?3, coverage = ?4, sealed = ?5, "
                 "gold = ?6, since = coalesce(since, CASE ?1 WHEN 'training' THEN ?2 END) WHERE number = ?7",
                 (side, revision, *self._codec.columns(document, content), gold, number),
             )
+        if not later.types:
+            return
         unfair = gold and side == "aside" and (self._gold or side != earlier["side"])
         self._count_gold(content, patient, unfair=unfair)
         stated = bool(declared) and (bool(earlier["declared"]) or document.types <= declared)

@@ -1,5 +1,8 @@
 """The example store's tables, and the temporary ones in which an import is staged."""
 
+UNANNOTATED = "coverage = '[]'"
+"""The SQL condition for a note that covers no type."""
+
 MIGRATIONS = (
     (
         """CREATE TABLE state (
@@ -56,6 +59,10 @@ MIGRATIONS = (
         # Whether some notes' ids are not listed there yet, which takes the key.
         "ALTER TABLE state ADD COLUMN unfolded INTEGER NOT NULL DEFAULT 0",
         "UPDATE state SET unfolded = 1",
+    ),
+    (
+        # The revision at which the note came without annotations. Until it gets some, it is set aside.
+        "ALTER TABLE notes ADD COLUMN unannotated_since INTEGER",
     ),
 )
 STAGING = (

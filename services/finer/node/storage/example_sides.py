@@ -1,13 +1,15 @@
 """Which side a note is on: training, the hold-out, or set aside.
 
 A keyed hash of the patient, else of the text, holds out a tenth. A gold set reserves its texts and patients,
-which then never train. Whatever has been in training cannot be a fair test, and is set aside instead. Each
-function works within an import's transaction.
+which then never train. Whatever has been in training cannot be a fair test, and is set aside instead. So is
+an unannotated note, until it is annotated. Each function works within an import's transaction.
 """
 
 import sqlite3
 from collections.abc import Container
 from typing import Literal
+
+from finer.node.storage.example_schema import UNANNOTATED
 
 Side = Literal["training", "holdout", "aside"]
 
@@ -47,6 +49,17 @@ def reserve(connection: sqlite3.Connection, *, gold: bool, spent: Container[byte
             "INSERT OR IGNORE INTO reserved SELECT content FROM staged "
             "WHERE NOT spent(content) AND content NOT IN trained"
         )
+
+
+def unannotated_for_training(connection: sqlite3.Connection, *, upto: int) -> list[int]:
+    """Return the numbers of the unannotated notes whose patient and text belong to no hold-out."""
+    query = f"""
+        SELECT number FROM notes AS it WHERE side = 'aside' AND {UNANNOTATED} AND revision <= ?
+        AND coalesce(patient, content) >= ?
+        AND NOT EXISTS (SELECT 1 FROM reserved WHERE key IN (it.content, it.patient))
+        AND NOT EXISTS (SELECT 1 FROM notes INDEXED BY notes_by_content
+                        WHERE content = it.content AND side = 'holdout')"""
+    return [number for (number,) in connection.execute(query, (upto, _HELD_OUT_BELOW))]
 
 
 def is_reserved(connection: sqlite3.Connection, key: bytes | None) -> bool:

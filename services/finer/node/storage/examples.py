@@ -7,6 +7,7 @@ In the clear are only keyed hashes, sides, revisions and the names of covered ty
 """
 
 import json
+import random
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
@@ -18,7 +19,7 @@ from finer.node.storage import example_ids, example_sides, tombstones
 from finer.node.storage.example_codec import ExampleCodec, IdKind, NoteKeys, key_check
 from finer.node.storage.example_import import ExampleImport
 from finer.node.storage.example_payers import PayerCheck
-from finer.node.storage.example_schema import MIGRATIONS, STAGING
+from finer.node.storage.example_schema import MIGRATIONS, STAGING, UNANNOTATED
 from finer.runtime.database import Database
 from finer_core.corpus.ids import Verdict
 from finer_core.text.spans import Document
@@ -39,6 +40,7 @@ class ExampleCounts:
     """Training documents that cover each type."""
     gold: int
     """Held-out notes that came as a gold set."""
+    unannotated: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +102,15 @@ class ExampleStore:
         """Return the held-out documents last changed at `after < revision <= upto`, in order of import."""
         return self._documents("holdout", after, upto)
 
+    def unannotated(self, *, upto: int, seed: int) -> Iterator[Document]:
+        """Yield the unannotated notes that may train, in a random order, unsealing one at a time."""
+        with self._database.read() as connection:
+            numbers = example_sides.unannotated_for_training(connection, upto=upto)
+        random.Random(seed).shuffle(numbers)
+        for number in numbers:
+            query = f"SELECT content, sealed FROM notes WHERE number = ? AND {UNANNOTATED}"
+            yield from map(self._codec.open, self._database.rows(query, number))
+
     def covered_types(self) -> frozenset[str]:
         """Return the types that some training document covers."""
         return frozenset(self.counts().by_type)
@@ -138,13 +149,18 @@ class ExampleStore:
         sides, by_type = Counter[str](), Counter[str]()
         query = "SELECT side, coverage, count(*) FROM notes GROUP BY side, coverage"
         for side, coverage, count in self._database.rows(query):
-            sides[side] += count
+            sides[side if json.loads(coverage) else "unannotated"] += count
             if side == "training":
                 by_type.update(dict.fromkeys(json.loads(coverage), count))
         query = "SELECT count(*) FROM notes INDEXED BY gold_notes WHERE gold AND side = 'holdout'"
         gold = self._database.value(query)
         return ExampleCounts(
-            sides["training"], sides["holdout"], sides["aside"], dict(sorted(by_type.items())), gold
+            sides["training"],
+            sides["holdout"],
+            sides["aside"],
+            dict(sorted(by_type.items())),
+            gold,
+            sides["unannotated"],
         )
 
     def add(
@@ -218,14 +234,14 @@ class ExampleStore:
     def drop_training(self, *, upto: int, within: frozenset[str], sparing: Collection[NoteKeys] = ()) -> int:
         """Delete the training documents up to a revision that cover only types `within`, and count them.
 
-        Such documents that were set aside go as well. The hold-out and gold notes stay.
+        Such documents that were set aside go as well. The hold-out, gold and unannotated notes stay.
         """
         deleted = 0
         with self._database.write() as connection:
             example_ids.fold_stored(connection, self._codec)
             connection.create_function("spared", 2, lambda *keys: NoteKeys(*keys) in sparing)
             for side, coverage in connection.execute(
-                "SELECT DISTINCT side, coverage FROM notes WHERE side != 'holdout'"
+                f"SELECT DISTINCT side, coverage FROM notes WHERE side != 'holdout' AND NOT {UNANNOTATED}"
             ).fetchall():
                 if within.issuperset(json.loads(coverage)):
                     where = "side = ? AND coverage = ? AND revision <= ? "

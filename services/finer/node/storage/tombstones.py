@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from finer.node.storage.example_schema import UNANNOTATED
+
 Kind = Literal["patient", "document", "content"]
 _QUERIES: dict[Kind, str] = {
     "patient": "SELECT number FROM notes WHERE patient = ?1 UNION SELECT note FROM traces WHERE patient = ?1",
@@ -40,8 +42,8 @@ class Withdrawn:
 def delete_notes(connection: sqlite3.Connection, where: str, parameters: Sequence[object]) -> int:
     """Delete and count the notes that match an SQL condition, leaving their tombstones."""
     connection.execute(
-        "INSERT INTO traces SELECT number, name, content, patient, since, revision "
-        f"FROM notes JOIN names ON note = number WHERE {where}",
+        "INSERT INTO traces SELECT number, name, content, patient, coalesce(unannotated_since, since), "
+        f"revision FROM notes JOIN names ON note = number WHERE {where}",
         parameters,
     )
     if count := connection.execute(f"DELETE FROM notes WHERE {where}", parameters).rowcount:
@@ -61,7 +63,8 @@ def withdraw(connection: sqlite3.Connection, ids: Sequence[Sequence[tuple[Kind, 
     sides: Counter[str] = Counter()
     revisions, finding = set(), {key for keys in ids for key in keys}
     for note in notes:
-        stored = connection.execute("SELECT side FROM notes WHERE number = ?", (note,)).fetchone()
+        query = f"SELECT iif({UNANNOTATED}, 'training', side) AS side FROM notes WHERE number = ?"
+        stored = connection.execute(query, (note,)).fetchone()
         sides[stored["side"] if stored else "retired"] += 1
         delete_notes(connection, "number = ?", (note,))
         since, last, content = connection.execute(
