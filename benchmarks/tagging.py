@@ -16,7 +16,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # so that it al
 import finer_core  # noqa: F401  (switches telemetry off, so it comes before ONNX Runtime)
 from benchmarks.tagbench import accuracy, memory, service, throughput
 from benchmarks.tagbench.setting import Figures, Setting
-from finer_core.files import write_atomic
+from finer_core.files import atomic_path, write_atomic
+from finer_core.weights.checkpoint import MODEL_FILES, WINDOWS, open_checkpoint
 
 STEPS: dict[str, Callable[[Setting], Figures]] = {
     "workload": throughput.workload,
@@ -34,6 +35,20 @@ STEPS: dict[str, Callable[[Setting], Figures]] = {
 }
 
 
+def _with_windows(model: str, windows: str, work: Path) -> str:
+    """A folder of links to the model's files, whose config asks for this layout."""
+    checkpoint = open_checkpoint(model)
+    folder = work / f"{checkpoint.digest()[:12]}-{windows}"
+    if not folder.exists():
+        with atomic_path(folder) as partial:
+            partial.mkdir()
+            (partial / "config.json").write_text(json.dumps(checkpoint.config | {WINDOWS: windows}))
+            for name in MODEL_FILES:
+                if name != "config.json" and (checkpoint.folder / name).exists():
+                    (partial / name).symlink_to((checkpoint.folder / name).absolute())
+    return str(folder)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="notes with a sentence to a line, such as MACCROBAT")
@@ -45,9 +60,11 @@ def main() -> None:
     parser.add_argument("--callers", type=int, default=8, help="callers in a throughput pass")
     parser.add_argument("--seconds", type=float, default=10, help="length of each spell of load")
     parser.add_argument("--peer-python", help="a Python with optimum-onnx, openvino and nncf")
+    parser.add_argument("--windows", choices=("sentences", "context"), default="sentences")
     parser.add_argument("--trained", help="a trained model, for the F1 that the lower precision costs")
     parser.add_argument("--trained-test", type=Path, help="its annotated test set")
     arguments = parser.parse_args()
+    arguments.model = _with_windows(arguments.model, arguments.windows, arguments.out.parent)
     setting = Setting(**{field.name: getattr(arguments, field.name) for field in fields(Setting)})
     for step in arguments.steps:
         if not (figures := setting.results.get(step)):

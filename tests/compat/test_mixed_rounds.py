@@ -5,8 +5,10 @@ from contextlib import closing
 
 import pytest
 
+from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.node.remote.client import AggregatorClient
 from finer.node.storage.directory import NodeDirectory
+from finer_core.federation.coordinator import rollback_card
 from finer_core.weights.checkpoint import BaseCheckpoint
 from tests.compat.federation import AGGREGATOR, NEW, PINNED, PLAIN, PRIVATE, SITES
 from tests.compat.trees import PROGRAMS
@@ -39,6 +41,30 @@ def test_released_nodes_and_new_ones_finish_a_round_together(
     federation.wait_for_gates(3, sites)
     # A release is named after its model's digest, which a site checks against the weights that it was sent.
     assert len({federation.status(today, site)["gate"]["release"] for site in sites}) == 1
+
+
+def test_context_windows_wait_for_released_nodes_which_still_read_every_card(released, today, federation):
+    settings = federation.folder / AGGREGATOR / "aggregator.toml"
+    settings.write_text(settings.read_text().replace("[recipe]", '[recipe]\nwindows = "context"'))
+
+    def windows(site):
+        home = NodeDirectory(federation.folder / site)
+        return home.releases.get(federation.status(today, site)["gate"]["release"]).manifest.windows
+
+    federation.start(today, AGGREGATOR, PLAIN, PRIVATE)
+    federation.start(released, PINNED)
+    assert f"an upgrade would give {PINNED}" in federation.round(today)["detail"]
+    federation.wait_for_gates(3)
+    assert windows(PLAIN) == "sentences"
+
+    registry = AggregatorDirectory(federation.folder / AGGREGATOR).registry
+    card = registry.latest()
+    again = rollback_card(card, card).model_copy(
+        update={"windows": "context", "restores": None, "withdrawn": ()}
+    )
+    registry.publish(again, registry.load(card.ref))
+    federation.wait_for_gates(4)
+    assert (windows(PLAIN), windows(PINNED)) == ("context", "sentences")
 
 
 def test_released_nodes_follow_todays_aggregator_back_from_a_model_that_their_gates_passed(

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -5,9 +6,11 @@ import pytest
 
 from finer.aggregator.mailbox import InstructionMailbox
 from finer.node.rounds.plan_executor import PlanExecutor
+from finer_core.corpus.formats.jsonl import write_jsonl
+from finer_core.federation.sampling import count_words
 from finer_core.learning.trainer import LocalTrainer
-from tests.learning.tiny import FOREIGN
-from tests.services.rig import AGGREGATOR, NEW, OLD, finer, wait_for
+from tests.learning.tiny import FOREIGN, notes
+from tests.services.rig import AGGREGATOR, LEARNS_AT_ONCE, NEW, OLD, finer, wait_for
 
 
 def test_services_and_simulate_give_the_same_models_through_two_tasks(federation):
@@ -23,6 +26,34 @@ def test_services_and_simulate_give_the_same_models_through_two_tasks(federation
             card, simulated = federation.aggregator.registry.latest(), simulate(round.number)
             assert (card.ref, card.task) == (simulated.ref, simulated.task)
     assert (card.types, card.task.number, card.task.teacher.version) == (OLD + NEW, 2, 2)
+
+
+def test_a_new_federation_serves_context_windows_and_reads_unannotated_notes_under_a_teacher(
+    federation, monkeypatch
+):
+    federation = federation(
+        sites=("a", "b", "c"), aggregator=LEARNS_AT_ONCE, node={"policy.max_round_words": 700}
+    )
+    plain = [replace(note, patient=note.id) for note in notes(200, seed=99, types=())]
+    write_jsonl(archive := federation.folder / "archive.jsonl", plain)
+    federation.command("a", "add", archive, "--unannotated", "--patient-field", "patient")
+    read, train = [], LocalTrainer.train
+
+    def record(self, documents, **options):
+        read.append([count_words(d for d in documents if bool(d.types) == kind) for kind in (True, False)])
+        return train(self, documents, **options)
+
+    monkeypatch.setattr(LocalTrainer, "train", record)
+    federation.start()
+    assert [federation.round().state for _ in range(2)] == ["published"] * 2
+    assert not any(unannotated for _, unannotated in read)
+    for site in federation.sites:
+        federation.annotate(site, NEW)
+    assert federation.round().state == "published"
+
+    assert all(700 <= annotated < 712 for annotated, _ in read[6:])
+    assert sorted(unannotated > 300 for _, unannotated in read[6:]) == [False, False, True]
+    assert federation.node("a").releases.get(federation.gated("a").release).manifest.windows == "context"
 
 
 def test_the_aggregator_receives_noise_from_each_site_yet_publishes_their_plain_mean(federation, monkeypatch):
