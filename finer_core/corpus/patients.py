@@ -23,16 +23,8 @@ class PatientList:
         keys = "document|doc(ument)?id|doc|note(id)?|file(name)?|id"
         values = "patient|patientid|mrn|subject(id)?|person(id)?"
         for pair in read_pairs(read_text(path, encoding), place=path, keys=keys, values=values):
-            if _ROUNDED.fullmatch(pair.key) or _ROUNDED.fullmatch(pair.value):
-                raise FinerError(
-                    f"{path} line {pair.line}: a spreadsheet has rounded an id to scientific notation. "
-                    "Export the list again with its columns formatted as text."
-                )
-            if not pair.value.replace("\xa0", " ").isprintable():
-                raise FinerError(
-                    f"{path} line {pair.line}: the patient holds a line break or an invisible character. "
-                    "Type it again, or look for a quote that is never closed."
-                )
+            _check_whole(pair.key, f"{path} line {pair.line}")
+            check_patient(pair.value, f"{path} line {pair.line}")
             first = self._rows.setdefault(_key(pair.key), pair)
             if first.value != pair.value:
                 raise FinerError(
@@ -61,6 +53,24 @@ class PatientList:
                 f"{place}: names another patient than {self._path} line {row.line}. Correct one of them."
             )
         return replace(document, patient=row.value or document.patient)
+
+
+def check_patient(patient: str, place: str) -> None:
+    """Refuse a patient's id that a spreadsheet or a stray quote has spoilt, since `forget` would miss it."""
+    _check_whole(patient, place)
+    if not patient.replace("\xa0", " ").isprintable():
+        raise FinerError(
+            f"{place}: the patient holds a line break or an invisible character. "
+            "Type it again, or look for a quote that is never closed."
+        )
+
+
+def _check_whole(id: str, place: str) -> None:
+    if _ROUNDED.fullmatch(id):
+        raise FinerError(
+            f"{place}: a spreadsheet has rounded an id to scientific notation. "
+            "Export the list again with its columns formatted as text."
+        )
 
 
 def _key(document_id: str) -> str:

@@ -27,15 +27,16 @@ _SEAM = r"""
 """
 _UNSPACED = r"[[\p{L}\p{M}]&&[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{scx=Tibetan}\p{Line_Break=SA}]]"
 _SPACED = rf"[\p{{M}}[{_LETTER}--{_UNSPACED}]]"
-CONTEXT_WORD = regex.compile(
-    rf"""
+_CONTEXT_WORD = rf"""
       [A-Z]?[a-z]++ (?!{_SPACED}|{_JOINER})                    # most words, quickly
     | (?P<run> (?:{_UNSPACED}\p{{M}}*+){{1,48}} )               # no spaces here: the tokenizer cuts it
     | {_SPACED} (?: (?!{_SEAM}) {_JOINER}? {_SPACED} )*+
-    | \\[nrt]                                                # a line break that an export spelt out
+    | \\[nrt] (?:%s)                                         # a line break that an export spelt out
     | {_SIGN}
-    """,
-    regex.V1 | regex.VERBOSE,
+"""
+# Where line breaks are real, "WARD\nurse" has none spelt out.
+_IN_ONE_LINE, _IN_LINES = (
+    regex.compile(_CONTEXT_WORD % on, regex.V1 | regex.X) for on in ("", r"(?!\p{Ll})")
 )
 
 _ABBREVIATION = (
@@ -62,6 +63,11 @@ def find_words(text: str) -> tuple[list[str], Offsets]:
     """Return the words of `text`, and their (start, end) offsets in code points."""
     spans = [match.span() for match in _WORD.finditer(text)]
     return [text[start:end] for start, end in spans], as_offsets(spans)
+
+
+def context_words(text: str) -> Iterator[regex.Match[str]]:
+    """Yield the words of context windows. A match with a group is a run of a script without spaces."""
+    return (_IN_LINES if regex.search(r"[\r\n]\S", text) else _IN_ONE_LINE).finditer(text)
 
 
 def as_offsets(spans: Iterable[tuple[int, int]]) -> Offsets:

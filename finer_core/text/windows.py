@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 
 from finer_core.errors import FinerError
 from finer_core.text.labels import OUTSIDE, Labels
-from finer_core.text.segments import CONTEXT_WORD, Offsets, as_offsets, word_blocks
+from finer_core.text.segments import Offsets, as_offsets, context_words, word_blocks
 from finer_core.text.spans import Span
 
 WindowLayout = Literal["sentences", "context"]
@@ -116,7 +116,7 @@ class Windower:
                 return
 
     def _context_words(self, text: str) -> Iterator[_Word]:
-        for match in CONTEXT_WORD.finditer(text):
+        for match in context_words(text):
             if match.lastindex:
                 yield from self._run_words(match[0], match.start())
             else:

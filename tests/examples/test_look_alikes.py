@@ -36,6 +36,7 @@ def as_released(open_store, tmp_path):
             connection.executescript(
                 "DROP TABLE spellings; DROP TABLE reserved; DROP INDEX gold_notes; PRAGMA user_version = 2;"
                 "ALTER TABLE notes DROP COLUMN gold; ALTER TABLE state DROP COLUMN unfolded;"
+                "ALTER TABLE notes DROP COLUMN unannotated_since;"
             )
         return open_store()
 

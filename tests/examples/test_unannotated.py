@@ -30,6 +30,15 @@ def test_they_are_no_examples_and_none_of_a_held_out_patient_trains(store):
     assert list(store.unannotated(upto=1, seed=0)) == []
 
 
+def test_they_move_no_annotated_note_even_by_naming_its_patient(store):
+    store.add(replace(note, patient=None) for note in NOTES[20:])
+    store.add((replace(note, patient=None) for note in NOTES[:20]), gold=True)
+    before = store.training(), store.holdout(), store.revision()
+
+    assert store.add(PLAIN).left_without_patient == 120
+    assert (store.training(), store.holdout(), store.revision()) == before
+
+
 def test_annotating_one_later_puts_it_where_it_would_have_gone(open_store):
     direct, later = open_store("direct"), open_store("later")
     later.add(PLAIN)
@@ -78,3 +87,18 @@ def test_a_wrong_field_or_a_budget_adds_nothing(home, export, monkeypatch):  # n
     monkeypatch.setenv("FINER_NODE_POLICY__DP__EPSILON", "3")
     assert "never train under a privacy budget" in add(home, *export).stderr
     assert home.examples.revision() == 0
+
+
+def test_a_text_file_is_forgotten_by_the_name_that_brat_gives_it(home, tmp_path):  # noqa: F811
+    (tmp_path / "archive").mkdir()
+    (tmp_path / "archive/n1.txt").write_text(NOTES[0].text)
+    (tmp_path / "archive/patients.csv").write_text("document,patient\nn1,p1\n")
+    assert "--format" in add(home, "archive", "--unannotated").stderr
+    add(home, "archive", "--unannotated", "--format", "text", "--patients", "archive/patients.csv")
+    assert forget(home, patients=[], documents=["n1"]).training_notes == 1
+
+
+def test_a_rounded_patient_is_refused_and_missing_ids_are_counted(home, tmp_path):  # noqa: F811
+    (tmp_path / "notes.csv").write_text("accession,text,mrn\n7,Seen today.,1.23457E+11\n")
+    assert "has rounded an id" in add(home, "notes.csv", "--unannotated", "--patient-field", "mrn").stderr
+    assert "1 notes have no id" in add(home, "notes.csv", "--unannotated").stdout

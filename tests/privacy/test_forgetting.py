@@ -173,7 +173,7 @@ def test_the_report_follows_the_nodes_real_settings(empty):
     spend(home), spend(home)
     plain, private = (" ".join(federation.command(site, "report").split()) for site in "ab")
 
-    only_plain = ["privacy: OFF", "can memorise", "at least 3 sites", "until `finer node forget`"]
+    only_plain = ["privacy: OFF", "can memorise", "at least 3 sites", "notes are kept until `finer node"]
     only_private = [" of 8 spent", "are withheld", "at least 5 sites", "1 updates left WITHOUT"]
     assert [(text in plain, text in private) for text in only_plain] == [(True, False)] * 4
     assert [(text in plain, text in private) for text in only_private] == [(False, True)] * 4

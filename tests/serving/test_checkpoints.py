@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from finer_core.errors import FinerError
 from finer_core.weights.checkpoint import BaseCheckpoint, open_checkpoint
-from tests.serving.families import save_family
+from tests.serving.families import TEXT, save_family
 from tests.serving.models import VOCABULARY, save_lexicon_model
 
 
@@ -74,6 +75,23 @@ def test_added_tokens_reach_the_pinned_files_unless_a_charter_pins_the_folder_wi
         assert pieces(converted, "Vask quandrel", layout) == [VOCABULARY.index("Vask"), len(VOCABULARY)]
     assert open_checkpoint(converted.folder) == converted
     assert open_checkpoint(folder, pinned=BaseCheckpoint(folder).digest()).folder == folder
+
+
+def test_a_vocabulary_that_only_sentencepiece_has_is_converted(tmp_path):
+    folder = save_family(tmp_path / "model", "deberta-v2")[0].folder
+    (folder / "tokenizer.json").unlink()
+    (folder / "tokenizer_config.json").write_text('{"do_lower_case": false, "vocab_type": "spm"}')
+    specials = {"pad": "[PAD]", "bos": "[CLS]", "eos": "[SEP]", "unk": "[UNK]"}
+    options = {f"{name}_id": n for n, name in enumerate(specials)} | {
+        f"{k}_piece": v for k, v in specials.items()
+    }
+    SentencePieceTrainer.train(
+        sentence_iterator=iter([TEXT]), model_prefix=folder / "spm", vocab_size=40, minloglevel=2, **options
+    )
+
+    (window,) = open_checkpoint(folder).windower("context").split("Oriel Vask has gout")
+    expected = SentencePieceProcessor(model_file=str(folder / "spm.model")).encode("Oriel Vask has gout")
+    assert window.input_ids.tolist() == [1, *expected, 2]
 
 
 def test_a_config_without_a_vocabulary_is_refused(tmp_path):

@@ -50,7 +50,7 @@ def test_a_note_with_a_failed_window_fails_alone(engine):
 
 
 def test_a_window_that_fails_in_an_early_slice_fails_its_note_and_no_other(engine):
-    texts = ["Quorn。Quorn。Quorn。", "Quorn"]
+    texts = ["Quorn。" * 150, "Quorn"]
     finisher, ends = Finisher(engine, texts, TagOptions()), []
     for n, parts in enumerate(slices(engine, texts, lambda: 1)):
         logits = [None] if n == 1 else engine.logits([window for part in parts for window in part.windows])

@@ -85,6 +85,11 @@ def test_codes_and_names_stay_whole(word):
     assert words(word) == [word]
 
 
+def test_a_backslash_takes_no_initial_where_line_breaks_are_real():
+    assert words("HOSP\\rsmith\nby\\nHelen") == ["HOSP", "\\", "rsmith", "by", "\\n", "Helen"]
+    assert words("by\\nhelen\n") == ["by", "\\n", "helen"]
+
+
 def test_a_script_without_spaces_is_cut_where_its_tokenizer_cuts_it():
     assert words("きのうミナセさんは田中") == ["きのう", "ミナセ", "さん", "は", "田", "中"]
     assert words("はヌミ") == ["は", "ヌ", "ミ"]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from finer.backfill.archive import Archive, InputOptions
 from finer.backfill.notes import Note
+from finer_core.corpus.patients import check_patient
 from finer_core.errors import FinerError
 from finer_core.text.spans import Document
 
@@ -19,16 +20,20 @@ def read_documents(
     found = False
     for note, owner in zip(archive.notes(), owners, strict=False):
         place = f"{path}: {note.source}"
+        if note.error_code == "too_long":
+            raise FinerError(f"{place}: has over {reading.max_note_characters:,} characters. Divide it.")
         if note.error_code not in (None, "no_text"):
             raise FinerError(f"{place}: {note.error} Mend that note, or take it out.")
         if not note.text.strip():
             continue
-        if owner and not owner.id:
-            raise FinerError(
-                f"{place}: its --patient-field is empty or no id. Fill it in, or use --patients."
-            )
+        if owner:
+            if not owner.id:
+                raise FinerError(f"{place}: its --patient-field is empty. Fill it in, or use --patients.")
+            check_patient(owner.id, place)
+        # As brat and i2b2 name a note, so that one id forgets both copies.
+        name = Path(note.source.removesuffix(".gz")).stem if archive.kind == "text" else note.id or ""
         found = True
-        yield Document(note.id or note.source, note.text, (), frozenset(), owner.id if owner else None), place
+        yield Document(name, note.text, (), frozenset(), owner.id if owner else None), place
     if not found:
         raise FinerError(f"{path}: holds no text. Check the export, and --text-field.")
 

@@ -151,6 +151,7 @@ class _Demo:
             "tasks.min_rounds": rounds,
             "tasks.max_rounds": rounds,
             "recipe.epochs": self.scenario.epochs,
+            "recipe.windows": "sentences",  # the hospitals are dealt single sentences
         }
 
     def _make_node(self, site: str) -> None:

@@ -10,6 +10,7 @@ from finer.cli.options import Covers, Encoding, LabelMap, LookAlikes, NodeDir, P
 from finer.cli.output import progress_bars, show
 from finer_core.corpus.ids import Verdict
 from finer_core.errors import FinerError
+from finer_core.records import refusing
 
 app = typer.Typer()
 
@@ -25,6 +26,8 @@ _OUTCOMES = {
     "respelled": "notes were stored under another spelling of their patient's id.",
     "shared_text_judged": "patients have another's text. The ledger remembers what --shared-text said.",
     "charged_lost_rounds": "notes have paid for the private rounds that they may have been in.",
+    "left_without_patient": "of those are stored as annotated notes that name no patient, and still name "
+    "none, so `finer node forget --patient` will miss them. Add their annotations again with --patients.",
 }
 
 
@@ -46,6 +49,9 @@ def add(
     text_field: Annotated[str | None, typer.Option(help="Their field or column with the note.")] = None,
     id_field: Annotated[str | None, typer.Option(help="Their field or column with the note's id.")] = None,
     patient_field: Annotated[str | None, typer.Option(help="Their field or column with the patient.")] = None,
+    match: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Their files' names, in a folder.")
+    ] = None,
     look_alikes: LookAlikes = None,
     shared_text: Annotated[
         Verdict | None,
@@ -62,10 +68,12 @@ def add(
     encoding: Encoding = None,
 ) -> None:
     """Add notes to the node's sealed store: all of them, or none. The node may be running."""
-    if unannotated and any((covers, label_map, holdout, format, annotators, layers, keep_empty)):
+    if unannotated and any((covers, label_map, holdout, annotators, layers, keep_empty)):
         raise typer.BadParameter("--unannotated notes have no labels: leave out the options for those.")
-    if not unannotated and any((text_field, id_field, patient_field)):
-        raise typer.BadParameter("--text-field, --id-field and --patient-field go with --unannotated.")
+    if not unannotated and any((text_field, id_field, patient_field, match)):
+        raise typer.BadParameter(
+            "--text-field, --id-field, --patient-field and --match go with --unannotated."
+        )
 
     from finer.backfill.archive import InputOptions
     from finer.backfill.documents import read_documents
@@ -86,7 +94,9 @@ def add(
     )
     with progress_bars("documents", every=10_000) as progress:
         if unannotated:
-            reading = InputOptions(text_field=text_field, id_field=id_field, encoding=encoding)
+            given = {"input_format": format, "match": match, "text_field": text_field, "id_field": id_field}
+            with refusing("--format, with --unannotated: ", "."):
+                reading = InputOptions.model_validate(given | {"encoding": encoding})
             imported, added = import_unannotated(
                 (
                     note
@@ -126,6 +136,11 @@ def add(
     lines += [f"{count:,} {text}" for name, text in _OUTCOMES.items() if (count := getattr(added, name))]
     for (coverage, origin), count in imported.coverage.most_common():
         lines.append(f"Coverage of {count:,} documents: {', '.join(sorted(coverage))} ({origin}).")
+    if imported.without_id:
+        lines.append(
+            f"{imported.without_id:,} notes have no id, so `finer node forget --document` will miss them. "
+            "Add them again with --id-field."
+        )
     if imported.without_patient and unannotated:
         lines.append(
             f"{imported.without_patient:,} notes name no patient, so `finer node forget --patient` will miss "

@@ -29,6 +29,7 @@ class ImportSummary:
     coverage: Counter[tuple[frozenset[str], str]] = field(default_factory=Counter)
     """Documents by their coverage, and where that came from."""
     without_patient: int = 0
+    without_id: int = 0
     last_place: str = ""
     """Where the document that was read last is."""
 
@@ -110,8 +111,7 @@ def import_annotations(
                 yield document
 
     def record(event: str, added: AddResult) -> None:
-        answers = {"shared_text": payers.shared_text, "lost_rounds": payers.lost_rounds} if payers else {}
-        audit(event, types=imported.types, gold=gold, look_alikes=look_alikes, **answers, **asdict(added))
+        audit(event, types=imported.types, gold=gold, **_answers(look_alikes, payers), **asdict(added))
 
     added = store.add(
         documents(),
@@ -139,18 +139,19 @@ def import_unannotated(
     progress: Progress = lambda stage, total: None,
     audit: Callable[..., object] = lambda event, **fields: None,
 ) -> tuple[ImportSummary, AddResult]:
-    """Import all of `notes`, each given with its place, or none. One that is stored keeps its annotations."""
+    """Import all of `notes`, each given with its place, or none. One stored with annotations is kept."""
     imported = ImportSummary()
 
     def documents() -> Iterator[Document]:
         for note, imported.last_place in notes:
             document = patients.assign(note, place=imported.last_place) if patients else note
             imported.without_patient += document.patient is None
+            imported.without_id += not document.id
             progress("Sealing", None)
             yield document
 
     def record(event: str, added: AddResult) -> None:
-        audit(event, types=[], unannotated=True, look_alikes=look_alikes, **asdict(added))
+        audit(event, types=[], unannotated=True, **_answers(look_alikes, payers), **asdict(added))
 
     added = store.add(
         documents(),
@@ -163,6 +164,11 @@ def import_unannotated(
     )
     record("examples_added", added)
     return imported, added
+
+
+def _answers(look_alikes: Verdict | None, payers: PayerCheck | None) -> dict[str, object]:
+    paying = {"shared_text": payers.shared_text, "lost_rounds": payers.lost_rounds} if payers else {}
+    return {"look_alikes": look_alikes, **paying}
 
 
 def _read(

@@ -42,6 +42,11 @@ class ExampleImport:
         elif self._gold and earlier["side"] == "training":
             number = earlier["number"]
             self.tally["in_training"] += 1
+        elif json.loads(earlier["coverage"]) and not json.loads(staged["coverage"]):
+            number = earlier["number"]  # a new patient could move it out of the hold-out
+            self.tally.update(
+                unchanged=1, left_without_patient=bool(staged["patient"] and not earlier["patient"])
+            )
         else:
             number = earlier["number"]
             self._merge(earlier, staged, revision, declared)
@@ -71,7 +76,7 @@ class ExampleImport:
     ) -> None:
         connection, content, number = self._connection, earlier["content"], earlier["number"]
         stored, gold, side = self._codec.open(earlier), self._gold or bool(earlier["gold"]), earlier["side"]
-        document, overlaps = merge(stored, later := self._codec.open(staged))
+        document, overlaps = merge(stored, self._codec.open(staged))
         if gold and not self._gold:  # only a gold set corrects a gold note's spans
             document, overlaps = replace(stored, patient=document.patient), 0
         patient = self._codec.patient(document)
@@ -85,7 +90,7 @@ class ExampleImport:
                 "gold = ?6, since = coalesce(since, CASE ?1 WHEN 'training' THEN ?2 END) WHERE number = ?7",
                 (side, revision, *self._codec.columns(document, content), gold, number),
             )
-        if not later.types:
+        if not document.types:
             return
         unfair = gold and side == "aside" and (self._gold or side != earlier["side"])
         self._count_gold(content, patient, unfair=unfair)

@@ -68,6 +68,8 @@ class AddResult:
     """Patients with another's text, to whom the operator's verdict was applied."""
     charged_lost_rounds: int
     """Notes whose units were charged for rounds whose payers the ledger had lost."""
+    left_without_patient: int
+    """Annotated notes that an unannotated import would have given a patient."""
 
 
 class ExampleStore:
