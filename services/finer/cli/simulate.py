@@ -8,7 +8,7 @@ import typer
 
 from finer.cli.options import Encoding, RecipeSettings, recipe_values
 from finer.cli.output import say
-from finer.simulate.scenario import Scenario
+from finer.simulate.scenario import HOSPITALS, Scenario
 from finer_core.errors import FinerError
 from finer_core.limits import MAX_SITES
 from finer_core.privacy.config import DEFAULT_DELTA, DEFAULT_RECIPE, Budget, PrivateRecipe, Unit
@@ -19,16 +19,6 @@ if TYPE_CHECKING:
     from finer.simulate.results import Experiment, Result
 
 app = typer.Typer()
-
-
-_HOSPITALS = {
-    "sites": 5,
-    "joining": 0,
-    "sampled": MAX_SITES,
-    "holding": "documents",
-    "unequal": True,
-    "keep_examples": True,
-}
 
 
 def _scenario(name: str, flags: str = "") -> Any:
@@ -116,7 +106,7 @@ def simulate(
     with refusing("", ". See finer simulate --help."):
         given = _under_a_budget(given, unit) if epsilons else given
         if hospitals:
-            given, values = _HOSPITALS | given | {"partial_first": True}, {"windows": "context"} | values
+            given, values = HOSPITALS | given | {"partial_first": True}, {"windows": "context"} | values
         scenario = Scenario(**given)
         recipe, _ = Recipe(**values), PrivateRecipe(**private)
         budgets = [Budget(epsilon=epsilon, delta=delta, unit=unit) for epsilon in epsilons or ()]

@@ -90,13 +90,7 @@ class Workspace:
         method_named(experiment.method)
         folder = self.folder / "runs" / f"{experiment.method}-{self._key(experiment.model_dump(mode='json'))}"
         finished = (folder / RESULT).exists()
-        federation = (
-            None
-            if finished
-            else Federation(
-                experiment, self.base, self.train, device=self.device, unannotated=self.unannotated
-            )
-        )
+        federation = None if finished else self._federation(experiment)
         busy = f"{folder}: another process is running this simulation. Wait for it."
         with locked(folder / "lock", busy=busy):
             if federation and not (folder / RESULT).exists():
@@ -109,6 +103,9 @@ class Workspace:
         """Return the finished runs on this test corpus, oldest first."""
         paths = sorted(self.folder.glob(f"runs/*/{RESULT}"), key=lambda path: path.stat().st_mtime_ns)
         return [result for result in map(Result.read, paths) if result.sources.test == self.sources.test]
+
+    def _federation(self, experiment: Experiment) -> Federation:
+        return Federation(experiment, self.base, self.train, device=self.device, unannotated=self.unannotated)
 
     def _continue(
         self, federation: Federation, experiment: Experiment, folder: Path, watcher: Watcher

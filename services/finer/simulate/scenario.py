@@ -1,10 +1,22 @@
 """How a corpus is partitioned into tasks and sites."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from finer_core.limits import MAX_SITES
 from finer_core.records import Record, added_field
+
+HOSPITALS: dict[str, Any] = {
+    "sites": 5,
+    "joining": 0,
+    "sampled": MAX_SITES,
+    "partial_first": True,
+    "holding": "documents",
+    "unequal": True,
+    "keep_examples": True,
+}
+"""The defaults of `finer simulate --hospitals`."""
 
 
 class Scenario(Record):
