@@ -106,12 +106,14 @@ class PlanExecutor:
         documents = self._retention.documents(plan.task.number, taught=taught, upto=revision)
         if not dp and not documents:
             raise Declined("no_examples", "this site has no examples for the task, and sits it out.")
+        if not dp:
+            documents = self._retention.sample(documents, taught=taught, upto=revision)
         parent = self._models.load(card)
         teacher = self._models.load(teacher_card) if teacher_card else None
         start, cost = grow(parent, plan.new_types), None
         layout = checked_layout(self._home, self._base, start, teacher)
         self._home.journal.updates.record_training(plan.round, layout=layout)
-        plan = held_plan(self._home, plan, () if dp else documents, self._trainer.windower)
+        plan = held_plan(self._home, plan, () if dp else documents, self._base.windower(plan.recipe.windows))
         if dp:
             vector, cost = self._private.update(
                 plan, dp, documents, revision=revision, parent=parent, teacher=teacher

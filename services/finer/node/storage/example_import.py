@@ -1,5 +1,6 @@
 """The two passes of an import: staging its notes, then merging them into the store on their side."""
 
+import json
 import sqlite3
 from collections import Counter
 from dataclasses import replace
@@ -41,6 +42,11 @@ class ExampleImport:
         elif self._gold and earlier["side"] == "training":
             number = earlier["number"]
             self.tally["in_training"] += 1
+        elif json.loads(earlier["coverage"]) and not json.loads(staged["coverage"]):
+            number = earlier["number"]  # a new patient could move it out of the hold-out
+            self.tally.update(
+                unchanged=1, left_without_patient=bool(staged["patient"] and not earlier["patient"])
+            )
         else:
             number = earlier["number"]
             self._merge(earlier, staged, revision, declared)
@@ -51,6 +57,12 @@ class ExampleImport:
 
     def _insert(self, staged: sqlite3.Row, revision: int, declared: frozenset[str]) -> int | None:
         self.tally["new"] += 1
+        if not json.loads(staged["coverage"]):
+            return self._connection.execute(
+                "INSERT INTO notes (side, revision, unannotated_since, content, patient, coverage, sealed) "
+                "VALUES ('aside', ?1, ?1, ?2, ?3, ?4, ?5)",
+                (revision, *staged[1:]),
+            ).lastrowid
         side = example_sides.place(self._connection, staged["content"], staged["patient"], gold=self._gold)
         self._count_gold(staged["content"], staged["patient"], unfair=self._gold and side == "aside")
         return self._connection.execute(
@@ -72,12 +84,14 @@ class ExampleImport:
             self.tally["unchanged"] += 1
         else:
             self.tally.update(merged=1, overlaps=overlaps)
-            side = example_sides.place(connection, content, patient, gold=gold)
+            side = example_sides.place(connection, content, patient, gold=gold) if document.types else "aside"
             connection.execute(
                 "UPDATE notes SET side = ?1, revision = ?2, patient = ?3, coverage = ?4, sealed = ?5, "
                 "gold = ?6, since = coalesce(since, CASE ?1 WHEN 'training' THEN ?2 END) WHERE number = ?7",
                 (side, revision, *self._codec.columns(document, content), gold, number),
             )
+        if not document.types:
+            return
         unfair = gold and side == "aside" and (self._gold or side != earlier["side"])
         self._count_gold(content, patient, unfair=unfair)
         stated = bool(declared) and (bool(earlier["declared"]) or document.types <= declared)
