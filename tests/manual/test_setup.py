@@ -39,6 +39,7 @@ def test_no_command_of_the_page_is_left_out():
     assert {step.who for step in steps()} == {"steward", "aggregator", EACH}
 
 
+@pytest.mark.slow
 def test_the_page_takes_a_hospital_on_another_host_as_far_as_mutual_tls(consortium):
     """All but the learners, whose start costs more than the rest of the page."""
     consortium.follow(of("1", "2", "3", "4"), FOUNDERS)

@@ -106,6 +106,7 @@ def start_pod(host, objects, part):
 
 
 @needs("openssl")
+@pytest.mark.slow
 def test_the_chart_enrols_and_starts_each_part(consortium):
     hub, central = consortium.install_hub()
     north, local = consortium.install_site(hub)

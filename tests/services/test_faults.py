@@ -48,6 +48,7 @@ def test_a_quick_subset_of_faults_breaks_no_invariant(quick):
     assert report["tag_requests"] > 0
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_run_again(quick):
     folder, report = quick
 

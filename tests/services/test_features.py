@@ -33,6 +33,7 @@ def later_release(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PYTHONSAFEPATH", "1")
 
 
+@pytest.mark.slow
 def test_a_new_setting_waits_for_the_site_that_lacks_it_and_status_names_that_site(
     federation, later_release, monkeypatch
 ):

@@ -46,6 +46,7 @@ def test_an_aggregator_killed_before_unmasking_finishes_that_round_after_a_resta
     assert [sent["purpose"] for sent in federation.audit("a", "masked_vector_sent")] == ["poll", "update"]
 
 
+@pytest.mark.slow
 def test_an_aggregator_killed_earlier_runs_the_round_again(federation):
     federation = federation()
     federation.spawn(AGGREGATOR, dying_at="confirm")

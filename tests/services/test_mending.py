@@ -93,6 +93,7 @@ def test_a_ruined_model_is_neither_served_nor_trained_on_and_a_restore_does_not_
     assert not federation.status(AGGREGATOR)["tasks_paused"]
 
 
+@pytest.mark.slow
 def test_a_plain_rollback_passes_over_models_that_no_site_could_judge(federation, harm, monkeypatch):
     federation = started(federation, **UNBOUNDED)
     federation.round()
@@ -104,6 +105,7 @@ def test_a_plain_rollback_passes_over_models_that_no_site_could_judge(federation
     assert "Model 6 restores model 2," in federation.command(AGGREGATOR, "rollback")
 
 
+@pytest.mark.slow
 def test_a_site_that_refuses_everything_stalls_the_others_only_for_a_while(federation, monkeypatch):
     federation = started(federation, **{"tasks.max_refusals": 2})
     federation.round()
@@ -122,6 +124,7 @@ def test_a_site_that_refuses_everything_stalls_the_others_only_for_a_while(feder
     assert "one site cannot hold the others back" in rounds[-1].detail
 
 
+@pytest.mark.slow
 def test_a_first_model_that_stays_ruined_is_begun_again(federation, harm):
     settings = QUICK | UNBOUNDED | {"tasks.min_rounds": 1, "tasks.max_rounds": 1, "keep_models": 2}
     federation = federation(sites=THREE, count=40, aggregator=settings)
@@ -155,6 +158,7 @@ def test_updates_are_bounded_and_a_total_beyond_the_bound_is_not_published(feder
     assert max(shares) == pytest.approx(1, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_check_set_stops_a_ruined_model_where_every_site_withholds_its_verdict(
     federation, harm, tmp_path, tiny_base
 ):
@@ -198,6 +202,7 @@ def test_a_site_that_keeps_missing_the_upload_locks_nobody_out(federation, monke
     assert federation.round().model == 1
 
 
+@pytest.mark.slow
 def test_totals_that_are_kept_back_come_ever_more_slowly_and_never_stop(federation, monkeypatch):
     def keep_the_total(*_):
         raise FinerError("not published")

@@ -3,6 +3,7 @@
 import shutil
 import threading
 
+import pytest
 from prometheus_client import CollectorRegistry
 
 from finer.aggregator.folder_metrics import FolderMetrics
@@ -48,6 +49,7 @@ def test_an_aggregator_restored_from_an_old_backup_takes_back_what_came_after(fe
     assert federation.audit("a", "step_declined") == []
 
 
+@pytest.mark.slow
 def test_a_rollback_across_a_task_is_followed_by_every_gate_and_pauses_tasks(federation):
     federation = federation(count=40, node={"gate.min_support": 1}, aggregator={"tasks.min_rounds": 1})
     federation.start()

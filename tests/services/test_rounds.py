@@ -95,6 +95,7 @@ def test_the_aggregator_receives_noise_from_each_site_yet_publishes_their_plain_
         np.testing.assert_allclose(tensor, mean, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_late_site_learns_new_types_with_the_others_and_old_examples_are_gone(federation):
     policy = {"policy.keep_examples": "task"}
     federation = federation(node=policy, count=150)
