@@ -2,8 +2,8 @@
 
     python -m benchmarks.hospitals $FINER_CORPORA --out runs.jsonl {meddocan,maccrobat},method={fsl,pooled}
 
-Each argument is a corpus, then any of `method`, `unannotated=1` and the scenario's and recipe's fields.
-Runs that are already in --out are skipped.
+Each argument is a corpus, then any of `method`, `encoder` (a BERT), `notes` (how many are annotated),
+`unannotated=1` and the scenario's and recipe's fields. Runs that are already in --out are skipped.
 """
 
 import argparse
@@ -26,9 +26,10 @@ from finer.simulate.scenario import HOSPITALS, Scenario
 from finer_core.corpus.reading import read_corpus
 from finer_core.learning.network import Network
 from finer_core.text.spans import Document
-from finer_core.weights.checkpoint import BaseCheckpoint, open_checkpoint
+from finer_core.weights.checkpoint import open_checkpoint
 from finer_core.weights.recipe import Recipe
 
+_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _TASKS, _ANNOTATED, _FROZEN, _COMMON = 3, 125, 4, 100
 
 
@@ -59,18 +60,20 @@ def splits(corpora: Path, name: str) -> _Splits:
     return _Splits(notes[:_ANNOTATED], notes[_ANNOTATED:150], notes[_ANNOTATED:150], notes[150:])
 
 
-def run(spec: str, base: BaseCheckpoint, corpora: Path, *, tune: bool) -> dict[str, Any]:
+def run(spec: str, corpora: Path, *, tune: bool) -> dict[str, Any]:
     name, *pairs = spec.split(",")
     notes, fields = splits(corpora, name), dict[str, Any](pair.split("=") for pair in pairs)
     method, plain = fields.pop("method", "fsl"), notes.unannotated if fields.pop("unannotated", "") else ()
-    step = -(-len({span.type for note in notes.annotated for span in note.spans}) // _TASKS)
+    annotated = notes.annotated[: int(fields.pop("notes", _ANNOTATED))]
+    base = open_checkpoint(fields.pop("encoder", _ENCODER))
+    step = -(-len({span.type for note in annotated for span in note.spans}) // _TASKS)
     given = {key: fields.pop(key) for key in Scenario.model_fields if key in fields}
     scenario = Scenario(**{"first": step, "step": step} | HOSPITALS | given)
     recipe = Recipe(**{"frozen_layers": _FROZEN, "windows": "context"} | fields)
     federation = _Cached(
         Experiment(method=method, scenario=scenario, recipe=recipe),
         base,
-        notes.annotated,
+        annotated,
         unannotated=[note.annotated_for(frozenset()) for note in plain],
     )
     started, latest, steps = time.process_time(), federation.start, []
@@ -93,17 +96,13 @@ def main() -> None:
     parser.add_argument("corpora", type=Path, help="the folder of public corpora")
     parser.add_argument("runs", nargs="+")
     parser.add_argument("--out", type=Path, required=True, help="gets a line of JSON for each run")
-    parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2", help="a BERT")
     parser.add_argument("--tune", action="store_true", help="score on development notes, not on test")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    base = open_checkpoint(options.encoder)
     for spec in options.runs:
         done = map(json.loads, options.out.read_text().splitlines()) if options.out.exists() else ()
         if (spec, options.tune) not in [(result["run"], result["tuning"]) for result in done]:
-            result = {"run": spec, "tuning": options.tune} | run(
-                spec, base, options.corpora, tune=options.tune
-            )
+            result = {"run": spec, "tuning": options.tune} | run(spec, options.corpora, tune=options.tune)
             with options.out.open("a") as file:
                 print(json.dumps(result), file=file)
             print(json.dumps(result), flush=True)
