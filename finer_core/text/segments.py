@@ -28,11 +28,13 @@ _SEAM = r"""
 _UNSPACED = r"[[\p{L}\p{M}]&&[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{scx=Tibetan}\p{Line_Break=SA}]]"
 _SPACED = rf"[\p{{M}}[{_LETTER}--{_UNSPACED}]]"
 _CONTEXT_WORD = rf"""
+  (?=\S) (?:                                                   # lets the engine skip padding at once
       [A-Z]?[a-z]++ (?!{_SPACED}|{_JOINER})                    # most words, quickly
     | (?P<run> (?:{_UNSPACED}\p{{M}}*+){{1,48}} )               # no spaces here: the tokenizer cuts it
     | {_SPACED} (?: (?!{_SEAM}) {_JOINER}? {_SPACED} )*+
     | \\[nrt] (?:%s)                                         # a line break that an export spelt out
     | {_SIGN}
+  )
 """
 # Where line breaks are real, "WARD\nurse" has none spelt out.
 _IN_ONE_LINE, _IN_LINES = (
