@@ -119,7 +119,7 @@ def test_calls_that_never_send_their_request_keep_no_other_waiting(tagger, stub)
     ("load", "outcome"),
     [
         ("windows", "OK"),
-        ("unread", None),  # held back, or hung up on if a first request outwaits `stall_seconds`
+        ("unread", "open"),
         ("over-long", "ERROR_CODE_TOO_LONG"),
         ("over-long-connections", "ERROR_CODE_TOO_LONG"),
         ("over-long-streams", "ERROR_CODE_TOO_LONG"),
