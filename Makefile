@@ -3,12 +3,14 @@ EXTRA ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
 BIN := .venv/bin
 INSTALLED := .venv/.installed-$(EXTRA)
 
-.PHONY: demo test test-slow lint install stubs constraints
+.PHONY: demo test test-quick test-slow lint install stubs constraints
 
 demo: install
 	$(BIN)/finer demo
 
-test: lint
+test: lint test-quick
+
+test-quick: install
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m "not slow"
 
 test-slow: install

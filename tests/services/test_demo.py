@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from tests.services.rig import finer, wait_for
 ROOT = Path(__file__).parents[2]
 FIRST, SECOND = notes.TASKS
 
-pytestmark = pytest.mark.xdist_group("demo")
+pytestmark = [pytest.mark.xdist_group("demo"), pytest.mark.timeout(1500)]
 
 
 @contextmanager
@@ -44,8 +45,14 @@ def running_demo(folder, *flags):
 
 
 def wait_for_screen(folder, process, words):
-    wait_for(lambda: words in (folder / "screen").read_text() or process.poll() is not None, seconds=800)
-    assert process.poll() is None, (folder / "screen").read_text()
+    """Wait for as long as the demo goes on printing, since other tests decide its share of the CPU."""
+    shown, changed = "", time.monotonic()
+    while words not in shown:
+        time.sleep(0.2)
+        if (now := (folder / "screen").read_text()) != shown:
+            shown, changed = now, time.monotonic()
+        assert process.poll() is None, shown
+        assert time.monotonic() - changed < 360, f"the demo has stalled after:\n{shown}"
 
 
 def processes_of(folder):
@@ -69,7 +76,6 @@ def addresses(demo):
     return json.loads((demo / "demo/addresses.json").read_text())
 
 
-@pytest.mark.timeout(840)
 def test_the_demo_learns_new_types_and_keeps_the_old(demo):
     result = json.loads((demo / "demo/result.json").read_text())
     before, after = result["steps"]
