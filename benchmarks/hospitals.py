@@ -27,7 +27,7 @@ from finer_core.corpus.reading import read_corpus
 from finer_core.learning.network import Network
 from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import open_checkpoint
-from finer_core.weights.recipe import Recipe
+from finer_core.weights.recipe import NEW_FEDERATION, Recipe, for_an_encoder
 
 _ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _TASKS, _ANNOTATED, _FROZEN, _COMMON = 3, 125, 4, 100
@@ -69,7 +69,8 @@ def run(spec: str, corpora: Path, *, tune: bool) -> dict[str, Any]:
     step = -(-len({span.type for note in annotated for span in note.spans}) // _TASKS)
     given = {key: fields.pop(key) for key in Scenario.model_fields if key in fields}
     scenario = Scenario(**{"first": step, "step": step} | HOSPITALS | given)
-    recipe = Recipe(**{"frozen_layers": _FROZEN, "windows": "context"} | fields)
+    recipe = Recipe(**{"frozen_layers": _FROZEN} | NEW_FEDERATION | fields)
+    recipe = for_an_encoder(recipe, width=base.hidden_size)
     federation = _Cached(
         Experiment(method=method, scenario=scenario, recipe=recipe),
         base,

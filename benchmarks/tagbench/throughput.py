@@ -67,6 +67,17 @@ def throughput(setting: Setting) -> Figures:
     return {name: [seconds[name] for seconds in rounds] for name in contenders}
 
 
+def student(setting: Setting) -> Figures:
+    """Seconds in each round for the trained model through gRPC, and for the pipeline with its teacher."""
+    if not setting.trained:
+        return {}
+    sizes = setting.results["pipeline-sizes"]
+    teacher = partial(_pipeline(setting), min(sizes, key=sizes.get))
+    with setting.tagger(setting.lower, Path(setting.trained)) as tagger:
+        rounds = [(teacher(), _served(setting, tagger.address)) for _ in range(_ROUNDS)]
+    return {"pipeline": [round(r[0], 3) for r in rounds], "student": [round(r[1], 3) for r in rounds]}
+
+
 def _served(setting: Setting, address: str) -> float:
     calls = asyncio.run(closed_loop(address, setting.sample, setting.callers))
     return calls[-1][1] - min(began for began, _ in calls)

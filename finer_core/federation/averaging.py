@@ -2,18 +2,25 @@
 
 The vector holds the site's weight, a 1 for each of the model's types that the site covers, and then the
 weighted change of each tensor in the order of their names.
+
+In a mean over all sites, those that do not annotate a type dilute the change to its head rows. With
+`head_average = "annotators"`, the number in place of a type's 1 is the weight of that type's rows. It is the
+site's weight rounded down to a power of two, so that the totals by type give away no exact count of words.
 """
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from finer_core.errors import FinerError
 from finer_core.federation.bound import NO_BOUND, UpdateBound, root_mean_square
 from finer_core.federation.quantiser import Quantiser, Vector
-from finer_core.weights.checkpoint import Weights
+from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, Weights
 from finer_core.weights.model import Model
+from finer_core.weights.recipe import HeadAverage
 
 _MALFORMED = (
     "so some site sent a malformed update. If it happens again, check that all sites run an unmodified FINER."
@@ -41,15 +48,22 @@ def encode_update(
     covers: Collection[str],
     quantiser: Quantiser,
     bound: UpdateBound = NO_BOUND,
+    head_average: HeadAverage = "sites",
 ) -> Vector:
     """Encode a site's weight, its coverage and its bounded, quantised change from `start` as one vector."""
     vector = np.empty(update_length(start), np.uint32)
-    header = [weight, *(name in covers for name in start.labels.types)]
+    covering = 1 << (weight.bit_length() - 1) if head_average == "annotators" else 1
+    header = [weight, *(covering * (name in covers) for name in start.labels.types)]
     vector[: len(header)] = header
     at = len(header)
     for name, before in sorted(start.tensors.items()):
         change = bound.clip(name, trained[name] - before)
-        vector[at : at + before.size] = quantiser.quantise(change.ravel(), weight=weight)
+        cells = vector[at : at + before.size]
+        if _by_type(name, head_average):
+            rows = zip(change.reshape(len(before), -1), _row_weights(header), strict=True)
+            cells[:] = np.concatenate([quantiser.quantise(row, weight=its) for row, its in rows])
+        else:
+            cells[:] = quantiser.quantise(change.ravel(), weight=weight)
         at += before.size
     return vector
 
@@ -62,6 +76,7 @@ def apply_update(
     quantiser: Quantiser,
     bound: UpdateBound = NO_BOUND,
     planned: UpdateBound = NO_BOUND,
+    head_average: HeadAverage = "sites",
 ) -> Model:
     """Return `start` plus the weighted mean change in `total`, with the covered types unfolded.
 
@@ -69,15 +84,40 @@ def apply_update(
     produced the total. `planned` is the bound that they were given, which for older sites is none.
     """
     at = 1 + len(start.labels.types)
-    weight, *covering = total[:at].tolist()
-    if not contributors <= weight <= contributors * quantiser.max_weight or max(covering) > contributors:
+    weight, *covering = header = total[:at].tolist()
+    all_covering = weight if head_average == "annotators" else contributors
+    if not contributors <= weight <= contributors * quantiser.max_weight or max(covering) > all_covering:
         raise NotPublished("bound", f"the sum's own counts are impossible, {_MALFORMED}")
     tensors = {}
     for name, before in sorted(start.tensors.items()):
-        change = quantiser.mean(total[at : at + before.size], weight=weight)
-        if root_mean_square(change) > 1.001 * planned.of(name) + quantiser.rounding(weight=weight):
+        cells, most = total[at : at + before.size], 1.001 * planned.of(name)
+        if _by_type(name, head_average):
+            change = _mean_by_row(cells, _row_weights(header), quantiser)
+            # Each site may have spent its whole bound on rows of its own.
+            most = most * math.sqrt(contributors) + quantiser.rounding(weight=min(filter(None, header)))
+        else:
+            change = quantiser.mean(cells, weight=weight)
+            most += quantiser.rounding(weight=weight)
+        if root_mean_square(change) > most:
             raise NotPublished("bound", f"the change of {name} is beyond the bound, {_MALFORMED}")
         tensors[name] = before + bound.clip(name, change).reshape(before.shape)
         at += before.size
     trained = {name for name, sites in zip(start.labels.types, covering, strict=True) if sites}
     return Model(start.labels, tensors, start.folded - trained, start.windows)
+
+
+def _by_type(tensor: str, head_average: HeadAverage) -> bool:
+    return head_average == "annotators" and tensor in (HEAD_WEIGHT, HEAD_BIAS)
+
+
+def _row_weights(header: Sequence[int]) -> list[int]:
+    """Return the weight of O's row and of each type's B and I rows, from a vector's header or a total's."""
+    weight, *covering = header
+    return [weight, *(its for its in covering for _ in "BI")]
+
+
+def _mean_by_row(cells: Vector, weights: Sequence[int], quantiser: Quantiser) -> NDArray[np.float32]:
+    rows = zip(cells.reshape(len(weights), -1), weights, strict=True)
+    return np.concatenate(
+        [quantiser.mean(row, weight=its) if its else np.zeros(len(row), np.float32) for row, its in rows]
+    )

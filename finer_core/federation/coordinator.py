@@ -184,6 +184,7 @@ def publish_sum(
         quantiser=plan.quantiser,
         bound=bound,
         planned=plan.bound,
+        head_average=plan.recipe.head_average,
     )
     card = ModelCard(
         federation=parent.federation,

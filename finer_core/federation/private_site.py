@@ -57,5 +57,11 @@ def private_update_vector(
     )
     weight = capped_weight(private.weight, plan, max_weight)
     return encode_update(
-        start, trained, weight=weight, covers=declared, quantiser=plan.quantiser, bound=plan.bound
+        start,
+        trained,
+        weight=weight,
+        covers=declared,
+        quantiser=plan.quantiser,
+        bound=plan.bound,
+        head_average=plan.recipe.head_average,
     )

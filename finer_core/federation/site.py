@@ -109,4 +109,5 @@ def update_vector(
         covers=frozenset[str]().union(*(document.types for document in documents)),
         quantiser=plan.quantiser,
         bound=plan.bound,
+        head_average=plan.recipe.head_average,
     )

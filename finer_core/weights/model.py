@@ -113,6 +113,11 @@ def adapted_layers(model: Model) -> list[str]:
     return [name.removesuffix(f".{LORA_UP}") for name in model.tensors if name.endswith(f".{LORA_UP}")]
 
 
+def lora_rank(model: Model) -> int:
+    """Return the rank of the model's LoRA adapters, or 0 if it has none."""
+    return max((model.tensors[f"{layer}.{LORA_UP}"].shape[1] for layer in adapted_layers(model)), default=0)
+
+
 def _adapters(layers: Weights, rank: int) -> Weights:
     adapters: Weights = {}
     for name, weight in layers.items():

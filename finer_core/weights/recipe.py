@@ -1,6 +1,7 @@
 """How sites train. The aggregator's settings choose it, and it travels in each round's plan."""
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -9,6 +10,13 @@ from finer_core.text.windows import WindowLayout
 
 MAX_LORA_RANK = 256
 _PRIVATE_LORA_RANK = 8
+_RATES = {256: 6e-4, 512: 3e-4, 768: 1.5e-4, math.inf: 5e-5}  # up to each hidden size
+
+HeadAverage = Literal["sites", "annotators"]
+"""Whether a type's head rows are averaged over all sites, as the encoder is, or over its annotators."""
+
+NEW_FEDERATION: dict[str, Any] = {"windows": "context", "later_rate_scale": 1.0, "head_average": "annotators"}
+"""What `finer aggregator init` writes, where it differs from a settings file without the lines."""
 
 
 class Recipe(Record):
@@ -35,6 +43,9 @@ class Recipe(Record):
     freeze_uncovered: bool = Field(
         True, description="A site trains only the head rows of types it annotates."
     )
+    head_average: HeadAverage = added_field(
+        "sites", description="Average a type's head rows over all sites, or over those that annotate it."
+    )
     head_warm_up_steps: int = Field(
         60, ge=0, le=1000, description="Steps for a new type's head rows alone, in its first round."
     )
@@ -46,11 +57,18 @@ class Recipe(Record):
     keep_head: bool = Field(False, description="Start from the types and head of a token classifier.")
 
 
-def for_a_new_model(recipe: Recipe) -> Recipe:
-    """Return `recipe` with context windows, unless it says otherwise."""
-    return (
-        recipe if "windows" in recipe.model_fields_set else recipe.model_copy(update={"windows": "context"})
-    )
+def for_a_new_model(recipe: Recipe, *, width: int) -> Recipe:
+    """Return `recipe` with context windows and the rate for its encoder, unless it says otherwise."""
+    windows = recipe.windows if "windows" in recipe.model_fields_set else "context"
+    return for_an_encoder(recipe.model_copy(update={"windows": windows}), width=width)
+
+
+def for_an_encoder(recipe: Recipe, *, width: int) -> Recipe:
+    """Return `recipe` with the rate for an encoder of hidden size `width`, unless it has a rate or LoRA."""
+    if "learning_rate" in recipe.model_fields_set or recipe.lora_rank:
+        return recipe
+    rate = next(rate for widest, rate in _RATES.items() if width <= widest)
+    return recipe.model_copy(update={"learning_rate": rate})
 
 
 def for_a_budget(recipe: Recipe) -> Recipe:

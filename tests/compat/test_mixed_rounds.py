@@ -45,7 +45,8 @@ def test_released_nodes_and_new_ones_finish_a_round_together(
 
 def test_context_windows_wait_for_released_nodes_which_still_read_every_card(released, today, federation):
     settings = federation.folder / AGGREGATOR / "aggregator.toml"
-    settings.write_text(settings.read_text().replace("[recipe]", '[recipe]\nwindows = "context"'))
+    newer = '[recipe]\nwindows = "context"\nhead_average = "annotators"'
+    settings.write_text(settings.read_text().replace("[recipe]", newer))
 
     def windows(site):
         home = NodeDirectory(federation.folder / site)

@@ -4,6 +4,7 @@ from finer.simulate.federation import Federation
 from finer.simulate.results import Experiment
 from finer.simulate.scenario import Scenario
 from finer_core.corpus.formats.jsonl import write_jsonl
+from finer_core.weights.recipe import NEW_FEDERATION
 from tests.learning.tiny import RECIPE, notes
 from tests.simulate.test_commands import finer
 
@@ -52,5 +53,6 @@ def test_the_flag_sets_a_hospitals_defaults_and_options_override_them(base, tmp_
     result = json.loads((tmp_path / "result.json").read_text())
     scenario = result["experiment"]["scenario"]
     assert (scenario["sites"], scenario["unequal"], scenario["holding"]) == (2, True, "documents")
-    assert "keep_examples" not in scenario and result["experiment"]["recipe"]["windows"] == "context"
+    assert "keep_examples" not in scenario
+    assert (NEW_FEDERATION | {"learning_rate": 6e-4}).items() <= result["experiment"]["recipe"].items()
     assert result["sources"]["unannotated"]

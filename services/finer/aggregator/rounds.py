@@ -124,7 +124,7 @@ class RoundRunner:
             catalogue=charter.types,
             min_sites_per_type=charter.privacy.min_sites_per_type,
             tasks=settings.tasks,
-            recipe=settings.recipe,
+            recipe=self._home.recipe,
             max_weight=settings.max_weight,
             tasks_paused="tasks_paused" in self._home.flags,
             bound=settings.update_bound,

@@ -78,6 +78,9 @@ class AggregatorSettings(Settings):
         DEFAULT_MAX_WEIGHT, ge=1, le=MAX_COUNT, description="Words beyond which a site weighs no more."
     )
     keep_models: int = Field(10, ge=2, description="Newest models whose weights are kept, beside teachers.")
+    rate_by_encoder: bool = Field(
+        False, description="Unless recipe.learning_rate is set, take the rate for the encoder's size."
+    )
     schedule: Schedule = Schedule()
     deadlines: Deadlines = Deadlines()
     tasks: TaskRules = TaskRules()

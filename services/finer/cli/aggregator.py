@@ -37,8 +37,14 @@ def init(
     """Make the aggregator's folder, keys and settings, and a request for the steward."""
     from finer.aggregator.backup_key import NO_KEY, create_with_key
     from finer_core.federation.bound import DEFAULT_BOUND
+    from finer_core.weights.recipe import NEW_FEDERATION
 
-    values = {"listen": listen, "update_bound": DEFAULT_BOUND.model_dump(), "recipe": {"windows": "context"}}
+    values = {
+        "listen": listen,
+        "rate_by_encoder": True,
+        "update_bound": DEFAULT_BOUND.model_dump(),
+        "recipe": dict(NEW_FEDERATION),
+    }
     key = create_with_key(folder, hosts, values, assignments or (), key_file=key_file)
     home = _open(folder)
     say(

@@ -36,7 +36,7 @@ def public_start(
     from finer_core.weights.classifier import check_vacant, write_classifier
 
     with refusing("--set: ", "."):
-        recipe = for_a_new_model(Recipe(**recipe_values(settings or [])))
+        recipe = Recipe(**recipe_values(settings or []))
     check_vacant(out)
     types = list(dict.fromkeys(types))
     documents = [
@@ -54,6 +54,7 @@ def public_start(
     from finer_core.weights.model import Model, grow, initial_model
 
     base = open_checkpoint(encoder)
+    recipe = for_a_new_model(recipe, width=base.hidden_size)
     model = initial_model(base, recipe)
     model = grow(model, [name for name in types if name not in model.labels.types])
     say(f"Training on {len(documents):,} documents.")

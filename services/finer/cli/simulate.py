@@ -13,7 +13,7 @@ from finer_core.errors import FinerError
 from finer_core.limits import MAX_SITES
 from finer_core.privacy.config import DEFAULT_DELTA, DEFAULT_RECIPE, Budget, PrivateRecipe, Unit
 from finer_core.records import refusing
-from finer_core.weights.recipe import Recipe, for_a_budget
+from finer_core.weights.recipe import NEW_FEDERATION, Recipe, for_a_budget, for_an_encoder
 
 if TYPE_CHECKING:
     from finer.simulate.results import Experiment, Result
@@ -106,7 +106,7 @@ def simulate(
     with refusing("", ". See finer simulate --help."):
         given = _under_a_budget(given, unit) if epsilons else given
         if hospitals:
-            given, values = HOSPITALS | given | {"partial_first": True}, {"windows": "context"} | values
+            given, values = HOSPITALS | given | {"partial_first": True}, NEW_FEDERATION | values
         scenario = Scenario(**given)
         recipe, _ = Recipe(**values), PrivateRecipe(**private)
         budgets = [Budget(epsilon=epsilon, delta=delta, unit=unit) for epsilon in epsilons or ()]
@@ -131,6 +131,8 @@ def simulate(
     names = list(METHODS if "all" in (methods or ()) else dict.fromkeys(methods or ["fsl"]))
     for name in names:
         method_named(name)
+    base = open_checkpoint(encoder)
+    recipe = for_an_encoder(recipe, width=base.hidden_size) if hospitals else recipe
     experiments = [Experiment(method=n, strength=strength, scenario=scenario, recipe=recipe) for n in names]
     if budgets:
         units = len(by_unit(training.documents, unit))
@@ -142,7 +144,7 @@ def simulate(
         if unannotated
         else []
     )
-    workspace = Workspace(out, open_checkpoint(encoder), training.documents, testing.documents, device, plain)
+    workspace = Workspace(out, base, training.documents, testing.documents, device, plain)
     results = []
     for experiment in experiments:
         with Progress() as progress:

@@ -81,7 +81,7 @@ def train(
     if teacher and not unannotated:
         raise typer.BadParameter("--teacher needs notes to label: give --unannotated.")
     with refusing("--set: ", "."):
-        recipe = for_a_new_model(Recipe(**recipe_values(settings or [])))
+        recipe = Recipe(**recipe_values(settings or []))
 
     from finer.alone.notes import MAX_CHARACTERS, Notes, passing_store, read_unannotated
     from finer.alone.trained import add_release, lock_of
@@ -98,6 +98,7 @@ def train(
     with locked(lock_of(out), busy=f"{out}: another run is training into it. Wait for that to end."):
         served = store.current()
         start = _start(served, encoder, recipe, home)
+        recipe = _for_model(recipe, start)
         notes = Notes.of(home.examples) if home else Notes()
         if paths:
             reading = ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding)
@@ -160,6 +161,14 @@ def _start(
         encoder = str(local.folder) if local else home.charter.encoder.name
     name, base = open_base(encoder or _ENCODER)
     return Trained(name, base, initial_model(base, recipe))
+
+
+def _for_model(recipe: Recipe, start: "Trained") -> Recipe:
+    """Fill in the windows and the rate. The store's first run fixed whether there are adapters."""
+    from finer_core.weights.model import lora_rank
+
+    recipe = recipe.model_copy(update={"lora_rank": lora_rank(start.model)})
+    return for_a_new_model(recipe, width=start.base.hidden_size)
 
 
 def _with_unannotated(

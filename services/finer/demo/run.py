@@ -23,6 +23,7 @@ from finer_core.files import locked, write_atomic
 from finer_core.inference.host import usable_cores
 from finer_core.records import Record
 from finer_core.text.spans import Document, Entity
+from finer_core.weights.recipe import Recipe
 
 TAGGER_PORT = 50051
 _MARK = ".finer-demo"
@@ -151,7 +152,9 @@ class _Demo:
             "tasks.min_rounds": rounds,
             "tasks.max_rounds": rounds,
             "recipe.epochs": self.scenario.epochs,
-            "recipe.windows": "sentences",  # the hospitals are dealt single sentences
+            # The hospitals are dealt single sentences, which may lack the old types, and delete them.
+            "recipe.windows": "sentences",
+            "recipe.later_rate_scale": Recipe().later_rate_scale,
         }
 
     def _make_node(self, site: str) -> None:

@@ -17,7 +17,7 @@ from finer.runtime.settings import load_settings
 from finer_core.federation.published import ModelRef, model_digest
 from finer_core.weights.checkpoint import BaseCheckpoint
 from finer_core.weights.model import Model, initial_model
-from finer_core.weights.recipe import for_a_budget
+from finer_core.weights.recipe import Recipe, for_a_budget, for_an_encoder
 
 
 class AggregatorDirectory(MemberDirectory):
@@ -41,6 +41,13 @@ class AggregatorDirectory(MemberDirectory):
     def settings(self) -> AggregatorSettings:
         """The contents of aggregator.toml, read once."""
         return load_settings(AggregatorSettings, self.settings_file)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """The recipe that goes into plans."""
+        if not self.settings.rate_by_encoder:
+            return self.settings.recipe
+        return for_an_encoder(self.settings.recipe, width=self.base_model().hidden_size)
 
     def first_model(self, *, private: bool) -> Model:
         """Build model 0 from the base model and the recipe."""

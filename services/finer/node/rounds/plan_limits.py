@@ -15,7 +15,7 @@ from finer_core.text.spans import Document
 from finer_core.text.windows import Windower
 from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, BaseCheckpoint
 from finer_core.weights.families import layer_of
-from finer_core.weights.model import LORA_UP, Model, adapted_layers, initial_model
+from finer_core.weights.model import Model, initial_model, lora_rank
 from finer_core.weights.recipe import Recipe
 
 
@@ -66,8 +66,7 @@ def _layout(model: Model) -> str:
 def _nearest_layout(base: BaseCheckpoint, model: Model) -> str | None:
     """Return the layout of the recipe with this model's lowest layer and rank, if there is such a recipe."""
     layers = [layer for name in model.tensors if (layer := layer_of(name)) is not None]
-    ranks = [model.tensors[f"{layer}.{LORA_UP}"].shape[1] for layer in adapted_layers(model)]
     with suppress(FinerError):
-        recipe = Recipe(frozen_layers=min(layers, default=0), lora_rank=max(ranks, default=0))
+        recipe = Recipe(frozen_layers=min(layers, default=0), lora_rank=lora_rank(model))
         return _layout(initial_model(base, recipe))
     return None
