@@ -4,8 +4,8 @@ The vector holds the site's weight, a 1 for each of the model's types that the s
 weighted change of each tensor in the order of their names.
 
 In a mean over all sites, those that do not annotate a type dilute the change to its head rows. With
-`head_average = "annotators"`, the number in place of a type's 1 is the weight of that type's rows. It is the
-site's weight rounded down to a power of two, so that the totals by type give away no exact count of words.
+`head_average = "annotators"`, a site gives those rows the plan's largest weight if it covers the type, and
+none if not. Annotators count alike, since totals of their own weights would show who annotates what.
 """
 
 import math
@@ -52,15 +52,14 @@ def encode_update(
 ) -> Vector:
     """Encode a site's weight, its coverage and its bounded, quantised change from `start` as one vector."""
     vector = np.empty(update_length(start), np.uint32)
-    covering = 1 << (weight.bit_length() - 1) if head_average == "annotators" else 1
-    header = [weight, *(covering * (name in covers) for name in start.labels.types)]
+    header = [weight, *(name in covers for name in start.labels.types)]
     vector[: len(header)] = header
     at = len(header)
     for name, before in sorted(start.tensors.items()):
         change = bound.clip(name, trained[name] - before)
         cells = vector[at : at + before.size]
         if _by_type(name, head_average):
-            rows = zip(change.reshape(len(before), -1), _row_weights(header), strict=True)
+            rows = zip(change.reshape(len(before), -1), _row_weights(header, quantiser), strict=True)
             cells[:] = np.concatenate([quantiser.quantise(row, weight=its) for row, its in rows])
         else:
             cells[:] = quantiser.quantise(change.ravel(), weight=weight)
@@ -85,20 +84,17 @@ def apply_update(
     """
     at = 1 + len(start.labels.types)
     weight, *covering = header = total[:at].tolist()
-    all_covering = weight if head_average == "annotators" else contributors
-    if not contributors <= weight <= contributors * quantiser.max_weight or max(covering) > all_covering:
+    if not contributors <= weight <= contributors * quantiser.max_weight or max(covering) > contributors:
         raise NotPublished("bound", f"the sum's own counts are impossible, {_MALFORMED}")
     tensors = {}
     for name, before in sorted(start.tensors.items()):
         cells, most = total[at : at + before.size], 1.001 * planned.of(name)
         if _by_type(name, head_average):
-            change = _mean_by_row(cells, _row_weights(header), quantiser)
-            # Each site may have spent its whole bound on rows of its own.
-            most = most * math.sqrt(contributors) + quantiser.rounding(weight=min(filter(None, header)))
+            change = _mean_by_row(cells, _row_weights(header, quantiser), quantiser)
+            most *= math.sqrt(contributors)  # each site may have spent its whole bound on rows of its own
         else:
             change = quantiser.mean(cells, weight=weight)
-            most += quantiser.rounding(weight=weight)
-        if root_mean_square(change) > most:
+        if root_mean_square(change) > most + quantiser.rounding(weight=min(weight, quantiser.max_weight)):
             raise NotPublished("bound", f"the change of {name} is beyond the bound, {_MALFORMED}")
         tensors[name] = before + bound.clip(name, change).reshape(before.shape)
         at += before.size
@@ -110,10 +106,10 @@ def _by_type(tensor: str, head_average: HeadAverage) -> bool:
     return head_average == "annotators" and tensor in (HEAD_WEIGHT, HEAD_BIAS)
 
 
-def _row_weights(header: Sequence[int]) -> list[int]:
+def _row_weights(header: Sequence[int], quantiser: Quantiser) -> list[int]:
     """Return the weight of O's row and of each type's B and I rows, from a vector's header or a total's."""
     weight, *covering = header
-    return [weight, *(its for its in covering for _ in "BI")]
+    return [weight, *(sites * quantiser.max_weight for sites in covering for _ in "BI")]
 
 
 def _mean_by_row(cells: Vector, weights: Sequence[int], quantiser: Quantiser) -> NDArray[np.float32]:

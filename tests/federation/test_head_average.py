@@ -36,10 +36,10 @@ def applied(vectors, head_average="annotators", **bounds):
 
 @pytest.mark.parametrize(
     ("head_average", "rows"),
-    [("annotators", [0.14, 1 / 9, 1 / 9, 0.4, 0.4, 0, 0]), ("sites", [0.14] * 7)],
+    [("annotators", [0.14, 0.15, 0.15, 0.4, 0.4, 0, 0]), ("sites", [0.14] * 7)],
 )
 def test_a_types_rows_move_by_the_mean_of_its_annotators_and_the_rest_by_weight(head_average, rows):
-    sites = [(0.1, 8192, "A"), (0.2, 1024, "A"), (0.4, 1024, "B")]
+    sites = [(0.1, 8000, "A"), (0.2, 1000, "A"), (0.4, 1000, "B")]
 
     model = applied([update(*site, head_average) for site in sites], head_average)
 
@@ -55,8 +55,8 @@ def test_the_largest_changes_of_every_site_do_not_wrap():
     assert model.tensors[HEAD_BIAS][1:5] == pytest.approx([-QUANTISER.clip] * 4)
 
 
-def test_a_types_rows_show_a_sites_word_count_only_to_a_power_of_two():
-    small, large = update(0.1, 4096, "A"), update(0.1, 8191, "A")
+def test_a_types_flag_and_rows_show_nothing_of_a_sites_word_count():
+    small, large = update(0.1, 10, "A"), update(0.1, 50_000, "A")
 
     for cells in Coverage.of_update(small, START).cells["A"]:
         assert small[cells].all()
@@ -84,11 +84,3 @@ def test_sites_that_spend_their_bound_on_their_own_rows_are_published_within_it(
     assert np.sqrt(np.square(model.tensors[HEAD_BIAS]).mean()) == pytest.approx(DEFAULT_BOUND.head)
     with pytest.raises(NotPublished, match="beyond the bound"):
         applied([own_rows(name, NO_BOUND) for name in "ABC"], **bounds)
-
-
-def test_a_type_that_weighs_more_than_all_sites_is_refused():
-    vector = update(0.1, 1000, "A")
-    vector[1] = 1001
-
-    with pytest.raises(NotPublished, match="counts are impossible"):
-        applied([vector])

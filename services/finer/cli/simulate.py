@@ -68,7 +68,7 @@ def simulate(
         typer.Option(
             "--hospitals",
             help="Default to five unequal sites with whole documents, uneven coverage, kept examples and "
-            "context windows.",
+            "a new aggregator's recipe.",
             rich_help_panel="Scenario",
         ),
     ] = False,
