@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.hospitals import splits
+from benchmarks.tagbench.accuracy import entities_from
 from finer.client import Client
 from finer.demo.cluster import AGGREGATOR, Cluster
 from finer.simulate.results import score_step
@@ -60,8 +61,7 @@ def two_tasks(
 def _tagged(cluster: Cluster, release: str, notes: Sequence[Document]) -> list[list[Entity]]:
     with Client(cluster.addresses[_SITES[0]]["tagger"], insecure=True, timeout=_PATIENCE) as client:
         cluster.wait_until(_SITES[0], "swap the model in", lambda: client.get_model().version == release)
-        results = [client.tag(note.text) for note in notes]
-    return [[Entity(e.start, e.end, e.type, e.score) for e in result.entities] for result in results]
+        return entities_from(client, notes)
 
 
 def main() -> None:

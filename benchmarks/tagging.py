@@ -25,6 +25,7 @@ STEPS: dict[str, Callable[[Setting], Figures]] = {
     "throughput": throughput.throughput,
     "student": throughput.student,
     "accuracy": accuracy.accuracy,
+    "served-accuracy": accuracy.served_accuracy,
     "agreement": accuracy.agreement,
     "overhead": service.overhead,
     "latency": service.latency,
@@ -62,7 +63,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=10, help="length of each spell of load")
     parser.add_argument("--peer-python", help="a Python with optimum-onnx, openvino and nncf")
     parser.add_argument("--windows", choices=("sentences", "context"), default="sentences")
-    parser.add_argument("--trained", help="a trained model, for the steps `accuracy` and `student`")
+    parser.add_argument("--trained", help="a trained model, for the accuracy steps and `student`")
     parser.add_argument("--trained-test", type=Path, help="its annotated test set")
     arguments = parser.parse_args()
     arguments.model = _with_windows(arguments.model, arguments.windows, arguments.out.parent)
