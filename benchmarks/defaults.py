@@ -77,7 +77,7 @@ def main() -> None:
     write_jsonl(options.dir / "test.jsonl", parts.test)
     plain = [note.annotated_for(frozenset()) for note in (*rest, *parts.unannotated)]
     write_jsonl(options.dir / "unannotated.jsonl", plain)
-    cluster = Cluster(options.dir)
+    cluster = Cluster(options.dir, patience=_PATIENCE)
     try:
         for scores in two_tasks(cluster, options.encoder, notes, parts.test):
             print(json.dumps(scores), flush=True)

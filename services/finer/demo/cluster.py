@@ -26,8 +26,9 @@ class Cluster:
     Each member has a folder and a log under `folder`. `addresses` maps a name to where it listens.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, patience: float = 300) -> None:
         self.folder = folder
+        self._patience = patience  # seconds for one wait
         self.steward = folder / "steward"
         self.addresses: dict[str, dict[str, str]] = {}
         self.processes: dict[str, Child] = {}
@@ -95,18 +96,16 @@ class Cluster:
         """Return the path of the file that takes a member's output."""
         return self.folder / f"{name}.log"
 
-    def wait_until(
-        self, name: str, what: str, condition: Callable[[], object], *, seconds: float = 300
-    ) -> None:
-        """Wait until `condition` is true. Raises FinerError if the member ends or `seconds` pass first.
+    def wait_until(self, name: str, what: str, condition: Callable[[], object]) -> None:
+        """Wait until `condition` is true. Raises FinerError if the member ends or patience runs out first.
 
         `what` says in the error what the member failed to do, such as "start".
         """
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + self._patience
         while not condition():
             ended = self.processes[name].poll() is not None
             if ended or time.monotonic() > deadline:
-                how = "ended before it could" if ended else f"took over {seconds:.0f} seconds to"
+                how = "ended before it could" if ended else f"took over {self._patience:.0f} seconds to"
                 raise FinerError(f"{name} {how} {what}. See {self.log(name)}.")
             time.sleep(0.3)
 
