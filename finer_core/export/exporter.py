@@ -8,12 +8,13 @@ import numpy as np
 
 from finer_core.errors import FinerError
 from finer_core.export.encoder import Affine, read_encoder
-from finer_core.export.graph import build_graph
+from finer_core.export.graph import build_graph, build_packed_graph
 from finer_core.export.tensors import TensorFile
 from finer_core.files import file_hash
 from finer_core.programs import run_module
 from finer_core.release.manifest import (
     MANIFEST,
+    PACKED,
     PRECISIONS,
     TENSORS,
     TOKENIZER,
@@ -73,7 +74,9 @@ def export_release(
             types=labels.types,
             folded=tuple(sorted(folded)),
             inside_begins=inside_begins,
-            files={name: file_hash(folder / name) for name in files_of(graph)},
+            files={
+                name: file_hash(folder / name) for name in (*files_of(graph), *([PACKED] if names else ()))
+            },
             windows=windows,
             graph=graph,
         )
@@ -91,6 +94,8 @@ def _write_tuned(
         for precision in PRECISIONS:
             graph = build_graph(encoder, head, labels=len(labels), precision=precision, tensors=tensors)
             (folder / graph_file(precision)).write_bytes(graph.SerializeToString())
+        packed = build_packed_graph(encoder, head, labels=len(labels), tensors=tensors)
+        (folder / PACKED).write_bytes(packed.SerializeToString())
     return len(encoder.layers)
 
 

@@ -15,14 +15,30 @@ from finer_core.export.tensors import TensorFile
 from finer_core.release.manifest import Precision
 
 _CONTRIB = "com.microsoft"
-_CONTRIB_OPS = {"BiasGelu", "FastGelu", "MatMulIntegerToFloat"}
-_INPUTS = (
+_CONTRIB_OPS = {
+    "BiasGelu",
+    "FastGelu",
+    "MatMulIntegerToFloat",
+    "PackedMultiHeadAttention",
+    "SkipLayerNormalization",
+}
+_Inputs = tuple[tuple[str, int, list[str]], ...]
+_INPUTS: _Inputs = (
     ("input_ids", TensorProto.INT64, ["tokens"]),
     ("positions", TensorProto.INT64, ["tokens"]),  # each token's place in its window
     ("lengths", TensorProto.INT64, ["windows"]),
     ("grid", TensorProto.INT64, ["windows", "width"]),  # the token in each cell of the padded rows
     ("cells", TensorProto.INT64, ["tokens"]),  # each token's cell, counted row after row
     ("wanted", TensorProto.INT64, ["words"]),  # the tokens to classify
+)
+_PACKED_INPUTS: _Inputs = (
+    *_INPUTS[:2],
+    ("edges", TensorProto.INT32, ["edges"]),  # each window's first token, and the end of the last
+    (
+        "order",
+        TensorProto.INT32,
+        ["windows", "width"],
+    ),  # the cells that padded rows would fill, then the rest
 )
 # Without VNNI, x86 adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that cannot saturate.
 _WEIGHT_LEVELS = 64
@@ -36,19 +52,12 @@ def build_graph(
 
     A head with k rows a label has each label's k probabilities added up.
     """
-    graph = _Graph(encoder, precision, tensors)
-    hidden = graph.embed()
-    for n, layer in enumerate(encoder.layers):
-        hidden = graph.layer(f"layer{n}", layer, hidden, last=n == len(encoder.layers) - 1)
-    graph.classify(hidden, head, labels)
-    inputs = [helper.make_tensor_value_info(*described) for described in _INPUTS]
-    output = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["words", labels])
-    return helper.make_model(
-        helper.make_graph(graph.nodes, "tagger", inputs, [output], graph.initializers),
-        opset_imports=[helper.make_opsetid("", 24), helper.make_opsetid(_CONTRIB, 1)],
-        ir_version=12,
-        producer_name="finer",
-    )
+    return _Graph(encoder, precision, tensors).build(head, labels, _INPUTS, rows="words")
+
+
+def build_packed_graph(encoder: Encoder, head: Affine, *, labels: int, tensors: TensorFile) -> ModelProto:
+    """Build the fp16 graph for a GPU, in which attention too sees no padding. It classifies every token."""
+    return _PackedGraph(encoder, "fp16", tensors).build(head, labels, _PACKED_INPUTS, rows="tokens")
 
 
 class _Graph:
@@ -60,6 +69,21 @@ class _Graph:
         self._encoder, self._precision, self._tensors = encoder, precision, tensors
         self._rows = self._constant([-1, encoder.words.shape[1]], np.int64)
 
+    def build(self, head: Affine, labels: int, inputs: _Inputs, *, rows: str) -> ModelProto:
+        """Add the whole model. `rows` names what `logits` has a row for."""
+        hidden = self.embed()
+        for n, layer in enumerate(self._encoder.layers):
+            hidden = self.layer(f"layer{n}", layer, hidden, last=n == len(self._encoder.layers) - 1)
+        self.classify(hidden, head, labels)
+        given = [helper.make_tensor_value_info(*described) for described in inputs]
+        output = helper.make_tensor_value_info("logits", TensorProto.FLOAT, [rows, labels])
+        return helper.make_model(
+            helper.make_graph(self.nodes, "tagger", given, [output], self.initializers),
+            opset_imports=[helper.make_opsetid("", 24), helper.make_opsetid(_CONTRIB, 1)],
+            ir_version=12,
+            producer_name="finer",
+        )
+
     def embed(self) -> str:
         """Add the word and position embeddings, and their layer norm."""
         words = self._op("Gather", self._stored("words", self._encoder.words), "input_ids")
@@ -67,24 +91,18 @@ class _Graph:
         return self._norm("embeddings", self._encoder.norm, self._narrow(words), self._narrow(places))
 
     def layer(self, name: str, layer: Layer, hidden: str, *, last: bool) -> str:
-        """Add one transformer layer. The `last` one keeps only the wanted tokens after attention."""
+        """Add one transformer layer."""
         # The key's bias adds the same to all of a query's scores, and the value's goes into the mix's below.
         weights = {f"{name}.{part}": getattr(layer, part).weight for part in ("query", "key", "value")}
         query, key, value = self._multiply(hidden, weights)
         query = self._op("Add", query, self._floats(f"{name}.query.bias", layer.query.bias))
-        padded = [self._op("Gather", rows, "grid") for rows in (query, key, value)]
-        heads = self._encoder.heads
-        context = self._op("Attention", *padded, "", "", "", "lengths", q_num_heads=heads, kv_num_heads=heads)
-        cells = "cells"
-        if last:
-            cells, hidden = self._op("Gather", cells, "wanted"), self._op("Gather", hidden, "wanted")
-        context = self._op("Gather", self._op("Reshape", context, self._rows), cells)
+        context, hidden = self._attend([query, key, value], hidden, last=last)
         mix = Affine(layer.mix.weight, layer.mix.bias + layer.mix.weight @ layer.value.bias)
-        mixed = self._linear(f"{name}.mix", context, mix)
-        hidden = self._norm(f"{name}.attention", layer.attention_norm, mixed, hidden)
+        hidden = self._join(f"{name}.mix", context, mix, f"{name}.attention", layer.attention_norm, hidden)
         wide = self._linear(f"{name}.expand", hidden, layer.expand, then=self._encoder.activation)
-        contracted = self._linear(f"{name}.contract", wide, layer.contract)
-        return self._norm(f"{name}.output", layer.output_norm, contracted, hidden)
+        return self._join(
+            f"{name}.contract", wide, layer.contract, f"{name}.output", layer.output_norm, hidden
+        )
 
     def classify(self, hidden: str, head: Affine, labels: int) -> None:
         """Add the head, whose output is `logits`. It runs in fp32 at every precision."""
@@ -92,10 +110,27 @@ class _Graph:
             hidden = self._op("Cast", hidden, to=TensorProto.FLOAT)
         logits = self._op("MatMul", hidden, self._stored("head", head.weight.T))
         logits = self._op("Add", logits, self._stored("head.bias", head.bias))
-        if len(head.bias) > labels:
-            grouped = self._op("Reshape", logits, self._constant([0, labels, -1], np.int64))
-            self._op("ReduceLogSumExp", grouped, self._constant([2], np.int64), keepdims=0)
+        if len(head.bias) > labels:  # spelt out, because ReduceLogSumExp on a GPU needs cuDNN
+            columns = np.arange(len(head.bias)).reshape(labels, -1).T
+            parts = [self._op("Gather", logits, self._constant(part, np.int64), axis=1) for part in columns]
+            top = self._op("Max", *parts)
+            total = self._op("Sum", *(self._op("Exp", self._op("Sub", part, top)) for part in parts))
+            self._op("Add", self._op("Log", total), top)
         self.nodes[-1].output[0] = "logits"
+
+    def _attend(self, projections: list[str], hidden: str, *, last: bool) -> tuple[str, str]:
+        """Return attention's output and the rows of `hidden` that go with it: if `last`, the wanted ones."""
+        padded = [self._op("Gather", rows, "grid") for rows in projections]
+        heads = self._encoder.heads
+        context = self._op("Attention", *padded, "", "", "", "lengths", q_num_heads=heads, kv_num_heads=heads)
+        cells = "cells"
+        if last:
+            cells, hidden = self._op("Gather", cells, "wanted"), self._op("Gather", hidden, "wanted")
+        return self._op("Gather", self._op("Reshape", context, self._rows), cells), hidden
+
+    def _join(self, name: str, rows: str, linear: Affine, norm_name: str, norm: Affine, skip: str) -> str:
+        """Add a linear layer, the skip connection and their layer norm."""
+        return self._norm(norm_name, norm, self._linear(name, rows, linear), skip)
 
     def _linear(self, name: str, rows: str, linear: Affine, *, then: str = "Add") -> str:
         """Add a linear layer. `then` is the operator that adds the bias."""
@@ -156,3 +191,22 @@ class _Graph:
         domain = _CONTRIB if kind in _CONTRIB_OPS else ""
         self.nodes.append(helper.make_node(kind, inputs, [name], name, domain=domain, **attributes))
         return name
+
+
+class _PackedGraph(_Graph):
+    """Spends as few kernel launches as it can, with operators of which one runs only on CUDA."""
+
+    def _attend(self, projections: list[str], hidden: str, *, last: bool) -> tuple[str, str]:
+        # Given the bias itself, the operator would copy all three projections to add it.
+        inputs = (*projections, "", "order", "edges")
+        return self._op("PackedMultiHeadAttention", *inputs, num_heads=self._encoder.heads), hidden
+
+    def _join(self, name: str, rows: str, linear: Affine, norm_name: str, norm: Affine, skip: str) -> str:
+        (product,) = self._multiply(rows, {name: linear.weight})
+        return self._norm(norm_name, norm, product, skip, self._floats(f"{name}.bias", linear.bias))
+
+    def _norm(self, name: str, norm: Affine, rows: str, skip: str, *bias: str) -> str:
+        gain, shift = self._floats(f"{name}.gain", norm.weight), self._floats(f"{name}.shift", norm.bias)
+        return self._op(
+            "SkipLayerNormalization", rows, skip, gain, shift, *bias, epsilon=self._encoder.epsilon
+        )

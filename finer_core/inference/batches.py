@@ -43,6 +43,27 @@ def fill(feed: Feed, tokens: int) -> Feed:
     }
 
 
+def pack_tight(windows: Sequence[Window], *, tokens: int, width: int) -> Feed:
+    """Return the packed graph's inputs, in shapes that depend only on `tokens` and `width`.
+
+    Windows beyond those given are empty, and tokens beyond theirs belong to no window.
+    """
+    lengths = np.zeros(most_windows(tokens), np.int32)
+    lengths[: len(windows)] = [len(window.input_ids) for window in windows]
+    edges = np.concatenate([[0], lengths.cumsum()], dtype=np.int32)
+    ids, positions = np.zeros((2, tokens), np.int64)
+    ids[: edges[-1]] = np.concatenate([window.input_ids for window in windows])
+    positions[: edges[-1]] = np.arange(edges[-1]) - edges[:-1].repeat(lengths)
+    empty = np.arange(width) >= lengths[:, None]
+    order = np.argsort(empty, axis=None, kind="stable").astype(np.int32).reshape(empty.shape)
+    return {"input_ids": ids, "positions": positions, "edges": edges, "order": order}
+
+
+def most_windows(budget: int) -> int:
+    """Return how many windows a batch of `budget` tokens can hold."""
+    return max(1, budget // _LEAST_COST)
+
+
 def cost(window: Window) -> int:
     """Return what a window takes of a batch's token budget. The floor bounds the number of padded rows."""
     return max(len(window.input_ids), _LEAST_COST)

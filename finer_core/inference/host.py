@@ -6,6 +6,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # in the driver's CUdevice_attribute
+
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """Count the cores that affinity and cgroup quotas allow this process.
@@ -33,6 +35,28 @@ def missing_gpu() -> str | None:
             f"the NVIDIA driver offers no GPU (CUDA error {code}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
         )
     return None if count.value else "the NVIDIA driver offers no GPU"
+
+
+def why_gpu_fails(error: Exception, *, library: str, built_for: str) -> str:
+    """Return the cause and remedy of a failed trial on the GPU, by a library built for CUDA `built_for`."""
+    said = str(error).strip().partition("\n")[0]
+    if missing := missing_gpu():
+        return missing
+    driver, name = ctypes.CDLL("libcuda.so.1"), ctypes.create_string_buffer(256)
+    version, major, minor = (ctypes.c_int() for _ in range(3))
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    driver.cuDeviceGetName(name, len(name), 0)
+    driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, 0)
+    driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, 0)
+    if version.value // 1000 < int(built_for.partition(".")[0]):
+        return (
+            f"the NVIDIA driver supports CUDA {version.value // 1000}.{version.value % 1000 // 10}, and "
+            f"{library} is built for CUDA {built_for}; upgrade the driver"
+        )
+    gpu = f"{name.value.decode(errors='replace')} (compute capability {major.value}.{minor.value})"
+    if "no kernel image" in str(error):
+        return f"this build of {library} has no code for the {gpu}; docs/gpu.md lists the GPUs that it has"
+    return f"a trial on the {gpu} failed ({said}); check nvidia-smi, and the GPU's free memory"
 
 
 def return_free_memory() -> None:

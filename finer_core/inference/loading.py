@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from finer_core.errors import FinerError
+from finer_core.inference.batches import most_windows
+from finer_core.inference.cuda import cuda_problem
 from finer_core.inference.engine import Engine
 from finer_core.inference.options import Device, EngineOptions
-from finer_core.inference.session import Session, cuda_problem
-from finer_core.release.manifest import TOKENIZER, Precision, Release
+from finer_core.inference.session import MemoryShortage, Session
+from finer_core.release.manifest import PACKED, TOKENIZER, Precision, Release, precisions_of
 from finer_core.text.decode import Logits, softmax
 from finer_core.text.windows import Windower
 
@@ -45,19 +47,28 @@ def _choose(release: Release, options: EngineOptions) -> Engine:
     tokenizer = (release.folder / TOKENIZER).read_text(encoding="utf-8")
     windower = Windower(tokenizer, layout=release.manifest.windows, max_tokens=release.manifest.max_tokens)
 
-    def load(precision: Precision) -> tuple[Engine, Logits]:
-        engine = Engine(release, windower, Session(release, device, precision, options), reasons)
-        return engine, _warm(engine)
+    def load(precision: Precision, options: EngineOptions, *, packed: bool = False) -> Engine:
+        return Engine(release, windower, Session(release, device, precision, options, packed=packed), reasons)
 
     if options.precision != "auto":
-        return load(options.precision)[0]
-    full, expected = load("fp32")
-    try:
-        lower, found = load(_LOWER[device])
-        reason = _compare(lower, found, expected)
-    except FinerError as error:
-        return replace(full, reasons=(*reasons, f"{_LOWER[device]} not taken: {error}"))
-    return replace(lower, reasons=(*reasons, reason))
+        return _ready(load(options.precision, options))
+    lower = _LOWER[device]
+    if lower not in precisions_of(release.manifest.graph):
+        reasons += (
+            f"{lower} not taken: release {release.version} is a stock export, which has no such graph",
+        )
+        return _ready(load("fp32", options))
+    # No graph is kept while the next one loads, so that a swap holds two models and no more.
+    expected = _probe(load("fp32", options.model_copy(update={"batch_tokens": 0})))
+    for packed in (True, False) if device == "cuda" and PACKED in release.files else (False,):
+        name = f"packed {lower}" if packed else lower
+        try:
+            return _checked(load(lower, options, packed=packed), expected, name)
+        except MemoryShortage:  # it may pass, and the gate and the tagger must come to the same graph
+            raise
+        except FinerError as error:
+            reasons += (f"{name} not taken: {error}",)
+    return _ready(load("fp32", options))
 
 
 def choose_device(options: EngineOptions) -> tuple[Device, tuple[str, ...]]:
@@ -82,28 +93,50 @@ def choose_device(options: EngineOptions) -> tuple[Device, tuple[str, ...]]:
     return "cpu", (f"cuda not taken: {problem}",)
 
 
-def _warm(engine: Engine) -> Logits:
-    windows = engine.windower.split(_PROBE)
-    place = f"{engine.release.folder}, in {engine.session.precision} on {engine.session.device}"
-    try:
-        logits = engine.logits(windows)
-    except Exception as error:  # ONNX Runtime's errors share no base class; the text is our own
-        raise FinerError(f"{place}: failed on a test note: {error}") from None
-    if logits[0].shape[1] != len(engine.release.labels):
-        raise FinerError(f"{place}: the graph's labels are not the manifest's. Export the model again.")
-    engine.entities(windows, logits)
-    return np.concatenate(logits)
-
-
-def _compare(lower: Engine, found: Logits, expected: Logits) -> str:
-    """Refuse a lower precision that strays from fp32, or lets a window's neighbours change its logits."""
+def probability_shift(found: Logits, expected: Logits) -> tuple[bool, str]:
+    """Return whether a lower precision's logits are near enough to fp32's, and the distance in words."""
     shift = np.abs(softmax(found) - softmax(expected)).sum(axis=1) / 2
     measured = (
         f"probabilities differ from fp32 by {shift.mean():.4f} on average and {shift.max():.4f} at most"
     )
-    if shift.mean() > _MEAN_SHIFT or shift.max() > _WORST_SHIFT:
+    return bool(shift.mean() <= _MEAN_SHIFT and shift.max() <= _WORST_SHIFT), measured
+
+
+def _ready(engine: Engine) -> Engine:
+    _run_largest_batch(engine)
+    _probe(engine)
+    return engine
+
+
+def _checked(lower: Engine, expected: Logits, name: str) -> Engine:
+    """Refuse a lower precision that strays from fp32, or lets a window's neighbours change its logits."""
+    _run_largest_batch(lower)
+    found = _probe(lower)
+    near, measured = probability_shift(found, expected)
+    if not near:
         raise FinerError(measured)
-    (alone,) = lower.logits(lower.windower.split(_PROBE)[:1])
-    if not np.array_equal(alone, found[: len(alone)]):
+    with lower.session.explaining("failed on a test note"):
+        alone = [lower.session.run([window])[0] for window in lower.windower.split(_PROBE)]
+    if not np.array_equal(np.concatenate(alone), found):
         raise FinerError("on this host a sentence's logits depend on the rest of its batch")
-    return f"{lower.session.precision} taken: {measured}"
+    return replace(lower, reasons=(*lower.reasons, f"{name} taken: {measured}"))
+
+
+def _run_largest_batch(engine: Engine) -> None:
+    """On a GPU, run the batch that takes most memory: many short windows, each padded to full width."""
+    session = engine.session
+    if session.device == "cuda":
+        with session.explaining("failed on its largest batch"):
+            session.run(engine.windower.split("a") * most_windows(session.batch_tokens))
+
+
+def _probe(engine: Engine) -> Logits:
+    windows = engine.windower.split(_PROBE)
+    with engine.session.explaining("failed on a test note"):
+        logits = engine.logits(windows)
+    if logits[0].shape[1] != len(engine.release.labels):
+        raise FinerError(
+            f"{engine.release.folder}: the graph's labels are not the manifest's. Export the model again."
+        )
+    engine.entities(windows, logits)
+    return np.concatenate(logits)

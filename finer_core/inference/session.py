@@ -1,53 +1,30 @@
 """One graph of a release, loaded on one device."""
 
-import io
-from collections.abc import Sequence
-from contextlib import redirect_stdout
-from functools import cache
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate, pairwise
 
 import numpy as np
 import onnxruntime as ort
-from onnxruntime.datasets import get_example
 
 from finer_core.errors import FinerError
-from finer_core.inference.batches import fill, pack
-from finer_core.inference.host import missing_gpu, usable_cores
+from finer_core.inference import cuda
+from finer_core.inference.batches import fill, pack, pack_tight
+from finer_core.inference.host import usable_cores
 from finer_core.inference.options import Device, EngineOptions
-from finer_core.release.manifest import TENSORS, Precision, Release, graph_file, precisions_of
+from finer_core.release.manifest import PACKED, TENSORS, Precision, Release, graph_file, precisions_of
 from finer_core.text.decode import Logits
 from finer_core.text.windows import Window
 
-_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": cuda.PROVIDER}
 _BATCH_TOKENS = {"cpu": 256, "cuda": 2048}
-_FATAL_ONLY = 4  # ONNX Runtime's own log bypasses ours, and an error in it can quote a token id
+# ONNX Runtime tells a shortage from other failures only in words: its arena's, CUDA's, cuBLAS's or C++'s.
+_SHORTAGE = re.compile("Available memory of|Failed to allocate|out of memory|ALLOC_FAILED|bad_alloc")
 
 
-@cache
-def cuda_problem() -> str | None:
-    """Return why CUDA cannot be used here, or None if it can.
-
-    It tries a small model, since ONNX Runtime lists the provider even when it cannot load.
-    """
-    if problem := missing_gpu():
-        return problem
-    if _PROVIDERS["cuda"] not in ort.get_available_providers():
-        return "this ONNX Runtime is the CPU build; install FINER's `gpu` extra in place of `cpu`"
-    with redirect_stdout(io.StringIO()) as printed:  # it prints its failures, and raises none
-        ort.preload_dlls()
-    if failures := [line for line in printed.getvalue().splitlines() if line.startswith("Failed")]:
-        return f"{failures[0]}; install FINER's `gpu` extra again"
-    ort.set_default_logger_severity(_FATAL_ONLY)
-    try:
-        trial = ort.InferenceSession(
-            get_example("sigmoid.onnx"), providers=[_PROVIDERS["cuda"]], enable_fallback=False
-        )
-        if _PROVIDERS["cuda"] not in trial.get_providers():
-            return "ONNX Runtime cannot load its CUDA provider; install FINER's `gpu` extra again"
-        trial.run(None, {given.name: np.zeros(given.shape, np.float32) for given in trial.get_inputs()})
-    except Exception as error:  # ONNX Runtime's errors share no base class
-        return f"a trial on the GPU failed ({error}); check that the driver supports CUDA {ort.cuda_version}"
-    return None
+class MemoryShortage(FinerError):
+    """A graph did not fit in memory, which says nothing about its answers."""
 
 
 def lanes(device: Device, options: EngineOptions) -> int:
@@ -62,17 +39,26 @@ class Session:
     """
 
     def __init__(
-        self, release: Release, device: Device, precision: Precision, options: EngineOptions
+        self,
+        release: Release,
+        device: Device,
+        precision: Precision,
+        options: EngineOptions,
+        *,
+        packed: bool = False,
     ) -> None:
+        """Load the release's graph for `precision`, or with `packed` its fp16 graph for a GPU."""
         if precision not in precisions_of(release.manifest.graph):
             raise FinerError(
                 f"release {release.version} is a stock export, with no {precision} graph. Use fp32."
             )
-        self.device, self.precision = device, precision
+        self.device, self.precision, self.packed = device, precision, packed
         self._release, self._options = release, options
+        self._path = release.folder / (PACKED if packed else graph_file(precision))
         self.lanes = lanes(device, options)
         self.batch_tokens = max(options.batch_tokens or _BATCH_TOKENS[device], release.manifest.max_tokens)
         self._all_threads = self._one_thread = self._load(self.lanes)
+        self._captured = cuda.CapturedGraph(self._all_threads) if packed else None
 
     def open_lanes(self) -> None:
         """Load the one-thread session that lanes run on.
@@ -91,15 +77,38 @@ class Session:
 
         The windows hold at most `batch_tokens` tokens together. With `lane`, the batch takes one thread.
         """
-        session = self._one_thread if lane else self._all_threads
+        if self.device == "cuda":
+            return cuda.GPU_THREAD.submit(self._run, self._all_threads, windows).result()
+        return self._run(self._one_thread if lane else self._all_threads, windows)
+
+    @contextmanager
+    def explaining(self, failure: str) -> Iterator[None]:
+        """Quote a failure in the block as FinerError or MemoryShortage. No note may be in play."""
+        try:
+            yield
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            if not (isinstance(error, MemoryError) or _SHORTAGE.search(str(error))):
+                raise FinerError(f"{self._path}: {failure} on {self.device}: {error}") from None
+            cap = f", raise gpu_memory_mb from {self._options.gpu_memory_mb:,}" * (self.device == "cuda")
+            raise MemoryShortage(
+                f"{self._path}: out of memory on {self.device}. Free some{cap}, or lower batch_tokens from "
+                f"{self.batch_tokens:,}."
+            ) from None
+
+    def _run(self, session: ort.InferenceSession, windows: Sequence[Window]) -> list[Logits]:
+        width = self._release.manifest.max_tokens
+        if self._captured:
+            feed = pack_tight(windows, tokens=self.batch_tokens, width=width)
+            found = self._captured.run(feed)
+            return [
+                found[at + window.first_pieces] for at, window in zip(feed["edges"], windows, strict=False)
+            ]
         if self._release.manifest.graph == "stock":
             feeds = ({"input_ids": window.input_ids, "wanted": window.first_pieces} for window in windows)
             return [session.run(["logits"], feed)[0] for feed in feeds]
-        if self.device == "cuda":
-            # cuBLAS picks its order of additions by shape, so only one shape gives a note one answer.
-            feed = fill(pack(windows, width=self._release.manifest.max_tokens), self.batch_tokens)
-        else:
-            feed = pack(windows)
+        on_gpu = self.device == "cuda"
+        # cuBLAS picks its order of additions by shape, so only one shape gives a note one answer.
+        feed = fill(pack(windows, width=width), self.batch_tokens) if on_gpu else pack(windows)
         binding = session.io_binding()
         for name, array in feed.items():
             binding.bind_cpu_input(name, array)
@@ -110,25 +119,24 @@ class Session:
         return [logits[start:stop] for start, stop in pairwise(edges)]
 
     def _load(self, threads: int) -> ort.InferenceSession:
-        path, layers = self._release.folder / graph_file(self.precision), self._release.manifest.layers
+        path, layers = self._path, self._release.manifest.layers
         provider = _PROVIDERS[self.device]
         on_gpu = {"gpu_mem_limit": self._options.gpu_memory_mb << 20, "use_tf32": 0}
+        on_gpu |= cuda.CAPTURING if self.packed else {}
         providers = [(provider, on_gpu if self.device == "cuda" else {})]
-        ort.set_default_logger_severity(_FATAL_ONLY)
+        ort.set_default_logger_severity(cuda.FATAL_ONLY)
         # Given the bytes, ONNX Runtime copies them. Left to itself it would keep the file mapped, and damage
         # to the file would then change a running model's answers or kill the process.
         settings, tensors = _settings(threads), np.memmap(self._release.folder / TENSORS, np.uint8, "r")
         settings.add_external_initializers_from_files_in_memory([TENSORS], [tensors], [tensors.size])
-        try:
+        with self.explaining("ONNX Runtime cannot load it"):
             session = ort.InferenceSession(path, settings, providers, enable_fallback=False)
-        except Exception as error:  # ONNX Runtime's errors share no base class; no note is in play yet
-            raise FinerError(f"{path}: ONNX Runtime cannot load it on {self.device}: {error}") from None
         if provider not in session.get_providers():
             raise FinerError(
                 f"{path}: ONNX Runtime fell back from {self.device}. Check nvidia-smi, and restart."
             )
         fused = sum(
-            node.op_type == "Attention"
+            node.op_type in ("Attention", "PackedMultiHeadAttention")
             for part in session.get_provider_graph_assignment_info()
             if part.ep_name == provider
             for node in part.get_nodes()
@@ -143,7 +151,7 @@ class Session:
 
 def _settings(threads: int) -> ort.SessionOptions:
     settings = ort.SessionOptions()
-    settings.log_severity_level = _FATAL_ONLY
+    settings.log_severity_level = cuda.FATAL_ONLY
     settings.intra_op_num_threads = threads
     settings.enable_mem_pattern = False  # it would keep a plan for every batch shape ever seen
     # Threads spin only within a run, and briefly, so they take no core from a learner on the same host.

@@ -14,7 +14,7 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from finer_core.errors import FinerError
-from finer_core.learning.hardware import Hardware
+from finer_core.learning.hardware import Hardware, explaining_shortage
 
 _FORMAT = 1
 _EDGE = 0  # before a sentence's first word and after its last
@@ -101,7 +101,8 @@ class Generator(nn.Module):
             header = json.loads(tensors.pop("header").numpy().tobytes())
             if header["format"] != _FORMAT:
                 raise FinerError("a review generator was written by a later release. Upgrade FINER.")
-            generator = cls(header["words"], hardware)
+            with explaining_shortage():
+                generator = cls(header["words"], hardware)
             generator.load_state_dict(tensors)
         except (SafetensorError, KeyError, ValueError, RuntimeError):
             raise FinerError("a review generator is damaged. Restore the node from a backup.") from None

@@ -1,5 +1,6 @@
 """Where, and in which precision, training runs."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,9 +12,47 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from finer_core.errors import FinerError
+from finer_core.inference.host import missing_gpu, why_gpu_fails
 
 # A narrower encoder's step is bound by kernel launches, and the casts to bfloat16 would add more of them.
 _BFLOAT16_WIDTH = 768
+_SHORTAGE = re.compile("out of memory|ALLOC_FAILED|can't allocate memory")
+
+
+def cuda_problem() -> str | None:
+    """Return why PyTorch cannot train on a GPU here, or None if it can.
+
+    It tries a product, since `torch.cuda.is_available` also says yes to a GPU that the build has no code for.
+    """
+    if problem := missing_gpu():
+        return problem
+    if not torch.version.cuda:
+        return "this PyTorch is a CPU build; uninstall it, and install FINER's `gpu` extra"
+    try:
+        (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).sum().item()
+    except RuntimeError as error:
+        if not _is_shortage(error):  # a full GPU may have room by the time that training starts
+            return why_gpu_fails(error, library="PyTorch", built_for=torch.version.cuda)
+    return None
+
+
+@contextmanager
+def explaining_shortage() -> Iterator[None]:
+    """Raise a lack of memory in the block, or in the decorated function, as FinerError with its remedy."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not _is_shortage(error):
+            raise
+        raise FinerError(
+            "training: out of memory. Free some on the GPU or the host, where a tagger may hold it; or lower "
+            "recipe.batch_size, which in a federation the aggregator's operator sets."
+        ) from None
+
+
+def _is_shortage(error: Exception) -> bool:
+    # The driver, cuBLAS and torch's allocator on the host raise a plain RuntimeError.
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(_SHORTAGE.search(str(error)))
 
 
 @dataclass(frozen=True)
@@ -22,22 +61,25 @@ class Hardware:
 
     device: torch.device
     bfloat16: bool = False
+    passed_over: str = ""  # why `auto` did not take a GPU
 
     @classmethod
     def choose(cls, device: str, *, width: int) -> "Hardware":
         """Resolve `device` (auto, cpu or cuda) for an encoder of hidden size `width`.
 
-        Auto takes CUDA when it is there. GPUs from Ampere on multiply in TF32, or in bfloat16 for a wide
-        encoder.
+        Auto takes CUDA if a trial on it works. GPUs from Ampere on multiply in TF32, or in bfloat16 for a
+        wide encoder.
         """
         if device not in ("auto", "cpu", "cuda"):
             raise FinerError(f"training: there is no device {device!r}. Choose auto, cpu or cuda.")
-        if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
+        if device == "cpu":
             return cls(torch.device("cpu"))
-        if not torch.cuda.is_available():
+        if problem := cuda_problem():
+            if device == "auto":
+                return cls(torch.device("cpu"), passed_over=problem)
             raise FinerError(
-                "training: device cuda was asked for, but PyTorch finds no usable GPU. Check nvidia-smi and "
-                "that FINER was installed with its `gpu` extra, or choose the device auto."
+                f"training: device cuda was asked for, but PyTorch finds no usable GPU: {problem}. To train "
+                "on the CPU, choose the device auto."
             )
         torch.backends.cuda.matmul.fp32_precision = "tf32"
         bfloat16 = width >= _BFLOAT16_WIDTH and torch.cuda.get_device_capability() >= (8, 0)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from finer_core.learning.batches import Example, make_examples
-from finer_core.learning.hardware import Hardware
+from finer_core.learning.hardware import Hardware, explaining_shortage
 from finer_core.learning.network import Network
 from finer_core.learning.randomness import gaussian, poisson_sample
 from finer_core.learning.teacher import Teacher
@@ -47,6 +47,7 @@ class PrivateTrainer:
         self.windower = base.windower
         self._student: Network | None = None
 
+    @explaining_shortage()
     def train(
         self,
         units: Sequence[Sequence[Document]],

@@ -14,7 +14,7 @@ from finer_core.learning.common_words import usage, usage_changed
 from finer_core.learning.entropy import compare, read
 from finer_core.learning.fsl import Fsl
 from finer_core.learning.generator import Generator
-from finer_core.learning.hardware import Hardware
+from finer_core.learning.hardware import Hardware, explaining_shortage
 from finer_core.learning.loop import fit
 from finer_core.learning.network import Network
 from finer_core.learning.objective import ObjectiveFactory, TrainingContext
@@ -54,6 +54,7 @@ class LocalTrainer:
         self._student: Network | None = None
         self._teacher: Teacher | None = None
 
+    @explaining_shortage()
     def train(
         self,
         documents: Sequence[Document],
@@ -94,6 +95,7 @@ class LocalTrainer:
                 fit(student, review, batches([examples, generated]), recipe)
         return student.tensors()
 
+    @explaining_shortage()
     def make_generator(self, documents: Sequence[Document], *, seed: int) -> bytes:
         """Train and encode a language model of `documents`, for later reviews.
 
@@ -107,6 +109,7 @@ class LocalTrainer:
         with self._seeded(seed) as random:
             return Generator.fit(sentences or [[]], self.hardware, random).encode()
 
+    @explaining_shortage()
     def text_changed(self, model: Model, *, earlier: Sequence[Document], unseen: Sequence[Document]) -> Drift:
         """Compare two sets of documents that `model` was not trained on."""
         network = self.network(model)

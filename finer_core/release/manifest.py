@@ -24,6 +24,7 @@ def graph_file(precision: Precision) -> str:
 
 
 MANIFEST = "manifest.json"
+PACKED = "packed.onnx"  # the fp16 graph that is shaped for a GPU; stock exports and older releases have none
 TENSORS = "tensors.bin"
 TOKENIZER = "tokenizer.json"
 
@@ -34,7 +35,7 @@ def precisions_of(graph: Graph) -> tuple[Precision, ...]:
 
 
 def files_of(graph: Graph) -> tuple[str, ...]:
-    """Return the names of a release's files, its manifest aside."""
+    """Return the names of the files that every release with this kind of graph has, its manifest aside."""
     return (TENSORS, TOKENIZER, *map(graph_file, precisions_of(graph)))
 
 
@@ -81,7 +82,7 @@ class Release:
     @property
     def files(self) -> tuple[str, ...]:
         """The names of its files, the manifest aside."""
-        return files_of(self.manifest.graph)
+        return (*files_of(self.manifest.graph), *({PACKED} & self.manifest.files.keys()))
 
     def verify(self) -> None:
         """Check every file against the manifest's hash. Raises FinerError if one is missing or changed."""

@@ -7,6 +7,7 @@ with Client("127.0.0.1:50051", insecure=True) as client:
 
 import asyncio
 import random
+import re
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ _UNITS = {
 }
 _STYLES = {None: pb.REDACTION_UNSPECIFIED, "placeholder": pb.REDACTION_PLACEHOLDER, "mask": pb.REDACTION_MASK}
 _PRIORITIES = {"live": pb.PRIORITY_UNSPECIFIED, "low": pb.PRIORITY_LOW}
+_UNREACHED = re.compile("failed to connect|all backends failing")
 _T = TypeVar("_T")
 _Channel = TypeVar("_Channel", grpc.Channel, grpc.aio.Channel)
 
@@ -172,7 +174,7 @@ class _Connection(Generic[_Channel]):
         if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
             message = f"{self._address}: the request is too large ({details}). Send less at a time."
             return TaggingError(message)
-        if code == grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
+        if code == grpc.StatusCode.UNAVAILABLE and _UNREACHED.search(details):
             details += ". Check the address, and that both ends agree on TLS and its certificates."
         return TaggingError(f"{self._address}: {code.name}: {details}", code)
 

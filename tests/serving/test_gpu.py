@@ -3,10 +3,10 @@ import pytest
 
 from finer_core.errors import FinerError
 from finer_core.export.huggingface import import_classifier
+from finer_core.inference.cuda import cuda_problem
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
 from finer_core.inference.pipeline import find_entities
-from finer_core.inference.session import cuda_problem
 from finer_core.release.store import ReleaseStore
 from finer_core.weights.families import FAMILIES
 from tests.serving.families import TEXT, reference_logits, save_family
@@ -32,7 +32,7 @@ def test_each_family_gives_transformers_logits_on_the_gpu(tmp_path, family):
         )
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "auto"])
 def test_a_windows_logits_do_not_depend_on_its_batch_on_the_gpu(wide, precision):
     engine = load_engine(wide, EngineOptions(device="cuda", precision=precision))
     rng = np.random.default_rng(0)
@@ -45,6 +45,7 @@ def test_a_windows_logits_do_not_depend_on_its_batch_on_the_gpu(wide, precision)
 def test_auto_takes_the_gpu_in_fp16_and_keeps_logits_in_fp32(wide):
     engine = load_engine(wide, EngineOptions())
     assert (engine.session.device, engine.session.precision) == ("cuda", "fp16"), engine.reasons
+    assert engine.session.packed, engine.reasons
     assert engine.logits(engine.windower.split("Quorn"))[0].dtype == np.float32
 
 

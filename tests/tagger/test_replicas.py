@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.tagbench.process import running_tagger
+from finer.client import Client
 from finer_core.release.store import ReleaseStore
 from tests.serving.models import lexicon_release
 from tests.tagger.calls import SMALL, connected, found, request
@@ -75,3 +76,16 @@ def test_a_replica_is_ready_only_with_a_model_and_its_callers_reconnect(store):
         answered = tagger.metric("requests_total", code="OK")
         assert tagger.metric("queue_wait_seconds_count") == answered
         assert tagger.metric("stage_duration_seconds_count") == 3 * answered
+
+
+def test_the_client_shares_its_calls_among_replicas_and_outlives_one(store, tagger):
+    store.promote("name")
+    with (
+        running_tagger(store.folder, *SMALL) as other,
+        Client(f"ipv4:{tagger.address},{other.address}", insecure=True) as client,
+    ):
+        other.wait_for(lambda: {client.tag("Quorn").model_version for _ in range(4)} == {"1", "name"})
+        assert [client.tag("Quorn").model_version for _ in range(40)].count("name") == 20
+        other.process.kill()
+        other.process.wait()
+        assert {client.tag("Quorn").model_version for _ in range(10)} == {"1"}

@@ -14,6 +14,8 @@ from finer_core.weights.recipe import Recipe
 if TYPE_CHECKING:
     from finer.node.storage.directory import NodeDirectory
 
+DEFAULT_ENCODER = "google-bert/bert-base-cased"
+
 NodeDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The node's folder.")]
 AggregatorDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The aggregator's folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from finer.cli.options import Encoding, LabelMap, RecipeSettings, recipe_values
+from finer.cli.options import DEFAULT_ENCODER, Encoding, LabelMap, RecipeSettings, recipe_values
 from finer.cli.output import say
 from finer_core.errors import FinerError
 from finer_core.records import refusing
@@ -25,7 +25,7 @@ def public_start(
     types: Annotated[list[str], typer.Option("--type", help="An entity type; repeat for each.")],
     encoder: Annotated[
         str, typer.Option(help="The model to train: a hub name or a folder.")
-    ] = "google-bert/bert-base-cased",
+    ] = DEFAULT_ENCODER,
     label_map: LabelMap = None,
     settings: RecipeSettings = None,
     device: Annotated[str, typer.Option(help="Where to run: auto, cuda or cpu.")] = "auto",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from finer.cli.options import Encoding, RecipeSettings, recipe_values
+from finer.cli.options import DEFAULT_ENCODER, Encoding, RecipeSettings, recipe_values
 from finer.cli.output import say
 from finer.simulate.scenario import HOSPITALS, Scenario
 from finer_core.errors import FinerError
@@ -43,9 +43,7 @@ def simulate(
         list[str] | None,
         typer.Option("--method", metavar="NAME", help="A method, or 'all'; repeatable.", show_default="fsl"),
     ] = None,
-    encoder: Annotated[
-        str, typer.Option(help="The base model's name or folder.")
-    ] = "google-bert/bert-base-cased",
+    encoder: Annotated[str, typer.Option(help="The base model's name or folder.")] = DEFAULT_ENCODER,
     settings: RecipeSettings = None,
     strength: Annotated[float, typer.Option(min=0, help="Scales a baseline's distillation weights.")] = 1.0,
     device: Annotated[str, typer.Option(help="Where to run: auto, cuda or cpu.")] = "auto",

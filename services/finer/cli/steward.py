@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from finer.cli import public_start
-from finer.cli.options import Encoding, LabelMap
+from finer.cli.options import DEFAULT_ENCODER, Encoding, LabelMap
 from finer.cli.output import say
 from finer.runtime.terminal import table
 from finer_core.errors import FinerError
@@ -52,7 +52,7 @@ def init(
     types: Annotated[list[str], typer.Option("--type", help="An entity type; repeat for each.")],
     encoder: Annotated[
         str, typer.Option(help="The base model that every site must load: a hub name or a folder.")
-    ] = "google-bert/bert-base-cased",
+    ] = DEFAULT_ENCODER,
     max_colluders: Annotated[
         int, typer.Option(min=0, help="Sites that may side with the aggregator without exposing another.")
     ] = 1,

@@ -8,6 +8,7 @@ import typer
 
 from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers, findings_lines
 from finer.cli.options import (
+    DEFAULT_ENCODER,
     Covers,
     Encoding,
     LabelMap,
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_ENCODER = "google-bert/bert-base-cased"
 _SHAPE = ("frozen_layers", "lora_rank", "keep_head")
 _REFUSED = 3  # apart from 1, so that a script can tell a verdict from a failure
 
@@ -47,7 +47,9 @@ def train(
     folder: Annotated[Path | None, typer.Option("--dir", help="Use this node's examples instead.")] = None,
     encoder: Annotated[
         str | None,
-        typer.Option(help=f"The base model: a hub name or a folder. The store's, the node's, or {_ENCODER}."),
+        typer.Option(
+            help=f"The base model: a hub name or a folder. The store's, the node's, or {DEFAULT_ENCODER}."
+        ),
     ] = None,
     unannotated: Annotated[
         Path | None,
@@ -159,7 +161,7 @@ def _start(
     if home and not encoder:
         local = local_base_model(home)
         encoder = str(local.folder) if local else home.charter.encoder.name
-    name, base = open_base(encoder or _ENCODER)
+    name, base = open_base(encoder or DEFAULT_ENCODER)
     return Trained(name, base, initial_model(base, recipe))
 
 

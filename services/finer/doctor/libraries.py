@@ -85,7 +85,9 @@ def _device(library: str, trial: ProbeResult, wanted: DeviceChoice, no_gpu: str 
         cause, remedy = "it is a CPU build, although this host has a GPU", _GPU_BUILD[library]
     else:
         cause = trial.cuda_problem
-        remedy = f"Check that nvidia-smi shows CUDA {trial.cuda_version} or later, and the GPU's free memory."
+        remedy = (
+            f"It needs a GPU that docs/gpu.md lists, and a driver for CUDA {trial.cuda_version} or later."
+        )
     if wanted == "cuda":
         return fail("gpu", f"{job} is set to the GPU, and cannot use it: {cause}", remedy)
     return warn("gpu", f"{job} falls back to the CPU: {cause}", remedy)

@@ -17,7 +17,7 @@ class ProbeResult(Record):
 def _onnxruntime() -> ProbeResult:
     import onnxruntime as ort
 
-    from finer_core.inference.session import cuda_problem
+    from finer_core.inference.cuda import cuda_problem
 
     built = "CUDAExecutionProvider" in ort.get_available_providers()
     return ProbeResult(
@@ -30,13 +30,12 @@ def _onnxruntime() -> ProbeResult:
 def _torch() -> ProbeResult:
     import torch
 
-    problem = ""
-    try:
-        (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).sum().item()
-    except (AssertionError, RuntimeError) as error:  # a CPU build asserts
-        problem = str(error).strip().partition("\n")[0]
+    from finer_core.learning.hardware import cuda_problem
+
     return ProbeResult(
-        version=str(torch.__version__), cuda_version=torch.version.cuda or "", cuda_problem=problem
+        version=str(torch.__version__),
+        cuda_version=torch.version.cuda or "",
+        cuda_problem=cuda_problem() or "",
     )
 
 

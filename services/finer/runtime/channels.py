@@ -19,6 +19,7 @@ TO_TAGGER = (
     *CLIENT_KEEPALIVE,
     ("grpc.enable_http_proxy", 0),  # gRPC obeys https_proxy, which would send notes off the site
     ("grpc.max_receive_message_length", -1),
+    ("grpc.lb_policy_name", "round_robin"),  # by default one of a name's addresses would get every call
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 2000),
 )

@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
+import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from finer.node.errors import Declined
@@ -47,6 +48,7 @@ class BackgroundWorker:
                 return self._thread.submit(work).result()
         finally:
             return_free_memory()
+            torch.cuda.empty_cache()  # a tagger on the same GPU needs the room for its next swap
 
     def train(self, work: Callable[[], T]) -> T:
         """Run `work` like `run`, and stop it if the site pauses, or leaves its hours or memory cap.

@@ -130,6 +130,10 @@ class Learner:
             threads=settings.threads or usable_cores(),
             cache_bytes=min(settings.memory_mb // 8 or _CACHE_MB, _CACHE_MB) << 20,
         )
+        hardware = self._trainer.hardware
+        logs.info(
+            "training device", device=hardware.device.type, gpu_passed_over=hardware.passed_over or None
+        )
         replay = Replay(home, self._trainer)
         self._retention = Retention(home, replay)
         private = PrivateRound(home, self._base)

@@ -1,0 +1,57 @@
+"""A GPU that cannot train, or is full. A CPU build of torch is made to fail as a CUDA build would."""
+
+import pytest
+import torch
+
+from finer_core.errors import FinerError
+from finer_core.learning import hardware
+from finer_core.learning.generator import Generator
+from finer_core.learning.hardware import Hardware
+from finer_core.learning.trainer import LocalTrainer
+from finer_core.weights.model import grow, initial_model
+from tests.learning.tiny import NAMES, RECIPE, notes
+
+
+def failing(error):
+    def fail(*_, **__):
+        raise error
+
+    return fail
+
+
+@pytest.fixture
+def cuda_build(monkeypatch):
+    monkeypatch.setattr(hardware, "missing_gpu", lambda: None)
+    monkeypatch.setattr(hardware, "why_gpu_fails", lambda error, **_: str(error))
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+
+
+def test_auto_trains_on_the_cpu_if_torch_has_no_code_for_the_gpu(cuda_build, monkeypatch):
+    monkeypatch.setattr(torch, "ones", failing(RuntimeError("no kernel image")))
+    assert Hardware.choose("auto", width=768) == Hardware(torch.device("cpu"), passed_over="no kernel image")
+    with pytest.raises(FinerError, match="no usable GPU: no kernel image"):
+        Hardware.choose("cuda", width=768)
+
+
+def test_a_gpu_that_is_full_for_now_is_not_passed_over(cuda_build, monkeypatch):
+    monkeypatch.setattr(torch, "ones", failing(RuntimeError("CUDA error: out of memory")))
+    assert hardware.cuda_problem() is None
+
+
+def test_a_shortage_in_training_is_reported_as_one(base):
+    def greedy(_):
+        return torch.empty(1 << 60, dtype=torch.uint8)
+
+    model = grow(initial_model(base, RECIPE), list(NAMES))
+    trainer = LocalTrainer(base, device="cpu", objective=greedy)
+    with pytest.raises(FinerError, match=r"out of memory.*recipe\.batch_size"):
+        trainer.train(notes(2), model=model, teacher=None, recipe=RECIPE, seed=0)
+
+
+def test_a_shortage_while_loading_a_generator_is_not_taken_for_damage(monkeypatch):
+    cpu = Hardware(torch.device("cpu"))
+    saved = Generator(["word"], cpu).encode()
+    monkeypatch.setattr(Generator, "to", failing(torch.OutOfMemoryError()))
+    with pytest.raises(FinerError, match="out of memory"):
+        Generator.decode(saved, cpu)
