@@ -92,6 +92,8 @@ def test_the_aggregator_receives_noise_from_each_site_yet_publishes_their_plain_
     local, words = zip(*trained, strict=True)
     for name, tensor in registry.load(registry.latest().ref).tensors.items():
         mean = np.average([tensors[name] for tensors in local], axis=0, weights=words)
+        if name.startswith("classifier."):  # past O's row, a type's annotators count alike
+            mean[1:] = np.mean([tensors[name][1:] for tensors in local], axis=0)
         np.testing.assert_allclose(tensor, mean, atol=1e-5)
 
 
