@@ -80,8 +80,14 @@ class Learner:
         self._recovery_cache = RecoveryCache(home)
         self._worker = BackgroundWorker(home)
         self._build_trainer()
-        logs.info("learner ready", site=home.identity.name, device=str(self._trainer.hardware.device))
-        metrics.DEVICE.labels(self._trainer.hardware.device.type).set(1)
+        hardware = self._trainer.hardware
+        logs.info(
+            "learner ready",
+            site=home.identity.name,
+            device=str(hardware.device),
+            gpu_not_taken=hardware.passed_over or None,
+        )
+        metrics.DEVICE.labels(hardware.device.type).set(1)
         self._withdrawals = self._examples.withdrawals()
         self._heard = pb.ListenResponse()
         self._shown: object = None
@@ -129,10 +135,6 @@ class Learner:
             device=settings.device,
             threads=settings.threads or usable_cores(),
             cache_bytes=min(settings.memory_mb // 8 or _CACHE_MB, _CACHE_MB) << 20,
-        )
-        hardware = self._trainer.hardware
-        logs.info(
-            "training device", device=hardware.device.type, gpu_passed_over=hardware.passed_over or None
         )
         replay = Replay(home, self._trainer)
         self._retention = Retention(home, replay)
