@@ -10,3 +10,7 @@ class FinerError(Exception):
 
 class StorageError(FinerError):
     """The disk failed a read or a write. The same act may succeed once that is mended."""
+
+
+class MemoryShortage(FinerError):
+    """A model did not fit in memory. That may pass, and says nothing about the model or the device."""

@@ -35,6 +35,12 @@ def stored_release(path: Path) -> Release | None:
     raise FinerError(f"{path}: no release has been promoted here yet. Wait for a round, or name a release.")
 
 
+def cached_exports(version: str) -> list[Release]:
+    """Return the exports of this name that any release of FINER has left in the cache."""
+    stores = map(ReleaseStore, sorted(cache_folder(_EXPORTS).parent.glob("exports-*")))
+    return [store.get(version) for store in stores if version in store]
+
+
 def _numbered(store: ReleaseStore, number: int) -> Release:
     names = sorted(name for name in store.names() if name.partition("-")[0] == str(number))
     if len(names) != 1:

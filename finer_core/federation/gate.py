@@ -4,7 +4,6 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, zip_longest
@@ -13,7 +12,7 @@ from typing import Literal, Protocol
 
 from pydantic import Field
 
-from finer_core.errors import FinerError
+from finer_core.errors import FinerError, MemoryShortage
 from finer_core.federation.pairing import Found, Pairing, agree, pair, unpaired
 from finer_core.records import Record, added_field
 from finer_core.text.scoring import Counts
@@ -213,8 +212,13 @@ class _Trial:
     def _pair(self, name: str, side: Side) -> Pairing:
         notes, now = self._evidence.notes(side), self._evidence.found(self._release, side)
         if bar := self._bars.get(name):
-            with suppress(FinerError):
+            try:
                 before = self._evidence.found(bar.release, side)
+            except MemoryShortage:  # judging later is better than a weaker verdict for good
+                raise
+            except FinerError:
+                pass  # the bar's release is gone, and only its counts are left
+            else:
                 if side == "others" and not self._is_annotated(name):
                     return agree(notes, now, before, name)
                 return pair(notes, now, before, name)

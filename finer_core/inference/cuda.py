@@ -10,7 +10,7 @@ import onnxruntime as ort
 from onnxruntime.datasets import get_example
 
 from finer_core.inference.batches import Feed
-from finer_core.inference.host import missing_gpu, why_gpu_fails
+from finer_core.inference.host import is_shortage, missing_gpu, why_gpu_fails
 from finer_core.text.decode import Logits
 
 PROVIDER = "CUDAExecutionProvider"
@@ -44,7 +44,8 @@ def cuda_problem() -> str | None:
             return "ONNX Runtime cannot load its CUDA provider; install FINER's `gpu` extra again"
         trial.run(None, {given.name: np.zeros(given.shape, np.float32) for given in trial.get_inputs()})
     except Exception as error:  # ONNX Runtime's errors share no base class
-        return why_gpu_fails(error, library="ONNX Runtime", built_for=ort.cuda_version)
+        if not is_shortage(error):  # a full GPU may have room by the time that a model loads
+            return why_gpu_fails(error, library="ONNX Runtime", built_for=ort.cuda_version)
     return None
 
 

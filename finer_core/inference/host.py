@@ -3,10 +3,15 @@
 import ctypes
 import math
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # in the driver's CUdevice_attribute
+# ONNX Runtime, torch, CUDA, cuBLAS and C++ tell a shortage from other failures only in words.
+_SHORTAGE = re.compile(
+    "Available memory of|Failed to allocate|can't allocate memory|out of memory|ALLOC_FAILED|bad_alloc"
+)
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
@@ -57,6 +62,11 @@ def why_gpu_fails(error: Exception, *, library: str, built_for: str) -> str:
     if "no kernel image" in str(error):
         return f"this build of {library} has no code for the {gpu}; docs/gpu.md lists the GPUs that it has"
     return f"a trial on the {gpu} failed ({said}); check nvidia-smi, and the GPU's free memory"
+
+
+def is_shortage(error: Exception) -> bool:
+    """Return whether a library failed for lack of memory, on the host or the GPU."""
+    return isinstance(error, MemoryError) or bool(_SHORTAGE.search(str(error)))
 
 
 def return_free_memory() -> None:

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from finer_core.errors import FinerError
+from finer_core.errors import FinerError, MemoryShortage
 from finer_core.inference.batches import most_windows
 from finer_core.inference.cuda import cuda_problem
 from finer_core.inference.engine import Engine
 from finer_core.inference.options import Device, EngineOptions
-from finer_core.inference.session import MemoryShortage, Session
+from finer_core.inference.session import Session
 from finer_core.release.manifest import PACKED, TOKENIZER, Precision, Release, precisions_of
 from finer_core.text.decode import Logits, softmax
 from finer_core.text.windows import Windower
@@ -30,19 +30,19 @@ _LOWER: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 _MEAN_SHIFT, _WORST_SHIFT = 0.02, 0.4
 
 
-def load_engine(release: Release, options: EngineOptions) -> Engine:
+def load_engine(release: Release, options: EngineOptions, *, packed: bool = False) -> Engine:
     """Verify a release's files, and load it ready to tag.
 
     Raises FinerError if it is damaged or cannot run here. The same release, options and host always give the
-    same graph.
+    same graph. With the precision fp16, `packed` holds it to the packed graph that `auto` took earlier.
     """
     release.verify()
-    engine = _choose(release, options)
+    engine = _choose(release, options, held_to_packed=packed)
     engine.session.open_lanes()
     return engine
 
 
-def _choose(release: Release, options: EngineOptions) -> Engine:
+def _choose(release: Release, options: EngineOptions, *, held_to_packed: bool) -> Engine:
     device, reasons = choose_device(options)
     tokenizer = (release.folder / TOKENIZER).read_text(encoding="utf-8")
     windower = Windower(tokenizer, layout=release.manifest.windows, max_tokens=release.manifest.max_tokens)
@@ -51,7 +51,7 @@ def _choose(release: Release, options: EngineOptions) -> Engine:
         return Engine(release, windower, Session(release, device, precision, options, packed=packed), reasons)
 
     if options.precision != "auto":
-        return _ready(load(options.precision, options))
+        return _ready(load(options.precision, options, packed=held_to_packed))
     lower = _LOWER[device]
     if lower not in precisions_of(release.manifest.graph):
         reasons += (
@@ -125,7 +125,7 @@ def _checked(lower: Engine, expected: Logits, name: str) -> Engine:
 def _run_largest_batch(engine: Engine) -> None:
     """On a GPU, run the batch that takes most memory: many short windows, each padded to full width."""
     session = engine.session
-    if session.device == "cuda":
+    if session.device == "cuda" and engine.release.manifest.graph == "tuned":
         with session.explaining("failed on its largest batch"):
             session.run(engine.windower.split("a") * most_windows(session.batch_tokens))
 

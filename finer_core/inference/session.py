@@ -1,6 +1,5 @@
 """One graph of a release, loaded on one device."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
@@ -8,10 +7,10 @@ from itertools import accumulate, pairwise
 import numpy as np
 import onnxruntime as ort
 
-from finer_core.errors import FinerError
+from finer_core.errors import FinerError, MemoryShortage
 from finer_core.inference import cuda
 from finer_core.inference.batches import fill, pack, pack_tight
-from finer_core.inference.host import usable_cores
+from finer_core.inference.host import is_shortage, usable_cores
 from finer_core.inference.options import Device, EngineOptions
 from finer_core.release.manifest import PACKED, TENSORS, Precision, Release, graph_file, precisions_of
 from finer_core.text.decode import Logits
@@ -19,12 +18,6 @@ from finer_core.text.windows import Window
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": cuda.PROVIDER}
 _BATCH_TOKENS = {"cpu": 256, "cuda": 2048}
-# ONNX Runtime tells a shortage from other failures only in words: its arena's, CUDA's, cuBLAS's or C++'s.
-_SHORTAGE = re.compile("Available memory of|Failed to allocate|out of memory|ALLOC_FAILED|bad_alloc")
-
-
-class MemoryShortage(FinerError):
-    """A graph did not fit in memory, which says nothing about its answers."""
 
 
 def lanes(device: Device, options: EngineOptions) -> int:
@@ -87,7 +80,7 @@ class Session:
         try:
             yield
         except Exception as error:  # ONNX Runtime's errors share no base class
-            if not (isinstance(error, MemoryError) or _SHORTAGE.search(str(error))):
+            if not is_shortage(error):
                 raise FinerError(f"{self._path}: {failure} on {self.device}: {error}") from None
             cap = f", raise gpu_memory_mb from {self._options.gpu_memory_mb:,}" * (self.device == "cuda")
             raise MemoryShortage(

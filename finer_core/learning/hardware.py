@@ -1,6 +1,5 @@
 """Where, and in which precision, training runs."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,12 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from finer_core.errors import FinerError
-from finer_core.inference.host import missing_gpu, why_gpu_fails
+from finer_core.errors import FinerError, MemoryShortage
+from finer_core.inference.host import is_shortage, missing_gpu, why_gpu_fails
 
 # A narrower encoder's step is bound by kernel launches, and the casts to bfloat16 would add more of them.
 _BFLOAT16_WIDTH = 768
-_SHORTAGE = re.compile("out of memory|ALLOC_FAILED|can't allocate memory")
 
 
 def cuda_problem() -> str | None:
@@ -31,28 +29,23 @@ def cuda_problem() -> str | None:
     try:
         (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).sum().item()
     except RuntimeError as error:
-        if not _is_shortage(error):  # a full GPU may have room by the time that training starts
+        if not is_shortage(error):  # a full GPU may have room by the time that training starts
             return why_gpu_fails(error, library="PyTorch", built_for=torch.version.cuda)
     return None
 
 
 @contextmanager
 def explaining_shortage() -> Iterator[None]:
-    """Raise a lack of memory in the block, or in the decorated function, as FinerError with its remedy."""
+    """Raise a lack of memory in the block, or in the decorated function, as MemoryShortage."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        if not _is_shortage(error):
+        if not is_shortage(error):
             raise
-        raise FinerError(
-            "training: out of memory. Free some on the GPU or the host, where a tagger may hold it; or lower "
-            "recipe.batch_size, which in a federation the aggregator's operator sets."
+        raise MemoryShortage(
+            "training: out of memory. Free some on the GPU or the host, where a tagger may hold it. "
+            "Without a privacy budget, a lower recipe.batch_size helps too."
         ) from None
-
-
-def _is_shortage(error: Exception) -> bool:
-    # The driver, cuBLAS and torch's allocator on the host raise a plain RuntimeError.
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(_SHORTAGE.search(str(error)))
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,9 @@ class Release:
     @property
     def files(self) -> tuple[str, ...]:
         """The names of its files, the manifest aside."""
-        return (*files_of(self.manifest.graph), *({PACKED} & self.manifest.files.keys()))
+        # A copy that release 0.1.0 made can list a packed graph, and lack it.
+        packed = PACKED in self.manifest.files and (self.folder / PACKED).exists()
+        return (*files_of(self.manifest.graph), *[PACKED] * packed)
 
     def verify(self) -> None:
         """Check every file against the manifest's hash. Raises FinerError if one is missing or changed."""

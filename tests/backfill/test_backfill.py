@@ -12,8 +12,10 @@ import pytest
 
 from finer.backfill import output
 from finer_core.errors import FinerError
+from finer_core.export import resolve
 from finer_core.files import locked
 from finer_core.inference.session import Session
+from finer_core.release.manifest import MANIFEST, PACKED
 from finer_core.release.store import ReleaseStore
 from tests.backfill.archives import (
     MARKER,
@@ -28,7 +30,7 @@ from tests.backfill.archives import (
     write_jsonl,
     written,
 )
-from tests.serving.models import lexicon_release
+from tests.serving.models import lexicon_release, save_lexicon_model
 
 NOTES = make_notes(40)
 TENS = ("--shard-notes", 10)
@@ -262,3 +264,22 @@ def test_memory_does_not_grow_with_the_archive(release, tmp_path):
             tracemalloc.stop()
 
     assert peak(400) < peak(60) + 1_000_000  # the archive grows by 6.8 MB
+
+
+def test_a_run_on_a_classifier_resumes_after_an_upgrade_has_exported_it_afresh(
+    source, out, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    classifier = save_lexicon_model(tmp_path / "classifier").folder
+    with monkeypatch.context() as earlier:
+        earlier.setattr(resolve, "_EXPORTS", "exports-1")
+        release = resolve.resolve_release(classifier)
+        files = {name: digest for name, digest in release.manifest.files.items() if name != PACKED}
+        (release.folder / MANIFEST).write_bytes(release.manifest.model_copy(update={"files": files}).encode())
+        backfill(source, classifier, out, *TENS)
+    whole = written(out)
+    shard_files(out)[-1].unlink()
+
+    backfill(source, classifier, out, *TENS)
+
+    assert written(out) == whole

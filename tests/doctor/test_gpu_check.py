@@ -28,7 +28,9 @@ def statuses(tmp_path, monkeypatch):
 
 
 def test_sound_arithmetic_passes_every_check(statuses):
-    assert statuses() == dict.fromkeys(("private", "training", "graph", "accuracy", "batches", "speed"), "ok")
+    assert statuses() == dict.fromkeys(
+        ("gpu", "private", "training", "graph", "accuracy", "batches", "speed"), "ok"
+    )
 
 
 def test_a_device_that_learns_nothing_fails(statuses, monkeypatch):

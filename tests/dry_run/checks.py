@@ -10,12 +10,13 @@ import pytest
 
 from benchmarks.tagbench.process import running_tagger
 from finer.client import Client
-from finer_core.errors import FinerError
+from finer_core.errors import FinerError, MemoryShortage
 from finer_core.inference.cuda import PROVIDER, cuda_problem
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
-from finer_core.inference.session import MemoryShortage, Session
+from finer_core.inference.session import Session
 from finer_core.release.manifest import PACKED
+from tests.backfill.archives import backfill, make_notes, shard_files, write_jsonl
 from tests.serving.models import TAGS, lexicon_release
 
 CUDA = ctypes.CDLL("libdry.so")
@@ -105,7 +106,7 @@ def test_any_batch_from_any_thread_is_one_launch_on_the_capturing_thread(release
     assert [[len(rows) for rows in found] for found in answers] == [
         [len(w.words) for w in b] for b in batches
     ]
-    assert launches(happened) == ["graph"] * 3
+    assert [detail for _, _, detail in happened] == (["in"] * 4 + ["graph", "out"]) * 3
     assert {(by, kind) for by, kind, _ in happened} == {(thread, "launch"), (thread, "transfer")}
 
 
@@ -150,6 +151,24 @@ def test_a_shortage_in_fp16_is_an_error_and_never_another_graph(release, card, l
     with pytest.raises(MemoryShortage, match=f"{PACKED}: out of memory on cuda"):
         load_engine(release, options.model_copy(update={"batch_tokens": 65_536}))
     assert load_engine(release, options).session.packed
+
+
+def test_a_gpu_that_is_full_for_now_is_not_passed_over(release, card):
+    card("capacity", 0)
+    with pytest.raises(MemoryShortage):
+        load_engine(release, AUTO)
+    card("capacity", 8 << 30)
+    assert load_engine(release, AUTO).session.packed
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_a_resumed_backfill_keeps_its_graph(release, tmp_path, precision):
+    source, out = write_jsonl(tmp_path / "notes.jsonl", make_notes(4)), tmp_path / "out"
+    backfill(source, release.folder, out, "--precision", precision)
+    shard_files(out)[-1].unlink()
+    events()
+    backfill(source, release.folder, out)
+    assert ("graph" in launches(events())) == (precision == "auto")
 
 
 def test_loading_holds_one_graph_at_a_time_and_unloading_frees_it(release):

@@ -185,7 +185,8 @@ int cudaMemcpy(void* to, const void*, size_t size, int kind) {
     memset(to, replayed && dry_replay_gives_nan ? 0xff : 0, size);
     replayed = false;
   }
-  return record(kind == cudaMemcpyDeviceToDevice ? "launch" : "transfer", "copy");
+  if (kind == cudaMemcpyDeviceToDevice) return record("launch", "copy");
+  return record("transfer", kind == cudaMemcpyDeviceToHost ? "out" : "in");
 }
 
 int cudaMemcpyAsync(void* to, const void* from, size_t size, int kind) { return cudaMemcpy(to, from, size, kind); }

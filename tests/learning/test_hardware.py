@@ -52,6 +52,6 @@ def test_a_shortage_in_training_is_reported_as_one(base):
 def test_a_shortage_while_loading_a_generator_is_not_taken_for_damage(monkeypatch):
     cpu = Hardware(torch.device("cpu"))
     saved = Generator(["word"], cpu).encode()
-    monkeypatch.setattr(Generator, "to", failing(torch.OutOfMemoryError()))
+    monkeypatch.setattr(Generator, "to", failing(torch.OutOfMemoryError("CUDA out of memory.")))
     with pytest.raises(FinerError, match="out of memory"):
         Generator.decode(saved, cpu)

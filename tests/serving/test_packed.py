@@ -1,5 +1,7 @@
 """The packed graph's wiring, on the CPU: a standard attention stands in for the operator that needs CUDA."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -10,7 +12,7 @@ from finer_core.errors import FinerError
 from finer_core.inference.batches import pack_tight
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
-from finer_core.release.manifest import PACKED
+from finer_core.release.manifest import PACKED, files_of
 from tests.serving.models import TAGS, lexicon_release
 
 TEXTS = ["Oriel Vask took torvexin. Stable.", "a", "word Quorn " * 100]
@@ -43,14 +45,15 @@ def test_the_packed_graph_gives_the_logits_of_fp32(tmp_path, tags):
     release = lexicon_release(tmp_path, tags=tags, layers=2, noise=0.15)
     engine = load_engine(release, EngineOptions(device="cpu", precision="fp32"))
     windows = [window for text in TEXTS for window in engine.windower.split(text)]
-    feed = pack_tight(windows, tokens=512, width=128)
-    window_of = np.searchsorted(feed["edges"], np.arange(512), side="right")
+    expected, reference = engine.logits(windows), with_reference_attention(release.folder / PACKED)
 
-    session = with_reference_attention(release.folder / PACKED)
-    (logits,) = session.run(None, feed | {"visible": window_of == window_of[:, None]})
+    def run(feed):
+        window_of = np.searchsorted(feed["edges"], np.arange(512), side="right")
+        return reference.run(None, feed | {"visible": window_of == window_of[:, None]})[0]
 
-    for start, window, expected in zip(feed["edges"], windows, engine.logits(windows), strict=False):
-        assert logits[start + window.first_pieces] == pytest.approx(expected, abs=0.02)
+    engine.session.batch_tokens, engine.session._captured = 512, SimpleNamespace(run=run)
+    for found, wanted in zip(engine.session.run(windows), expected, strict=True):
+        assert found == pytest.approx(wanted, abs=0.02)
 
 
 def test_packed_inputs_have_one_shape_and_say_where_padding_would_lie(release):
@@ -69,3 +72,5 @@ def test_the_packed_graph_is_verified_with_its_release(tmp_path):
     (release.folder / PACKED).write_bytes(b"")
     with pytest.raises(FinerError, match=f"{PACKED}: missing, or changed"):
         release.verify()
+    (release.folder / PACKED).unlink()  # as in a copy by release 0.1.0
+    assert load_engine(release, EngineOptions(device="cpu")).release.files == files_of("tuned")

@@ -10,7 +10,7 @@ from finer.backfill.tagging import Failure, Shard
 from finer_core.errors import FinerError, StorageError
 from finer_core.files import NO_SPACE, atomic_path, file_hash, locked, remove_partials, write_atomic
 from finer_core.inference.pipeline import TagOptions
-from finer_core.records import Record, sha256_hex
+from finer_core.records import Record, added_field, sha256_hex
 from finer_core.release.manifest import Precision
 
 
@@ -23,6 +23,7 @@ class Job(Record):
     precision: Precision
     reading: InputOptions
     wanted: TagOptions
+    packed: bool = added_field(False)  # which of the two fp16 graphs
 
 
 class ShardReceipt(Record):

@@ -70,6 +70,7 @@ class _Model:
     manifest: ReleaseManifest
     files: dict[str, "ray.ObjectRef[bytes]"]
     options: EngineOptions
+    packed: bool
     finer_version: str
 
     def load(self) -> Engine:
@@ -81,15 +82,16 @@ class _Model:
             for name, content in self.files.items():
                 with needing_space(), writing(Path(folder, name)):
                     Path(folder, name).write_bytes(ray.get(content))
-            return load_engine(Release(Path(folder), self.manifest), self.options)
+            return load_engine(Release(Path(folder), self.manifest), self.options, packed=self.packed)
 
 
-def _try_model(model: _Model) -> tuple[Precision | None, str]:
-    """Return the precision that a worker takes, or why it cannot run the model."""
+def _try_model(model: _Model) -> tuple[Precision | None, bool, str]:
+    """Return a worker's precision and whether its graph is packed, or why it cannot run the model."""
     try:
-        return model.load().session.precision, ""
+        session = model.load().session
     except Exception as error:
-        return None, describe(error)
+        return None, False, describe(error)
+    return session.precision, session.packed, ""
 
 
 def _read(_: _Row, archive: Archive, numbers: Set[int], envelope: _Envelope) -> Iterator[_Row]:
@@ -119,7 +121,9 @@ class RayRunner:
     One worker chooses the precision, and all the others are held to it.
     """
 
-    def __init__(self, release: Release, options: EngineOptions, *, workers: int | None) -> None:
+    def __init__(
+        self, release: Release, options: EngineOptions, packed: bool, *, workers: int | None
+    ) -> None:
         release.verify()
         resources = ray.cluster_resources()
         on_gpu = (
@@ -141,18 +145,21 @@ class RayRunner:
             release.manifest,
             {name: ray.put((release.folder / name).read_bytes()) for name in release.files},
             options.model_copy(update={"device": "cuda" if on_gpu else "cpu", "threads": threads}),
+            packed,
             importlib.metadata.version("finer-fl"),
         )
         try:
             with _explained():
                 trial = ray.remote(max_calls=1, **self._needs)(_try_model).remote(model)
-                precision, problem = ray.get(trial, timeout=_START_SECONDS)
+                precision, packed, problem = ray.get(trial, timeout=_START_SECONDS)
         except TimeoutError:
             raise FinerError(lacking) from None
         if precision is None:
             raise FinerError(f"on a Ray worker: {problem}")
         self.precision: Precision = precision
-        self._model = replace(model, options=model.options.model_copy(update={"precision": self.precision}))
+        self.packed = packed
+        held = model.options.model_copy(update={"precision": precision})
+        self._model = replace(model, options=held, packed=packed)
 
     def tag(self, archive: Archive, numbers: Set[int], wanted: TagOptions) -> Iterator[Shard]:
         """Yield the shards with these numbers, as the workers finish them."""

@@ -8,7 +8,7 @@ from finer.backfill.output import Job, Output, Summary, needing_space
 from finer.backfill.progress import progress, tell
 from finer.backfill.runners import Runner
 from finer_core.errors import FinerError
-from finer_core.export.resolve import resolve_release
+from finer_core.export.resolve import cached_exports, resolve_release
 from finer_core.inference.options import EngineOptions
 from finer_core.inference.pipeline import TagOptions
 from finer_core.records import canonical, sha256_hex
@@ -26,13 +26,13 @@ def backfill(
     reading: InputOptions,
     wanted: TagOptions,
     options: EngineOptions,
-    start: Callable[[Release, EngineOptions], Runner],
+    start: Callable[[Release, EngineOptions, bool], Runner],
     retag_changed: bool = False,
 ) -> Summary:
     """Tag the archive at `source` into `output`, resuming an earlier run there, and return the totals.
 
-    `start` makes the runner. Raises FinerError if the model or the options differ from the earlier run's, or
-    if its notes do and `retag_changed` is off.
+    `start` makes the runner, and is told whether an earlier run took the packed graph. Raises FinerError if
+    the model or the options differ from the earlier run's, or if its notes do and `retag_changed` is off.
     """
     archive = Archive.open(source, reading)
     if output.folder.resolve().is_relative_to(source.resolve()):
@@ -49,7 +49,8 @@ def backfill(
         if earlier:
             _check_same(earlier, output, reading, wanted, options)
             options = options.model_copy(update={"precision": earlier.precision})
-        runner = start(release, options)  # first, as a node may prune the release while the input is read
+        # First, as a node may prune the release while the input is read.
+        runner = start(release, options, bool(earlier and earlier.packed))
         survey = _survey(archive)
         kept, done = _finished(output, survey, retag_changed=retag_changed)
         pending = set(range(len(survey.digests))) - kept
@@ -59,6 +60,7 @@ def backfill(
             precision=runner.precision,
             reading=reading,
             wanted=wanted,
+            packed=runner.packed,
         )
         output.begin(job)
         # All at once, so that a note that has moved is never in its old shard and its new one.
@@ -102,12 +104,13 @@ def _release(model: str, earlier: Job | None, output: Output) -> Release:
     store = ReleaseStore(Path(model))
     stored = is_store(store.folder) and earlier.model_version in store
     release = store.get(earlier.model_version) if stored else resolve_release(model)
-    if (release.version, _digest(release)) != (earlier.model_version, earlier.model_digest):
-        raise FinerError(
-            f"{output.folder}: was begun with model {earlier.model_version}, which {model} does not hold. "
-            "Give --model that release or a copy of it, or give --out a new folder."
-        )
-    return release
+    for candidate in (release, *cached_exports(release.version)):  # an upgrade exports a classifier afresh
+        if (candidate.version, _digest(candidate)) == (earlier.model_version, earlier.model_digest):
+            return candidate
+    raise FinerError(
+        f"{output.folder}: was begun with model {earlier.model_version}, which {model} does not hold. "
+        "Give --model that release or a copy of it, or give --out a new folder."
+    )
 
 
 def _digest(release: Release) -> str:

@@ -16,6 +16,7 @@ class Runner(Protocol):
     """Holds a release, ready to run in one precision."""
 
     precision: Precision
+    packed: bool
     place: str  # in words
 
     def tag(self, archive: Archive, numbers: Set[int], wanted: TagOptions) -> Iterator[Shard]:
@@ -25,9 +26,9 @@ class Runner(Protocol):
 class LocalRunner:
     """Tags in this process, on the host's CPU or GPU."""
 
-    def __init__(self, release: Release, options: EngineOptions) -> None:
-        self._engine = load_engine(release, options)
-        self.precision = self._engine.session.precision
+    def __init__(self, release: Release, options: EngineOptions, packed: bool) -> None:
+        self._engine = load_engine(release, options, packed=packed)
+        self.precision, self.packed = self._engine.session.precision, self._engine.session.packed
         self.place = f"this host's {'GPU' if self._engine.session.device == 'cuda' else 'CPU'}"
 
     def tag(self, archive: Archive, numbers: Set[int], wanted: TagOptions) -> Iterator[Shard]:

@@ -96,5 +96,7 @@ def _gpu_check(node: Path | None, encoder: str | None) -> Iterator["Finding"]:
     options = (home.settings.tagger if home else EngineOptions()).model_copy(update={"device": "cuda"})
     choose_device(options)  # before any download
     base = local_base_model(home) if home and home.identity.joined and not encoder else None
+    if home and not (base or encoder):
+        raise FinerError("this node has no base model yet. Run it once, or name one with --encoder.")
     notes = generate(_SYNTHETIC_NOTES, seed=0, split="train")
     return gpu_check(base or open_checkpoint(encoder or DEFAULT_ENCODER), notes, options)

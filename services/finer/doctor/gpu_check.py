@@ -2,13 +2,14 @@
 
 import tempfile
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from finer.doctor.findings import Finding, attempt, fail, ok, warn
+from finer.doctor.findings import Finding, fail, ok, warn
+from finer.runtime.failures import one_line
 from finer_core.export.exporter import export_release
 from finer_core.inference.engine import Engine
 from finer_core.inference.loading import load_engine, probability_shift
@@ -28,13 +29,22 @@ from finer_core.weights.recipe import NEW_FEDERATION, Recipe, for_a_budget, for_
 
 _LEAST_F1 = 50  # on the very notes that trained: sound arithmetic gets far more, and broken next to none
 _PRIVATE_UNITS, _TIMED_SECONDS = 8, 3
-_REPORT = "Report this output to FINER's developers, and until then set the device to cpu."
+_REPORT = "If the cause is not on this host, report this output, and until then set the device to cpu."
 
 
 def gpu_check(base: BaseCheckpoint, notes: Sequence[Document], options: EngineOptions) -> Iterator[Finding]:
     """Train `base` on synthetic `notes`, then check and time its tagging, on the device of `options`."""
-    yield from attempt("gpu_private", lambda: _private_step(base, notes, options.device))
-    yield from attempt("gpu_training", lambda: _train_and_tag(base, notes, options))
+    yield ok("gpu", f"checking it with the base model in {base.folder}")
+    yield from _tried("gpu_private", lambda: _private_step(base, notes, options.device))
+    yield from _tried("gpu_training", lambda: _train_and_tag(base, notes, options))
+
+
+def _tried(check: str, run: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+    """Yield a check's findings, or its failure in the library's own words: no real note is in play."""
+    try:
+        yield from run()
+    except Exception as error:
+        yield fail(check, one_line(f"{type(error).__name__}: {str(error).strip()}"), _REPORT)
 
 
 def _start(base: BaseCheckpoint, notes: Sequence[Document], recipe: Recipe) -> Model:
@@ -78,7 +88,7 @@ def _train_and_tag(
             version="gpu-check",
         )
         expected = yield from _learned(release, notes, seconds)
-        yield from attempt("gpu_tagging", lambda: _tagging(load_engine(release, options), notes, expected))
+        yield from _tried("gpu_tagging", lambda: _tagging(load_engine(release, options), notes, expected))
 
 
 def _learned(release: Release, notes: Sequence[Document], seconds: float) -> Generator[Finding, None, Engine]:

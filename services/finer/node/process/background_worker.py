@@ -48,7 +48,8 @@ class BackgroundWorker:
                 return self._thread.submit(work).result()
         finally:
             return_free_memory()
-            torch.cuda.empty_cache()  # a tagger on the same GPU needs the room for its next swap
+            with suppress(RuntimeError):  # a broken GPU must not cost the answer
+                torch.cuda.empty_cache()  # a tagger on the same GPU needs the room for its next swap
 
     def train(self, work: Callable[[], T]) -> T:
         """Run `work` like `run`, and stop it if the site pauses, or leaves its hours or memory cap.

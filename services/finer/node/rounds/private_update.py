@@ -59,10 +59,10 @@ class PrivateRound:
         self._charge(cost, round=plan.round)
         logs.info("training privately", round=plan.round, units=len(units), noise=round(cost.charge.noise, 3))
 
-        def train_on(units: Sequence[Sequence[Document]]) -> Vector:
+        def train_on(units: Sequence[Sequence[Document]], trainer: "PrivateTrainer") -> Vector:
             return private_update_vector(
                 plan,
-                self._trainer,
+                trainer,
                 units,
                 private=dp.recipe,
                 mechanism=cost.charge.mechanism,
@@ -73,7 +73,7 @@ class PrivateRound:
             )
 
         try:
-            return train_on(units), cost
+            return train_on(units, self._trainer), cost
         except Declined:  # the site's own pause, hours or memory cap
             raise
         except Exception as error:
@@ -81,7 +81,7 @@ class PrivateRound:
             logs.failure("private training failed, so the update is noise alone", error, round=plan.round)
             self._home.audit().append("private_training_failed", round=plan.round)
         vars(self).pop("_trainer", None)  # its networks may be in any state
-        return train_on([]), cost
+        return train_on([], self._new_trainer("cpu")), cost  # the GPU may be full, or broken
 
     def _charge(self, cost: PendingCharge, *, round: int) -> None:
         self._home.ledger.charge(cost.charge, number=cost.number, units=cost.units)
@@ -90,6 +90,9 @@ class PrivateRound:
 
     @cached_property
     def _trainer(self) -> "PrivateTrainer":
+        return self._new_trainer(self._home.settings.learner.device)
+
+    def _new_trainer(self, device: str) -> "PrivateTrainer":
         from finer_core.learning.private import PrivateTrainer  # a site without DP never loads Opacus
 
-        return PrivateTrainer(self._base, device=self._home.settings.learner.device)
+        return PrivateTrainer(self._base, device=device)
