@@ -3,7 +3,7 @@ from fractions import Fraction
 
 import pytest
 
-from finer_core.errors import FinerError
+from finer_core.errors import FinerError, MemoryShortage
 from finer_core.federation.gate import Bar, GateRules, judge, raise_bars, sample_others
 from finer_core.federation.pairing import sign_test
 from finer_core.text.scoring import Counts
@@ -122,6 +122,14 @@ def test_a_new_type_that_is_never_found_is_unverified_and_a_missing_one_fails():
 @pytest.mark.parametrize(("share", "status"), [(0.5, "failed"), (0.85, "passed")])
 def test_a_bar_that_is_gone_is_held_to_by_its_counts(share, status):
     assert Site([note({"A": 60})], new=finds(A=share)).judged(counts=Counts(45, 45, 50))["A"] == status
+
+
+def test_a_bar_that_does_not_fit_in_memory_for_now_is_not_taken_for_gone():
+    def old(_):
+        raise MemoryShortage("out of memory")
+
+    with pytest.raises(MemoryShortage):
+        Site([note({"A": 60})], new=finds(A=1), old=old).judged()
 
 
 def test_a_tolerance_of_100_refuses_nothing():
