@@ -70,6 +70,11 @@ def grow(model: Model, types: Sequence[str], *, share: float = NEW_TYPES_SHARE) 
     return replace(model, labels=labels, tensors=tensors, folded=model.folded | set(types))
 
 
+def with_types(model: Model, types: Sequence[str]) -> Model:
+    """Grow the model by those of `types` that it lacks. A public start may have some already."""
+    return grow(model, [name for name in types if name not in model.labels.types])
+
+
 def full_weights(base: BaseCheckpoint, model: Model) -> Weights:
     """Return every tensor of a plain token classifier, adapters merged, ready to export."""
     weights = {**base.tensors(), **model.tensors}

@@ -11,7 +11,7 @@ from finer_core.learning.batches import Batch, step_size
 from finer_core.learning.fsl import Fsl
 from finer_core.learning.objective import TrainingContext
 from finer_core.learning.trainer import LocalTrainer
-from finer_core.weights.model import grow
+from finer_core.weights.model import with_types
 from finer_core.weights.recipe import Recipe
 
 
@@ -30,7 +30,7 @@ def train(
     `on_step` gets a stage's name and its number of steps, and `on_round` a round's number and mean loss.
     """
     teacher = start.model if start.model.labels.types else None
-    model = grow(start.model, [name for name in notes.types if name not in start.model.labels.types])
+    model = with_types(start.model, notes.types)
     losses: list[Tensor] = []
 
     class Watched(Fsl):

@@ -51,12 +51,11 @@ def public_start(
 
     from finer_core.learning.trainer import LocalTrainer
     from finer_core.weights.checkpoint import open_checkpoint
-    from finer_core.weights.model import Model, grow, initial_model
+    from finer_core.weights.model import Model, initial_model, with_types
 
     base = open_checkpoint(encoder)
     recipe = for_a_new_model(recipe, width=base.hidden_size)
-    model = initial_model(base, recipe)
-    model = grow(model, [name for name in types if name not in model.labels.types])
+    model = with_types(initial_model(base, recipe), types)
     say(f"Training on {len(documents):,} documents.")
     tensors = LocalTrainer(base, device=device).train(
         documents, model=model, teacher=None, recipe=recipe, seed=0

@@ -24,7 +24,7 @@ from finer_core.release.store import ReleaseStore
 from finer_core.text.scoring import score
 from finer_core.text.spans import Document
 from finer_core.weights.checkpoint import BaseCheckpoint
-from finer_core.weights.model import Model, full_weights, grow, initial_model
+from finer_core.weights.model import Model, full_weights, initial_model, with_types
 from finer_core.weights.recipe import NEW_FEDERATION, Recipe, for_a_budget, for_an_encoder
 
 _LEAST_F1 = 50  # on the very notes that trained: sound arithmetic gets far more, and broken next to none
@@ -49,8 +49,7 @@ def _tried(check: str, run: Callable[[], Iterator[Finding]]) -> Iterator[Finding
 
 def _start(base: BaseCheckpoint, notes: Sequence[Document], recipe: Recipe) -> Model:
     types = sorted({span.type for note in notes for span in note.spans})
-    start = initial_model(base, recipe)
-    return grow(start, [name for name in types if name not in start.labels.types])
+    return with_types(initial_model(base, recipe), types)
 
 
 def _private_step(base: BaseCheckpoint, notes: Sequence[Document], device: str) -> Iterator[Finding]:
