@@ -13,8 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from finer_core.errors import FinerError, MemoryShortage
 from finer_core.inference.host import is_shortage, missing_gpu, why_gpu_fails
 
-# A narrower encoder's step is bound by kernel launches, and the casts to bfloat16 would add more of them.
-_BFLOAT16_WIDTH = 768
+# Below these widths the casts to bfloat16 cost what its products save. On a GPU each cast is a launch.
+_BFLOAT16_WIDTH = {"cuda": 768, "cpu": 384}
 
 
 def cuda_problem() -> str | None:
@@ -60,22 +60,24 @@ class Hardware:
     def choose(cls, device: str, *, width: int) -> "Hardware":
         """Resolve `device` (auto, cpu or cuda) for an encoder of hidden size `width`.
 
-        Auto takes CUDA if a trial on it works. GPUs from Ampere on multiply in TF32, or in bfloat16 for a
-        wide encoder.
+        Auto takes CUDA if a trial on it works. A wide encoder multiplies in bfloat16 where the processor has
+        instructions for it. GPUs from Ampere on multiply the rest in TF32.
         """
         if device not in ("auto", "cpu", "cuda"):
             raise FinerError(f"training: there is no device {device!r}. Choose auto, cpu or cuda.")
+        has = torch.cpu.get_capabilities()
+        on_cpu = width >= _BFLOAT16_WIDTH["cpu"] and bool(has.get("avx512_bf16") or has.get("amx_bf16"))
         if device == "cpu":
-            return cls(torch.device("cpu"))
+            return cls(torch.device("cpu"), on_cpu)
         if problem := cuda_problem():
             if device == "auto":
-                return cls(torch.device("cpu"), passed_over=problem)
+                return cls(torch.device("cpu"), on_cpu, passed_over=problem)
             raise FinerError(
                 f"training: device cuda was asked for, but PyTorch finds no usable GPU: {problem}. To train "
                 "on the CPU, choose the device auto."
             )
         torch.backends.cuda.matmul.fp32_precision = "tf32"
-        bfloat16 = width >= _BFLOAT16_WIDTH and torch.cuda.get_device_capability() >= (8, 0)
+        bfloat16 = width >= _BFLOAT16_WIDTH["cuda"] and torch.cuda.get_device_capability() >= (8, 0)
         return cls(torch.device("cuda"), bfloat16)
 
     @contextmanager
@@ -85,8 +87,8 @@ class Hardware:
             yield
             return
         # cuDNN's attention plans anew for each shape, and nearly every batch has its own.
-        backends = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-        with torch.autocast(self.device.type, torch.bfloat16), sdpa_kernel(backends):
+        fused = SDPBackend.FLASH_ATTENTION if self.device.type == "cpu" else SDPBackend.EFFICIENT_ATTENTION
+        with torch.autocast(self.device.type, torch.bfloat16), sdpa_kernel([fused, SDPBackend.MATH]):
             yield
 
     def put(self, array: NDArray[np.generic]) -> Tensor:
