@@ -14,7 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # so that it also runs as a script
 
 import finer_core  # noqa: F401  (switches telemetry off, so it comes before ONNX Runtime)
-from benchmarks.tagbench import accuracy, memory, service, throughput
+from benchmarks.tagbench import accuracy, host, memory, service, throughput
 from benchmarks.tagbench.setting import Figures, Setting
 from finer_core.files import atomic_path, write_atomic
 from finer_core.weights.checkpoint import MODEL_FILES, WINDOWS, open_checkpoint
@@ -28,6 +28,7 @@ STEPS: dict[str, Callable[[Setting], Figures]] = {
     "served-accuracy": accuracy.served_accuracy,
     "agreement": accuracy.agreement,
     "overhead": service.overhead,
+    "host": host.host,
     "latency": service.latency,
     "swaps": service.swaps,
     "overload": service.overload,
@@ -62,6 +63,7 @@ def main() -> None:
     parser.add_argument("--callers", type=int, default=8, help="callers in a throughput pass")
     parser.add_argument("--seconds", type=float, default=10, help="length of each spell of load")
     parser.add_argument("--peer-python", help="a Python with optimum-onnx, openvino and nncf")
+    parser.add_argument("--released", type=Path, help="a checkout of the released commit, for `host`")
     parser.add_argument("--windows", choices=("sentences", "context"), default="sentences")
     parser.add_argument("--trained", help="a trained model, for the accuracy steps and `student`")
     parser.add_argument("--trained-test", type=Path, help="its annotated test set")

@@ -1,18 +1,20 @@
 """A real `finer serve` on loopback, for the benchmark and the tests."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 T = TypeVar("T")
@@ -57,6 +59,14 @@ class Tagger:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 
+    def workers(self) -> list[int]:
+        """The ids of its child processes."""
+        return [child.pid for child in psutil.Process(self.process.pid).children()]
+
+    def cpu_seconds(self) -> list[float]:
+        """The CPU time of the server's own process, and of each of its workers."""
+        return [sum(psutil.Process(pid).cpu_times()[:2]) for pid in (self.process.pid, *self.workers())]
+
     def reset_peak_memory(self) -> None:
         """Make VmHWM start again from the present size."""
         Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
@@ -64,12 +74,15 @@ class Tagger:
 
 @contextmanager
 def running_tagger(
-    model: object, *flags: object, program: Sequence[str] = ("-m", "finer")
+    model: object, *flags: object, program: Sequence[str] = ("-m", "finer"), env: Mapping[str, str] = {}
 ) -> Iterator[Tagger]:
     """Yield once it listens."""
     ports = ("--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0")
     command = [sys.executable, *program, "serve", "--model", str(model), *ports, *map(str, flags)]
-    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **env}) as process,
+    ):
         try:
             tagger = Tagger(process, Path(log.name))
             tagger.wait_for(lambda: tagger.address)

@@ -33,6 +33,7 @@ class Setting:
     callers: int  # at once in a throughput pass
     seconds: float  # of each spell of load
     peer_python: str | None
+    released: Path | None  # a checkout of the released commit
     trained: str | None
     trained_test: Path | None
     out: Path

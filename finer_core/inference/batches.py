@@ -1,12 +1,14 @@
 """Pack windows into the graph's inputs."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from finer_core.text.windows import Window
+from finer_core.text.decode import Logits
+from finer_core.text.windows import ModelInput
 
 Feed = dict[str, NDArray[Any]]
 
@@ -14,25 +16,50 @@ _LANES = 8  # rows of whole SIMD vectors are summed in one order, however wide t
 _LEAST_COST = 16
 
 
-def pack(windows: Sequence[Window], *, width: int | None = None) -> Feed:
+def pack(windows: Sequence[ModelInput], *, width: int | None = None) -> Feed:
     """Return the inputs that `finer_core.export.graph` describes.
 
     No row is all padding: a window has a word.
     """
-    lengths = np.array([len(window.input_ids) for window in windows])
+    ids, wanted, lengths = join(windows)
     starts = lengths.cumsum() - lengths
     width = width or -(-int(lengths.max()) // _LANES) * _LANES
-    positions = np.arange(lengths.sum()) - starts.repeat(lengths)
-    words = [len(window.first_pieces) for window in windows]
+    positions = np.arange(len(ids)) - starts.repeat(lengths)
     return {
-        "input_ids": np.concatenate([window.input_ids for window in windows]),
+        "input_ids": ids,
         "positions": positions,
         "lengths": lengths,
         # Padding repeats the window's own last token, so not even a masked cell holds another note.
         "grid": starts[:, None] + np.minimum(np.arange(width), lengths[:, None] - 1),
         "cells": positions + np.arange(0, len(windows) * width, width).repeat(lengths),
-        "wanted": np.concatenate([window.first_pieces for window in windows]) + starts.repeat(words),
+        "wanted": wanted,
     }
+
+
+def join(windows: Sequence[ModelInput]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """Return the ids of windows laid end to end, where each word starts in them, and each window's length."""
+    tokens = [window.tokens for window in windows]
+    whole = ModelInput(b"".join(tokens))
+    return whole.input_ids, whole.first_pieces, np.fromiter(map(len, tokens), np.int64, len(tokens)) >> 2
+
+
+def by_window(logits: Logits, wanted: NDArray[np.int64], lengths: NDArray[np.int64]) -> list[Logits]:
+    """Deal the logits of joined windows' words back out to the windows."""
+    return _dealt(logits, wanted.searchsorted(lengths.cumsum()).tolist())
+
+
+class JoinedLogits(list[Logits | None]):
+    """Each window's logits, or None where the model failed. They are pickled as one array."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        found = [logits for logits in self if logits is not None]
+        if not found or len(found) < len(self):
+            return list, (list(self),)
+        return _dealt, (np.concatenate(found), list(accumulate(map(len, found))))
+
+
+def _dealt(logits: Logits, stops: list[int]) -> list[Logits]:
+    return [logits[start:stop] for start, stop in pairwise([0, *stops])]
 
 
 def fill(feed: Feed, tokens: int) -> Feed:
@@ -43,19 +70,19 @@ def fill(feed: Feed, tokens: int) -> Feed:
     }
 
 
-def pack_tight(windows: Sequence[Window], *, tokens: int, width: int) -> Feed:
+def pack_tight(windows: Sequence[ModelInput], *, tokens: int, width: int) -> Feed:
     """Return the packed graph's inputs, in shapes that depend only on `tokens` and `width`.
 
     Windows beyond those given are empty, and tokens beyond theirs belong to no window.
     """
-    lengths = np.zeros(most_windows(tokens), np.int32)
-    lengths[: len(windows)] = [len(window.input_ids) for window in windows]
-    edges = np.concatenate([[0], lengths.cumsum()], dtype=np.int32)
     ids, positions = np.zeros((2, tokens), np.int64)
-    ids[: edges[-1]] = np.concatenate([window.input_ids for window in windows])
-    positions[: edges[-1]] = np.arange(edges[-1]) - edges[:-1].repeat(lengths)
-    empty = np.arange(width) >= lengths[:, None]
-    order = np.argsort(empty, axis=None, kind="stable").astype(np.int32).reshape(empty.shape)
+    lengths, edges = np.zeros(most_windows(tokens), np.int32), np.zeros(most_windows(tokens) + 1, np.int32)
+    given, _, lengths[: len(windows)] = join(windows)
+    lengths.cumsum(out=edges[1:])
+    ids[: len(given)] = given
+    positions[: len(given)] = np.arange(len(given)) - edges[:-1].repeat(lengths)
+    real = np.arange(width, dtype=np.int32) < lengths[:, None]
+    order = np.concatenate([np.flatnonzero(real), np.flatnonzero(~real)], dtype=np.int32).reshape(real.shape)
     return {"input_ids": ids, "positions": positions, "edges": edges, "order": order}
 
 
@@ -64,19 +91,19 @@ def most_windows(budget: int) -> int:
     return max(1, budget // _LEAST_COST)
 
 
-def cost(window: Window) -> int:
+def cost(window: ModelInput) -> int:
     """Return what a window takes of a batch's token budget. The floor bounds the number of padded rows."""
-    return max(len(window.input_ids), _LEAST_COST)
+    return max(window.size, _LEAST_COST)
 
 
-def by_length(windows: Sequence[Window], budget: int) -> Iterator[list[int]]:
+def by_length(windows: Sequence[ModelInput], budget: int) -> Iterator[list[int]]:
     """Yield the indices of `windows`, in batches of similar length.
 
     A batch costs at most `budget` tokens, or is a single window.
     """
     batch: list[int] = []
     tokens = 0
-    for n in sorted(range(len(windows)), key=lambda n: len(windows[n].input_ids)):
+    for n in sorted(range(len(windows)), key=lambda n: windows[n].size):
         if batch and tokens + cost(windows[n]) > budget:
             yield batch
             batch, tokens = [], 0

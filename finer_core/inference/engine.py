@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 
-import numpy as np
-
-from finer_core.errors import FinerError
 from finer_core.inference.batches import by_length, cost
+from finer_core.inference.processor import Processor
 from finer_core.inference.session import Session
 from finer_core.release.manifest import Release
-from finer_core.text.decode import Decoder, Logits
+from finer_core.text.decode import Logits
 from finer_core.text.spans import Entity
-from finer_core.text.windows import Window, Windower
+from finer_core.text.windows import ModelInput, Window, Windower
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +24,12 @@ class Engine:
     session: Session = field(repr=False)
     reasons: tuple[str, ...] = ()  # why `auto` took this device and precision
 
-    def logits(self, windows: Sequence[Window]) -> list[Logits]:
+    @cached_property
+    def processor(self) -> Processor:
+        """All of it but the graph."""
+        return Processor(self.release, self.windower, self.session.precision)
+
+    def logits(self, windows: Sequence[ModelInput]) -> list[Logits]:
         """Run the model on any number of windows, and return each one's (words, labels) logits in order."""
         batches = list(by_length(windows, self.session.batch_tokens))
         lane = self.session.fills_lanes(sum(map(cost, windows)))
@@ -37,21 +41,6 @@ class Engine:
         return [found[n] for n in range(len(windows))]
 
     def entities(self, windows: Sequence[Window], logits: Sequence[Logits]) -> list[Entity]:
-        """Decode one note's entities. Raises FinerError as `check` does."""
-        self.check(logits)
-        return self.decoder().feed(windows, logits, last=True)
-
-    def check(self, logits: Sequence[Logits]) -> None:
-        """Raise FinerError on NaN, which would decode as "nothing found"."""
-        if logits and not np.isfinite(np.concatenate(logits)).all():
-            raise FinerError(
-                f"release {self.release.version} overflowed in {self.session.precision}. Serve it in fp32, "
-                "or serve another release."
-            )
-
-    def decoder(self) -> Decoder:
-        """Make a decoder for one note."""
-        manifest = self.release.manifest
-        return Decoder(
-            self.release.labels, folded=frozenset(manifest.folded), inside_begins=manifest.inside_begins
-        )
+        """Decode one note's entities. Raises FinerError if the logits are not finite."""
+        self.processor.check(logits)
+        return self.processor.decoder().feed(windows, logits, last=True)

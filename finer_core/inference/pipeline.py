@@ -13,6 +13,7 @@ import numpy as np
 
 from finer_core.errors import FinerError
 from finer_core.inference.batches import cost
+from finer_core.inference.processor import Processor
 from finer_core.records import Record
 from finer_core.text.decode import Logits
 from finer_core.text.offsets import Unit, length, offsets_in
@@ -65,9 +66,9 @@ class Part(NamedTuple):
 
 def tag_notes(engine: "Engine", texts: Sequence[str], options: TagOptions) -> Iterator[TaggedNote]:
     """Run the whole pipeline on notes that fit in memory together."""
-    (parts,) = slices(engine, texts, lambda: sys.maxsize)
+    (parts,) = slices(engine.processor, texts, lambda: sys.maxsize)
     logits = engine.logits([window for part in parts for window in part.windows])
-    return Finisher(engine, texts, options).feed(parts, logits)
+    return Finisher(engine.processor, texts, options).feed(parts, logits)
 
 
 def find_entities(engine: "Engine", texts: Sequence[str]) -> list[Sequence[Entity]]:
@@ -81,12 +82,12 @@ def find_entities(engine: "Engine", texts: Sequence[str]) -> list[Sequence[Entit
     return found
 
 
-def slices(engine: "Engine", texts: Iterable[str], tokens: Callable[[], int]) -> Iterator[list[Part]]:
+def slices(processor: Processor, texts: Iterable[str], tokens: Callable[[], int]) -> Iterator[list[Part]]:
     """Cut notes into windows as they are asked for, and yield them in slices of about `tokens()` tokens."""
     parts, room = list[Part](), tokens()
     for note, text in enumerate(texts):
         windows: list[Window] = []
-        for window in engine.windower.windows(text):
+        for window in processor.windower.windows(text):
             if room <= 0:
                 yield [*parts, Part(note, windows, last=False)]
                 parts, windows, room = [], [], tokens()
@@ -102,8 +103,8 @@ class Finisher:
     A note's shares, joined, are its whole answer. If its last share has an error, the others are void.
     """
 
-    def __init__(self, engine: "Engine", texts: Sequence[str], options: TagOptions) -> None:
-        self._engine, self._texts, self._options = engine, texts, options
+    def __init__(self, processor: Processor, texts: Sequence[str], options: TagOptions) -> None:
+        self._processor, self._texts, self._options = processor, texts, options
         self._begin_note()
 
     def feed(self, parts: Iterable[Part], logits: Iterable[Logits | None]) -> Iterator[TaggedNote]:
@@ -114,7 +115,7 @@ class Finisher:
             try:
                 if len(rows) < len(part.windows):
                     raise FinerError("the model failed on this note. Try again, and see the server's log.")
-                self._engine.check(rows)
+                self._processor.check(rows)
             except FinerError as error:
                 self._error = str(error)
             yield TaggedNote(error=self._error) if self._error else self._share(part, rows)
@@ -122,7 +123,7 @@ class Finisher:
                 self._begin_note()
 
     def _begin_note(self) -> None:
-        self._decoder, self._error = self._engine.decoder(), ""
+        self._decoder, self._error = self._processor.decoder(), ""
         self._read = self._units = 0  # how much of the note is answered, in code points and the caller's unit
 
     def _share(self, part: Part, logits: Sequence[Logits]) -> TaggedNote:

@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, pairwise
 
 import numpy as np
 import onnxruntime as ort
 
 from finer_core.errors import FinerError, MemoryShortage
 from finer_core.inference import cuda
-from finer_core.inference.batches import fill, pack, pack_tight
+from finer_core.inference.batches import by_window, fill, join, pack, pack_tight
 from finer_core.inference.host import is_shortage, usable_cores
 from finer_core.inference.options import Device, EngineOptions
 from finer_core.release.manifest import PACKED, TENSORS, Precision, Release, graph_file, precisions_of
 from finer_core.text.decode import Logits
-from finer_core.text.windows import Window
+from finer_core.text.windows import ModelInput
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": cuda.PROVIDER}
 _BATCH_TOKENS = {"cpu": 256, "cuda": 2048}
@@ -65,7 +64,7 @@ class Session:
         """Return whether there are several lanes, and `tokens` would give each a full batch."""
         return self.lanes > 1 and tokens >= self.lanes * self.batch_tokens
 
-    def run(self, windows: Sequence[Window], *, lane: bool = False) -> list[Logits]:
+    def run(self, windows: Sequence[ModelInput], *, lane: bool = False) -> list[Logits]:
         """Run one batch, and return each window's (words, labels) logits.
 
         The windows hold at most `batch_tokens` tokens together. With `lane`, the batch takes one thread.
@@ -88,28 +87,25 @@ class Session:
                 f"{self.batch_tokens:,}."
             ) from None
 
-    def _run(self, session: ort.InferenceSession, windows: Sequence[Window]) -> list[Logits]:
+    def _run(self, session: ort.InferenceSession, windows: Sequence[ModelInput]) -> list[Logits]:
         width = self._release.manifest.max_tokens
         if self._captured:
-            feed = pack_tight(windows, tokens=self.batch_tokens, width=width)
-            found = self._captured.run(feed)
-            return [
-                found[at + window.first_pieces] for at, window in zip(feed["edges"], windows, strict=False)
-            ]
+            _, wanted, lengths = join(windows)
+            found = self._captured.run(pack_tight(windows, tokens=self.batch_tokens, width=width))
+            return by_window(found[wanted], wanted, lengths)
         if self._release.manifest.graph == "stock":
             feeds = ({"input_ids": window.input_ids, "wanted": window.first_pieces} for window in windows)
             return [session.run(["logits"], feed)[0] for feed in feeds]
         on_gpu = self.device == "cuda"
         # cuBLAS picks its order of additions by shape, so only one shape gives a note one answer.
-        feed = fill(pack(windows, width=width), self.batch_tokens) if on_gpu else pack(windows)
+        feed = pack(windows, width=width if on_gpu else None)
         binding = session.io_binding()
-        for name, array in feed.items():
+        for name, array in (fill(feed, self.batch_tokens) if on_gpu else feed).items():
             binding.bind_cpu_input(name, array)
         binding.bind_output("logits", self.device)
         session.run_with_iobinding(binding)
         (logits,) = binding.copy_outputs_to_cpu()
-        edges = [0, *accumulate(len(window.first_pieces) for window in windows)]
-        return [logits[start:stop] for start, stop in pairwise(edges)]
+        return by_window(logits, feed["wanted"], feed["lengths"])
 
     def _load(self, threads: int) -> ort.InferenceSession:
         path, layers = self._path, self._release.manifest.layers

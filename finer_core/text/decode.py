@@ -76,21 +76,32 @@ class Decoder:
 
     def _mark(self, windows: Sequence[Window], logits_per_window: Sequence[Logits]) -> _Marked:
         kept = [logits[window.keep] for window, logits in zip(windows, logits_per_window, strict=True)]
-        probabilities = softmax(np.concatenate(kept, dtype=np.float32))
-        if self._folded:
-            probabilities[:, OUTSIDE] += probabilities[:, self._folded].sum(axis=1)
-            probabilities[:, self._folded] = 0
-        rows = probabilities.argmax(axis=1)
+        logits = np.concatenate(kept, dtype=np.float32)
+        rows = logits.argmax(axis=1)
+        if self._folded:  # O only gains by folding, so a word that is O stays so
+            rows[rows != OUTSIDE] = self._probabilities(logits[rows != OUTSIDE]).argmax(axis=1)
         stray = _stray(rows, np.concatenate([[self._before], rows[:-1]]))
         if stray.any():
-            _repair(rows, self._before, probabilities, [len(logits) for logits in kept], stray, self._costs)
+            sizes = [len(part) for part in kept]
+            _repair(rows, self._before, self._probabilities(logits), sizes, stray, self._costs)
             rows[_stray(rows, np.concatenate([[self._before], rows[:-1]]))] -= 1
         self._before = int(rows[-1])
         marked = rows.nonzero()[0]
-        begins = (rows[marked] - 1) | 1
-        mass = probabilities[marked, begins] + probabilities[marked, begins + 1]
+        probabilities, each, begins = (
+            self._probabilities(logits[marked]),
+            np.arange(len(marked)),
+            (rows[marked] - 1) | 1,
+        )
+        mass = probabilities[each, begins] + probabilities[each, begins + 1]
         words = np.concatenate([window.words[window.keep] for window in windows])
         return _Marked(rows[marked], mass, words[marked])
+
+    def _probabilities(self, logits: Logits) -> Logits:
+        probabilities = softmax(logits)
+        if self._folded:
+            probabilities[:, OUTSIDE] += probabilities[:, self._folded].sum(axis=1)
+            probabilities[:, self._folded] = 0
+        return probabilities
 
 
 def softmax(logits: Logits) -> Logits:

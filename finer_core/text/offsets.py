@@ -17,6 +17,8 @@ def length(text: str, unit: Unit) -> int:
 
 def offsets_in(text: str, entities: Sequence[Entity], unit: Unit) -> list[tuple[int, int]]:
     """Return the start and end in `unit` of each of the sorted, disjoint `entities`, in one pass."""
+    if unit == "code_points" or text.isascii():
+        return [(entity.start, entity.end) for entity in entities]
     offsets = []
     read = end = 0
     for entity in entities:

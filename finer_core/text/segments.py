@@ -1,8 +1,6 @@
 """Words and sentences, as offsets into text that is never altered."""
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Iterator
 
 import numpy as np
 import regex
@@ -15,7 +13,7 @@ Offsets = NDArray[np.int64]
 _LETTER = r"[[\p{L}\p{N}\p{M}]--\p{Han}]"
 _JOINER = r"[\xad\u200c\u200d]"
 _SIGN = r"[^\p{Z}\p{Cc}\p{Cf}\p{Cs}]\p{M}*+"
-_WORD = regex.compile(rf"{_LETTER}++(?:{_JOINER}{_LETTER}++)*+|{_SIGN}", regex.V1)
+WORD = regex.compile(rf"{_LETTER}++(?:{_JOINER}{_LETTER}++)*+|{_SIGN}", regex.V1)
 
 # Context windows also end a word where a lost space shows, as in "2022Helen", "Vask14" and "RNHelen". Short
 # codes such as "p53", "10mg" and "IgG" stay whole, and so does "MacDonald".
@@ -63,39 +61,21 @@ _BOUNDARY = regex.compile(
 
 def find_words(text: str) -> tuple[list[str], Offsets]:
     """Return the words of `text`, and their (start, end) offsets in code points."""
-    spans = [match.span() for match in _WORD.finditer(text)]
-    return [text[start:end] for start, end in spans], as_offsets(spans)
+    spans = [match.span() for match in WORD.finditer(text)]
+    return [text[start:end] for start, end in spans], np.array(spans, np.int64).reshape(-1, 2)
 
 
-def context_words(text: str) -> Iterator[regex.Match[str]]:
-    """Yield the words of context windows. A match with a group is a run of a script without spaces."""
-    return (_IN_LINES if regex.search(r"[\r\n]\S", text) else _IN_ONE_LINE).finditer(text)
+def context_word(text: str) -> regex.Pattern[str]:
+    """Return the pattern of a note's words in context windows. Its group is a run of an unspaced script."""
+    return _IN_LINES if "\\" in text and regex.search(r"[\r\n]\S", text) else _IN_ONE_LINE
 
 
-def as_offsets(spans: Iterable[tuple[int, int]]) -> Offsets:
-    """Return (start, end) pairs as an array."""
-    return np.fromiter(chain.from_iterable(spans), np.int64).reshape(-1, 2)
-
-
-def word_blocks(text: str, size: int) -> Iterator[tuple[list[tuple[int, int]], list[int]]]:
-    """Yield the offsets of `size` words at a time, and which of them follow the end of a sentence.
-
-    The last block has fewer words, or none.
-    """
-    words, ends = _WORD.finditer(text), (match.end() for match in _BOUNDARY.finditer(text))
-    end = next(ends, None)
-    while True:
-        spans, firsts = [match.span() for match in islice(words, size)], list[int]()
-        while spans and end is not None and end <= spans[-1][0]:
-            if (first := bisect_left(spans, (end, 0))) not in firsts[-1:]:
-                firsts.append(first)
-            end = next(ends, None)
-        yield spans, firsts
-        if len(spans) < size:
-            return
+def sentence_ends(text: str) -> Iterator[int]:
+    """Yield the offsets at which sentences end."""
+    return (match.end() for match in _BOUNDARY.finditer(text, concurrent=False))
 
 
 def find_sentences(text: str, words: Offsets) -> list[int]:
     """Return the index of each sentence's first word, then the number of words."""
-    cuts = np.searchsorted(words[:, 0], [match.end() for match in _BOUNDARY.finditer(text)])
+    cuts = np.searchsorted(words[:, 0], list(sentence_ends(text)))
     return sorted({0, *cuts.tolist(), len(words)})

@@ -8,6 +8,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from finer.backfill import output
@@ -64,6 +65,26 @@ def test_the_output_is_the_taggers(release, source, tmp_path):
     assert [(e["text"], e["start"]) for e in plain[5]["entities"]] == [("Oriel Vask", 4800)]
 
 
+def test_text_workers_write_the_same_shards_and_a_dead_one_stops_the_run(release, tmp_path, monkeypatch):
+    source = write_jsonl(tmp_path / "notes.jsonl", NOTES | {"long": "word " * 1001, "none": None})
+    flags = (*TENS, "--redact", "--max-note-characters", 5000)
+    monkeypatch.setattr("finer.backfill.shard_tagger._SHARE_CHARACTERS", 100)
+    backfill(source, release.folder, alone := tmp_path / "alone", *flags, status=3)
+    others, write = set(psutil.Process().children()), output.Output.write
+
+    def write_and_kill(self, shard):
+        write(self, shard)
+        for worker in set(psutil.Process().children()) - others:
+            worker.kill()
+
+    with monkeypatch.context() as patched, pytest.raises(FinerError, match="same command resumes"):
+        patched.setattr(output.Output, "write", write_and_kill)
+        backfill(source, release.folder, tmp_path / "spread", *flags, "--text-workers", 2)
+    backfill(source, release.folder, spread := tmp_path / "spread", *flags, "--text-workers", 2, status=3)
+    assert (written(spread), failures(spread)) == (written(alone), failures(alone))
+    assert set(psutil.Process().children()) <= others
+
+
 def test_the_summary_counts_what_the_shards_hold(release, source, out):
     printed = backfill(source, release.folder, out, *TENS, "--precision", "fp32", "--json")
 
@@ -104,7 +125,7 @@ def test_a_note_on_which_the_model_overflows_fails_alone(release, out, tmp_path,
 
     def overflowing(self, windows, **options):
         found = zip(windows, run(self, windows, **options), strict=True)
-        return [logits * np.nan if len(window.words) == 77 else logits for window, logits in found]
+        return [logits * np.nan if len(window.first_pieces) == 77 else logits for window, logits in found]
 
     monkeypatch.setattr(Session, "run", overflowing)
     source = write_jsonl(tmp_path / "notes.jsonl", {"a": "Oriel Vask", "b": "word " * 77, "c": "torvexin"})

@@ -86,6 +86,14 @@ def test_ray_gives_the_taggers_output_and_each_note_once_after_kills(cluster, re
     assert [path for path in left if MARKER.encode() in path.read_bytes()] == []
 
 
+def test_a_ray_worker_feeds_its_model_from_text_workers(cluster, release, tmp_path):
+    notes, out = make_notes(200), tmp_path / "out"
+    flags = ("--shard-notes", 20, "--text-workers", 1)
+    printed = cluster.run(*command(write_jsonl(tmp_path / "notes.jsonl", notes), release, out, *flags))
+    assert "up to 1 of Ray's workers, each with 2 CPUs" in printed
+    assert [without_source(written(out))] == taggers_answers(release, notes, {})
+
+
 def test_a_cluster_that_cannot_do_the_work_is_refused_at_once(cluster, release, tmp_path):
     given = write_jsonl(tmp_path / "notes.jsonl", make_notes(10)), release, tmp_path / "out"
 

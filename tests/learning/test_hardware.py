@@ -51,7 +51,7 @@ def test_bfloat16_on_a_cpu_moves_the_model_as_fp32_does(base, monkeypatch):
 
     def change(bfloat16):
         monkeypatch.setattr(Hardware, "choose", lambda *_, **__: Hardware(torch.device("cpu"), bfloat16))
-        recipe = RECIPE.model_copy(update={"dropout": 0.0, "epochs": 1})
+        recipe = RECIPE.model_copy(update={"dropout": 0.0, "epochs": 3, "batch_size": 2})
         trained = LocalTrainer(base, device="cpu").train(
             notes(8), model=model, teacher=None, recipe=recipe, seed=0
         )

@@ -42,17 +42,19 @@ def test_options_choose_the_entities_their_offsets_and_what_is_redacted(options,
 
 def test_a_note_with_a_failed_window_fails_alone(engine):
     texts = ["Quorn. Oriel Vask.", "", "Quorn"]
-    (parts,) = slices(engine, texts, lambda: 1000)
+    (parts,) = slices(engine.processor, texts, lambda: 1000)
     logits = engine.logits([window for part in parts for window in part.windows])
-    failed, *others = Finisher(engine, texts, TagOptions(redaction="mask")).feed(parts, [None, *logits[1:]])
+    failed, *others = Finisher(engine.processor, texts, TagOptions(redaction="mask")).feed(
+        parts, [None, *logits[1:]]
+    )
     assert (bool(failed.error), failed.entities, failed.redacted_text) == (True, (), None)
     assert [(note.error, note.redacted_text) for note in others] == [("", ""), ("", "*****")]
 
 
 def test_a_window_that_fails_in_an_early_slice_fails_its_note_and_no_other(engine):
     texts = ["Quorn。" * 150, "Quorn"]
-    finisher, ends = Finisher(engine, texts, TagOptions()), []
-    for n, parts in enumerate(slices(engine, texts, lambda: 1)):
+    finisher, ends = Finisher(engine.processor, texts, TagOptions()), []
+    for n, parts in enumerate(slices(engine.processor, texts, lambda: 1)):
         logits = [None] if n == 1 else engine.logits([window for part in parts for window in part.windows])
         ends += [share for part, share in zip(parts, finisher.feed(parts, logits), strict=True) if part.last]
     assert [(bool(share.error), len(share.entities)) for share in ends] == [(True, 0), (False, 1)]

@@ -14,7 +14,7 @@ from finer_core.inference.session import Session
 run, seen = Session.run, set()
 
 def faulty(self, windows, lane=False):
-    sizes = {len(window.words) for window in windows}
+    sizes = {len(window.first_pieces) for window in windows}
     seen.update(sizes)
     if 111 in sizes or 112 in seen:
         raise RuntimeError("CUDA failure near Quorn")

@@ -17,8 +17,14 @@ LOW = {"priority": pb.PRIORITY_LOW}
 
 
 @pytest.fixture(scope="module")
-def tagger(tmp_path_factory):
-    release = lexicon_release(tmp_path_factory.mktemp("load"), hidden=512, layers=6)
+def slow_release(tmp_path_factory):
+    return lexicon_release(tmp_path_factory.mktemp("load"), hidden=512, layers=6)
+
+
+@pytest.fixture(
+    scope="module", params=[0, pytest.param(1, marks=pytest.mark.slow)], ids="{} text workers".format
+)
+def tagger(request, slow_release):
     limits = (
         "--queue-requests",
         4,
@@ -28,8 +34,10 @@ def tagger(tmp_path_factory):
         2,
         "--batch-tokens",
         128,
+        "--text-workers",
+        request.param,
     )
-    with running_tagger(release.folder, *SMALL, "--precision", "fp32", *limits) as running:
+    with running_tagger(slow_release.folder, *SMALL, "--precision", "fp32", *limits) as running:
         yield running
 
 

@@ -23,8 +23,8 @@ def store(tmp_path):
 
 
 @pytest.fixture
-def tagger(store):
-    with running_tagger(store.folder, *SMALL) as running:
+def tagger(request, store):
+    with running_tagger(store.folder, *SMALL, *getattr(request, "param", ())) as running:
         yield running
 
 
@@ -51,6 +51,7 @@ def test_a_tagger_waits_for_the_first_release_and_the_client_waits_with_it(tagge
     assert healthy(tagger)
 
 
+@pytest.mark.parametrize("tagger", [(), ("--text-workers", 2)], indirect=True, ids=["alone", "text workers"])
 def test_swaps_under_load_fail_no_call_and_one_version_answers_each_request(tagger, store):
     promote(tagger, store, "name")
     done = threading.Event()

@@ -26,7 +26,8 @@ from finer.backfill.archive import Archive
 from finer.backfill.notes import Batch
 from finer.backfill.output import needing_space
 from finer.backfill.runners import chosen
-from finer.backfill.tagging import Shard, tag_batch
+from finer.backfill.shard_tagger import ShardTagger
+from finer.backfill.tagging import Shard
 from finer.runtime.address import split_address
 from finer.runtime.failures import describe
 from finer_core.errors import FinerError
@@ -102,15 +103,16 @@ def _read(_: _Row, archive: Archive, numbers: Set[int], envelope: _Envelope) -> 
 
 
 class _Worker:
-    def __init__(self, model: _Model, wanted: TagOptions, envelope: _Envelope) -> None:
+    def __init__(self, model: _Model, wanted: TagOptions, envelope: _Envelope, text_workers: int) -> None:
         self._model, self._wanted, self._envelope = model, wanted, envelope
-        self._engine: Engine | None = None
+        self._text_workers = text_workers
+        self._tagger: ShardTagger | None = None
 
     def __call__(self, row: _Row) -> _Row:
         try:
             batch = Batch.decode(self._envelope.open(row), place="a batch from Ray")
-            self._engine = self._engine or self._model.load()
-            return self._envelope.seal(tag_batch(self._engine, batch, self._wanted))
+            self._tagger = self._tagger or ShardTagger(self._model.load(), self._text_workers)
+            return self._envelope.seal(self._tagger.tag(batch, self._wanted))
         except Exception as error:
             return _failed(error)
 
@@ -122,7 +124,13 @@ class RayRunner:
     """
 
     def __init__(
-        self, release: Release, options: EngineOptions, packed: bool, *, workers: int | None
+        self,
+        release: Release,
+        options: EngineOptions,
+        packed: bool,
+        *,
+        workers: int | None,
+        text_workers: int = 0,
     ) -> None:
         release.verify()
         resources = ray.cluster_resources()
@@ -132,13 +140,15 @@ class RayRunner:
             or (options.device == "auto" and options.precision != "int8" and "GPU" in resources)
         )
         threads = options.threads or 1
-        self._needs: dict[str, Any] = {"num_cpus": threads, "num_gpus": int(on_gpu)}
-        room = int(resources.get("CPU", 0) // threads)
+        cpus, self._text_workers = threads + text_workers, text_workers
+        self._needs: dict[str, Any] = {"num_cpus": cpus, "num_gpus": int(on_gpu)}
+        room = int(resources.get("CPU", 0) // cpus)
         room = min(room, int(resources.get("GPU", 0))) if on_gpu else room
         self._workers = workers or room
-        needs = f"{threads} CPU{'s' * (threads > 1)}{' and a GPU' * on_gpu}"
+        needs = f"{cpus} CPU{'s' * (cpus > 1)}{' and a GPU' * on_gpu}"
         self.place = f"up to {self._workers:,} of Ray's workers, each with {needs}"
-        lacking = f"Ray has no room for a worker with {needs}. Check `ray status`, --threads and --device."
+        flags = "--threads, --text-workers and --device"
+        lacking = f"Ray has no room for a worker with {needs}. Check `ray status`, {flags}."
         if not self._workers:
             raise FinerError(f"{lacking} If it starts machines on demand, give --workers.")
         model = _Model(
@@ -175,7 +185,7 @@ class RayRunner:
         )
         shards = batches.map(
             _Worker,
-            fn_constructor_args=(self._model, wanted, envelope),
+            fn_constructor_args=(self._model, wanted, envelope, self._text_workers),
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(self._workers, len(numbers))),
             **self._needs,
         )

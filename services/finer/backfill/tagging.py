@@ -1,16 +1,17 @@
-"""Tags a batch of notes into a shard. The same code runs in this process and in Ray's workers."""
+"""A backfill's work on either side of the model: notes to windows, and logits to a shard's lines."""
 
 import json
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from finer.backfill.notes import Batch, ErrorCode, Note
-from finer_core.inference.pipeline import TaggedNote, TagOptions, tag_notes
+from finer_core.inference.pipeline import Finisher, Part, TaggedNote, TagOptions, slices
+from finer_core.inference.processor import Processor
 from finer_core.records import Record
-
-if TYPE_CHECKING:
-    from finer_core.inference.engine import Engine
+from finer_core.text.decode import Logits
 
 
 class Failure(Record):
@@ -35,27 +36,51 @@ class Shard(Record):
         return [("number", self.number)]
 
 
-def tag_batch(engine: "Engine", batch: Batch, wanted: TagOptions) -> Shard:
-    """Tag a batch into a shard. A failure that a retry could mend, such as a lack of memory, is raised."""
-    lines, failures, count = [], [], 0
-    for note, tagged in zip(
-        batch.notes, tag_notes(engine, [n.text for n in batch.notes], wanted), strict=True
-    ):
-        if tagged.error:
-            note = note.failed("model_failed", tagged.error)
-        if note.error_code:
-            failures.append(
-                Failure(id=note.id, source=note.source, error_code=note.error_code, error=note.error)
-            )
-        else:
-            lines.append(_line(note, tagged, engine.release.version))
-            count += len(tagged.entities)
+class Lines(NamedTuple):
+    """The output for some of a batch's notes."""
+
+    lines: list[str]
+    entities: int
+    failures: list[Failure]
+
+
+class Share:
+    """Some consecutive notes of a batch. It touches nothing else, so a worker process can hold it."""
+
+    def __init__(self, processor: Processor, notes: Sequence[Note], wanted: TagOptions) -> None:
+        self._processor, self._notes, self._wanted = processor, notes, wanted
+        self._texts, self._parts = [note.text for note in notes], list[Part]()
+
+    def cut(self) -> list[bytes]:
+        """Return the tokens of each of its windows."""
+        (self._parts,) = slices(self._processor, self._texts, lambda: sys.maxsize)
+        return [window.tokens for part in self._parts for window in part.windows]
+
+    def finish(self, logits: Sequence[Logits | None]) -> Lines:
+        """Return its output, given the logits of those windows."""
+        lines, failures, count = [], [], 0
+        answers = Finisher(self._processor, self._texts, self._wanted).feed(self._parts, logits)
+        for note, tagged in zip(self._notes, answers, strict=True):
+            if tagged.error:
+                note = note.failed("model_failed", tagged.error)
+            if note.error_code:
+                failures.append(
+                    Failure(id=note.id, source=note.source, error_code=note.error_code, error=note.error)
+                )
+            else:
+                lines.append(_line(note, tagged, self._processor.release.version))
+                count += len(tagged.entities)
+        return Lines(lines, count, failures)
+
+
+def shard_of(batch: Batch, shares: Sequence[Lines]) -> Shard:
+    """Join the output of a batch's shares, which are in order."""
     return Shard(
         number=batch.number,
         notes_digest=batch.digest(),
-        lines=tuple(lines),
-        entities=count,
-        failures=tuple(failures),
+        lines=tuple(line for share in shares for line in share.lines),
+        entities=sum(share.entities for share in shares),
+        failures=tuple(failure for share in shares for failure in share.failures),
     )
 
 

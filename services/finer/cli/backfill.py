@@ -62,6 +62,12 @@ def backfill(
         int,
         typer.Option(min=0, max=1024, help="CPU threads. 0 means every core, or one for each Ray worker."),
     ] = 0,
+    text_workers: Annotated[
+        int,
+        typer.Option(
+            min=0, max=64, help="Processes that split and decode notes, so that more cores feed a GPU."
+        ),
+    ] = 0,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Tag on this Ray cluster: HOST:PORT, or auto.")
     ] = None,
@@ -107,9 +113,9 @@ def backfill(
         from finer.backfill.ray_runner import RayRunner, connected
 
         with connected(ray):
-            summary = job(start=partial(RayRunner, workers=workers))
+            summary = job(start=partial(RayRunner, workers=workers, text_workers=text_workers))
     else:
-        summary = job(start=LocalRunner)
+        summary = job(start=partial(LocalRunner, text_workers=text_workers))
     if as_json:
         print(summary.encode().decode())
     else:

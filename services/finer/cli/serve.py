@@ -45,6 +45,7 @@ def serve(
     threads: Annotated[int | None, _setting("threads")] = None,
     batch_tokens: Annotated[int | None, _setting("batch_tokens")] = None,
     gpu_memory_mb: Annotated[int | None, _setting("gpu_memory_mb")] = None,
+    text_workers: Annotated[int | None, _setting("text_workers")] = None,
     max_note_characters: Annotated[int | None, _setting("max_note_characters")] = None,
     max_documents: Annotated[int | None, _setting("max_documents")] = None,
     queue_requests: Annotated[int | None, _setting("queue_requests")] = None,

@@ -4,16 +4,26 @@ import json
 import logging
 import sys
 import threading
+import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from finer.runtime.failures import describe
 
 _logger = logging.getLogger("finer")
+_encode = json.JSONEncoder(default=str).encode
+_process: dict[str, object] = {}
 
 
 def info(event: str, **fields: object) -> None:
     """Log `event`, a fixed phrase, with its fields. Neither may hold note text."""
     _logger.info(event, extra={"fields": fields})
+
+
+def access(**fields: object) -> None:
+    """Log a `request` line as `info` would, without `logging`, which is a tenth of a short call's cost."""
+    with suppress(OSError):
+        sys.stderr.write(f"{_encode(_heading('info', time.time()) | {'event': 'request'} | fields)}\n")
 
 
 def warning(event: str, **fields: object) -> None:
@@ -26,17 +36,14 @@ def failure(event: str, error: BaseException, **fields: object) -> None:
     _logger.error(event, extra={"fields": {**fields, "error": describe(error)}})
 
 
-class _JsonLines(logging.Formatter):
-    def __init__(self, service: str) -> None:
-        super().__init__()
-        self._service = service
+def _heading(level: str, created: float) -> dict[str, object]:
+    when = datetime.fromtimestamp(created, UTC).isoformat(timespec="milliseconds")
+    return {"time": when, "level": level, **_process}
 
+
+class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line: dict[str, object] = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "service": self._service,
-        }
+        line = _heading(record.levelname.lower(), record.created)
         if record.name == _logger.name:
             line |= {"event": record.msg, **getattr(record, "fields", {})}
         else:
@@ -45,13 +52,14 @@ class _JsonLines(logging.Formatter):
             line["source"] = f"{record.filename}:{record.lineno}"
         if record.exc_info and record.exc_info[1]:
             line["error"] = describe(record.exc_info[1])
-        return json.dumps(line, default=str)
+        return _encode(line)
 
 
 def start_logging(service: str) -> None:
     """Send this process's logs, warnings and uncaught exceptions through the formatter above."""
+    _process["service"] = service
     handler = logging.StreamHandler()
-    handler.setFormatter(_JsonLines(service))
+    handler.setFormatter(_JsonLines())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     _logger.setLevel(logging.INFO)

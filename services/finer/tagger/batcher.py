@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from finer.runtime import logs
@@ -36,7 +36,7 @@ class Batcher:
         self._queue = Queue()
         self._answers: dict[Job, _Answer] = {}
         self._changed = threading.Condition()
-        self._closed = self.lost = False
+        self._closed = self._waking = self.lost = False
         self._in_lanes = 0
         self._on_all_cores = False
         self._threads = [threading.Thread(target=self._work, name="batcher") for _ in range(lanes)]
@@ -50,7 +50,9 @@ class Batcher:
             self._answers[job] = answer
             if job.windows:
                 self._queue.add(job)
-                self._changed.notify()
+        if not self._waking:  # once for all the requests that this turn of the loop brings
+            self._waking = True
+            self._loop.call_soon(self._wake)
 
     async def logits(self, job: Job) -> list[Logits | None]:
         """Wait for each window's logits, or None where the model failed."""
@@ -76,6 +78,11 @@ class Batcher:
         for thread in self._threads:
             thread.join()
 
+    def _wake(self) -> None:
+        self._waking = False
+        with self._changed:
+            self._changed.notify()
+
     def _work(self) -> None:
         try:
             while self._step():
@@ -86,8 +93,7 @@ class Batcher:
 
     def _give_up(self) -> None:
         self.lost = True
-        for answer in self._answers.values():
-            _finish(answer.done)
+        _finish(self._answers.values())
         self._on_lost()
 
     def _step(self) -> bool:
@@ -116,7 +122,8 @@ class Batcher:
             _check_device(engine)
             found = [None] * len(batch)
         metrics.BATCH_SECONDS.observe(time.perf_counter() - started)
-        metrics.BATCH_TOKENS.observe(sum(len(window.input_ids) for window in windows))
+        metrics.BATCH_TOKENS.observe(sum(window.size for window in windows))
+        complete = []
         with self._changed:
             self._in_lanes -= lane
             self._on_all_cores = False
@@ -124,7 +131,9 @@ class Batcher:
                 if answer := self._answers.get(job):
                     answer.logits[index] = logits
                     if len(answer.logits) == len(job.windows):
-                        self._loop.call_soon_threadsafe(_finish, answer.done)
+                        complete.append(answer)
+        if complete:
+            self._loop.call_soon_threadsafe(_finish, complete)
         return True
 
 
@@ -133,6 +142,7 @@ def _check_device(engine: Engine) -> None:
     engine.session.run(engine.windower.split("a"))
 
 
-def _finish(done: asyncio.Future[None]) -> None:
-    if not done.done():
-        done.set_result(None)
+def _finish(answers: Iterable[_Answer]) -> None:
+    for answer in answers:
+        if not answer.done.done():
+            answer.done.set_result(None)

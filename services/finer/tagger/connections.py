@@ -28,6 +28,7 @@ class Connection:
     inode: int = 0
     settled: int = 0  # about how much of what arrived has left gRPC's buffers
     exact: int = 0  # the last value of `settled` that was no estimate
+    short_run: int = 0  # how many of its latest messages were short
 
     def is_open(self) -> bool:
         """Return whether the descriptor still is this connection's."""

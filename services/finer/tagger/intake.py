@@ -4,8 +4,9 @@ gRPC takes in one small window of a message that nobody reads. Once a read has b
 the message limit, and gives no size until then. So calls take turns to read their first message.
 
 A turn must not keep short messages waiting. A call reads without one when so little is unread on its
-connection that its message cannot be long, and so does a stream after its first message, since it may be idle
-for hours. If such reads do bring in too much together, their calls are ended.
+connection that its message cannot be long, or when the connection has lately brought only short ones. So does
+a stream after its first message, since it may be idle for hours. If such reads do bring in too much together,
+their calls are ended.
 """
 
 import asyncio
@@ -34,6 +35,7 @@ _TURNS: dict[Kind, int] = {"unary": 2, "stream": 1}
 _PATIENCE: dict[Kind, float] = {"unary": _POLL_SECONDS / 2, "stream": 0.5}
 _TURN_SECONDS, _TURN_BYTES = 1, 1 << 20  # a turn lasts while its connection brings this much in this time
 _FRAMING = 512  # allowed for a message's headers and frames
+_SHORT_RUN = 32  # short messages in a row, after which a connection's calls need no turn
 _MAX_WAITING = 1024
 _SHED_MESSAGES, _BRAKE_MESSAGES = 1.5, 2  # what reads without a turn may hold, in the largest messages
 
@@ -71,7 +73,7 @@ class Intake:
         self._reads.setdefault(call.connection, []).append(read)
         self._poll_soon()
         try:
-            if first_of:
+            if first_of == "stream" or (first_of and call.connection.short_run < _SHORT_RUN):
                 await self._turn(read, first_of)
             size = self._settings.max_message_bytes  # all that is known of a read that is cut short
             message = await call.read()
@@ -113,6 +115,7 @@ class Intake:
         connection = read.call.connection
         (others := self._reads[connection]).remove(read)
         connection.settled += size + _FRAMING
+        connection.short_run = connection.short_run + 1 if size < _WINDOW else 0
         if read.kind:
             self._waiting[read.kind].pop(read, None)
             self._pass_turn(read, read.kind)
@@ -120,7 +123,7 @@ class Intake:
             del self._reads[connection]
             if connection.settled - connection.exact > _WINDOW // 4:  # else not worth asking the kernel
                 connection.settled = connection.exact = connection.arrived()
-        elif any(other.waiter for other in others):
+        elif any(self._waiting.values()) and any(other.waiter for other in others):
             self._start_short(others, connection.unread())
 
     def _start_short(self, reads: list[_Read], unread: int) -> None:
@@ -157,6 +160,8 @@ class Intake:
                     self._pass_turn(read, kind)
                 read.since, read.arrived = now, arrived
         for connection, reads in self._reads.items():
+            if unread[connection] > _WINDOW * len(reads):
+                connection.short_run = 0
             self._start_short(reads, unread[connection])
 
     def _unread(self) -> dict[Connection, int]:

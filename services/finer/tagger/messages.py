@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from finer.tagger.answer import Outcome
 from finer.tagger.request import MAX_TYPES, Note, Request, invalid, too_many_characters
-from finer.tagger.service import Outcome
 from finer.tagger.settings import TaggerSettings
 from finer.v1 import tagging_pb2 as pb
 from finer_core.inference.pipeline import TaggedNote, TagOptions

@@ -36,6 +36,8 @@ BATCH_SECONDS = Histogram(
     f"{_PREFIX}batch_duration_seconds", "Time of one run of the model.", buckets=_SECONDS
 )
 DROPPED_WINDOWS = Counter(f"{_PREFIX}dropped_windows_total", "Windows not run because their caller had left.")
+TEXT_WORKERS = Gauge(f"{_PREFIX}text_workers", "Worker processes that are ready to split and decode notes.")
+TEXT_WORKERS_LOST = Counter(f"{_PREFIX}text_workers_lost_total", "Worker processes that died or were stuck.")
 MODEL = Gauge(f"{_PREFIX}model_info", "1 for the model being served.", ["version", "device", "precision"])
 MODEL_CREATED = Gauge(
     f"{_PREFIX}model_created_timestamp_seconds", "When the release being served was exported; 0 with none."

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from finer_core.inference.batches import cost
 from finer_core.inference.engine import Engine
-from finer_core.text.windows import Window
+from finer_core.text.windows import ModelInput
 
 _HORIZON = 4  # batches: how far ahead to look for windows of one length, and a long job's wait between turns
 
@@ -16,14 +16,14 @@ class Job:
     """A slice of one request's windows, and the engine that must run all of them."""
 
     engine: Engine
-    windows: list[Window]
+    windows: list[ModelInput]
     low: bool = False
     waiting: list[int] = field(init=False)  # indices into windows, longest last
     tokens: int = field(init=False)  # of the waiting windows
     due: int = 0
 
     def __post_init__(self) -> None:
-        lengths = [len(window.input_ids) for window in self.windows]
+        lengths = [window.size for window in self.windows]
         self.waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
         self.tokens = sum(map(cost, self.windows))
 
@@ -67,7 +67,7 @@ class Queue:
     def take(self) -> list[tuple[Job, int]]:
         """Remove and return a batch: the first job's longest window, and those nearest below it in length."""
         first = self._jobs[0]
-        longest = len(first.windows[first.waiting[-1]].input_ids)
+        longest = first.windows[first.waiting[-1]].size
         room = first.engine.session.batch_tokens
         batch = []
         # Only attention pays for padding, so longer windows still fill what room is left.
@@ -91,7 +91,7 @@ class Queue:
             if job.engine is not first.engine or job.low != first.low:
                 continue
             for index in reversed(job.waiting):
-                found.append((len(job.windows[index].input_ids), job, index))
+                found.append((job.windows[index].size, job, index))
                 if (room := room - cost(job.windows[index])) <= 0:
                     return found
         return found

@@ -12,6 +12,8 @@ from finer.runtime import logs
 from finer.runtime.address import is_loopback, join_address, split_address
 from finer.runtime.metrics import Probes, metrics_endpoint
 from finer.runtime.server import grpc_server, stop_signal
+from finer.runtime.workers import Workers
+from finer.tagger import metrics
 from finer.tagger.batcher import Batcher
 from finer.tagger.grpc_api import SERVICE, TaggingServicer
 from finer.tagger.intake import CHANNEL_OPTIONS
@@ -53,6 +55,11 @@ class _Heartbeat:
         asyncio.get_running_loop().call_later(1, self._beat)
 
 
+def _report_lost(status: int) -> None:
+    metrics.TEXT_WORKERS_LOST.inc()
+    logs.warning("a text worker ended", status=status)
+
+
 async def _serve(model: Path | str, settings: TaggerSettings, on_listening: Callable[[str], None]) -> None:
     credentials = server_credentials(settings)
     host, port = split_address(settings.listen, default_host="127.0.0.1" if settings.insecure else "::")
@@ -69,9 +76,12 @@ async def _serve(model: Path | str, settings: TaggerSettings, on_listening: Call
     with (
         metrics_endpoint(settings.metrics_listen, probes=probes),
         ThreadPoolExecutor(4, "helper") as helpers,
+        closing(Workers(settings.text_workers, on_lost=_report_lost)) as workers,
         closing(Batcher(lanes(device, settings), on_lost=stop.set)) as batcher,
     ):
-        servicer = TaggingServicer(TaggingService(settings, models, batcher, helpers), helpers)
+        await workers.start()
+        metrics.TEXT_WORKERS.set_function(workers.__len__)
+        servicer = TaggingServicer(TaggingService(settings, models, batcher, helpers, workers), helpers)
         async with grpc_server(
             SERVICE,
             servicer.register,

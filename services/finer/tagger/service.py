@@ -6,27 +6,30 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from functools import partial
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from finer.runtime import logs
+from finer.runtime.workers import Hosted, WorkerError, Workers
 from finer.tagger import metrics
 from finer.tagger.admission import Admission, Place
+from finer.tagger.answer import Answer, Writer
 from finer.tagger.batcher import Batcher
 from finer.tagger.errors import RequestError
 from finer.tagger.model_watcher import ModelWatcher
 from finer.tagger.queue import Job
 from finer.tagger.request import Request
 from finer.tagger.settings import TaggerSettings
+from finer_core.inference.batches import JoinedLogits
 from finer_core.inference.engine import Engine
-from finer_core.inference.pipeline import Finisher, Part, TaggedNote, slices
-from finer_core.text.decode import Logits
+from finer_core.text.windows import ModelInput
 
 T = TypeVar("T")
-Outcome = Literal["tagged", "too_long", "model_failed"]
+A = TypeVar("A")
 AccessRecord = dict[str, object]
 
-_INLINE_CHARACTERS = 500  # below this, handing work to a thread costs more than the work
+# Below these sizes, handing a request's work over costs more than it saves.
+_WORKER_CHARACTERS, _THREAD_CHARACTERS = 1500, 8000
+_NOTE_CHARACTERS = 500  # what a note costs beside its text
 _SLICE_BATCHES = 8
 _TOKENS_IN_HAND = 1 << 16  # shared out between the slices of all requests
 _LEAST_SLICE = 128
@@ -40,26 +43,34 @@ class Caller(NamedTuple):
     time_remaining: Callable[[], float | None]
 
 
-class Writer(Protocol):
-    """Encodes one response for a transport, as its notes are answered."""
+class _Here:
+    """An answer in this process, with the interface of one in a worker. With no threads it runs inline."""
 
-    def add(self, share: TaggedNote) -> None:
-        """Take the next share of the note being answered."""
+    def __init__(self, answer: Answer, threads: Executor | None) -> None:
+        self._answer, self._threads = answer, threads
 
-    def end_note(self, id: str, outcome: Outcome, error: str) -> None:
-        """End the note's result. With an error, its shares are left out."""
+    async def call(self, method: Callable[[Answer, A], T], argument: A) -> T:
+        if self._threads is None:
+            return method(self._answer, argument)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, method, self._answer, argument)
 
-    def finish(self) -> bytes:
-        """Return the response."""
+    def close(self) -> None:
+        pass
 
 
 class TaggingService:
     """Answers tagging requests for any transport, which wraps each of its calls in `call`."""
 
     def __init__(
-        self, settings: TaggerSettings, models: ModelWatcher, batcher: Batcher, helpers: Executor
+        self,
+        settings: TaggerSettings,
+        models: ModelWatcher,
+        batcher: Batcher,
+        helpers: Executor,
+        workers: Workers,
     ) -> None:
         self.settings, self._models, self._batcher, self._helpers = settings, models, batcher, helpers
+        self._workers = workers
         self.admission = Admission(settings)
 
     @contextmanager
@@ -86,7 +97,7 @@ class TaggingService:
         finally:
             metrics.requests(method, code).inc()
             milliseconds = round(1000 * (time.perf_counter() - started), 1)
-            logs.info("request", method=method, code=code, ms=milliseconds, **record)
+            logs.access(method=method, code=code, ms=milliseconds, **record)
 
     def engine(self) -> Engine:
         """Return the model being served, or raise RequestError if there is none yet."""
@@ -115,7 +126,7 @@ class TaggingService:
         request.check(engine.release)
         self.admission.admit(place, request.characters, spare=spare)
         try:
-            answer = await self._run(request, engine, writer(engine.release.version))
+            answer = await self._run(request, engine, writer)
         except BaseException:
             self.admission.release(place)
             raise
@@ -123,28 +134,12 @@ class TaggingService:
         metrics.request_seconds("low" if request.low else "live").observe(time.perf_counter() - started)
         return answer
 
-    async def _run(self, request: Request, engine: Engine, writer: Writer) -> bytes:
+    async def _run(self, request: Request, engine: Engine, writer: Callable[[str], Writer]) -> bytes:
         """Take a request through the model by slices, so that neither memory nor a cancel waits on its size.
 
         The next slice is always in line already, which keeps the model busy.
         """
-        texts = [text or "" for text in request.texts]
-        cutter = slices(engine, texts, partial(self._slice_tokens, engine))
-        finisher, found = Finisher(engine, texts, request.options), dict[str, int]()
         seconds = dict.fromkeys(("split", "model", "respond"), 0.0)
-
-        def split() -> tuple[list[Part], Job]:
-            parts = next(cutter)
-            return parts, Job(engine, [window for part in parts for window in part.windows], request.low)
-
-        def respond(parts: list[Part], logits: list[Logits | None]) -> bytes | None:
-            for part, share in zip(parts, finisher.feed(parts, logits), strict=True):
-                writer.add(share)
-                for entity in share.found:
-                    found[entity.type] = found.get(entity.type, 0) + 1
-                if part.last:
-                    self._end_note(request, part.note, share.error, found, writer)
-            return writer.finish() if _ends(parts) else None
 
         async def timed(stage: str, step: Awaitable[T]) -> T:
             started = time.perf_counter()
@@ -153,47 +148,45 @@ class TaggingService:
             finally:
                 seconds[stage] += time.perf_counter() - started
 
-        ahead: deque[tuple[list[Part], Job]] = deque()
-        answer = None
+        answer, ahead = self._answer(request, engine, writer), deque[Job]()
+        response, all_cut = None, False
         try:
-            while answer is None:
-                while not ahead or (len(ahead) == 1 and not _ends(ahead[0][0])):
-                    ahead.append(await timed("split", self._compute(request, split)))
-                    self._batcher.add(ahead[-1][1], first=len(ahead) == 1)
-                logits = await timed("model", self._batcher.logits(ahead[0][1]))
-                answer = await timed("respond", self._compute(request, partial(respond, ahead[0][0], logits)))
-                self._batcher.drop(ahead.popleft()[1])
-            return answer
+            while response is None:
+                while len(ahead) < 2 and not all_cut:
+                    tokens, all_cut = await timed(
+                        "split", answer.call(Answer.cut, self._slice_tokens(engine))
+                    )
+                    ahead.append(Job(engine, list(map(ModelInput, tokens)), request.low))
+                    self._batcher.add(ahead[-1], first=len(ahead) == 1)
+                logits = JoinedLogits(await timed("model", self._batcher.logits(ahead[0])))
+                outcomes, entities, response = await timed("respond", answer.call(Answer.respond, logits))
+                self._batcher.drop(ahead.popleft())
+                for outcome, count in outcomes.items():
+                    metrics.documents(outcome).inc(count)
+                for name, count in entities.items():
+                    metrics.entities(name).inc(count)
+            return response
+        except WorkerError as error:
+            logs.failure("a text worker failed", error)
+            raise RequestError("UNAVAILABLE", "a worker process of the tagger failed. Try again.") from None
         finally:
-            for _, job in ahead:
+            answer.close()
+            for job in ahead:
                 self._batcher.drop(job)
             for stage, total in seconds.items():
                 metrics.stage_seconds(stage).observe(total)
+
+    def _answer(
+        self, request: Request, engine: Engine, writer: Callable[[str], Writer]
+    ) -> _Here | Hosted[Answer]:
+        """Place a request's own work: in a worker process, on a thread, or inline if it is short."""
+        size = request.characters + _NOTE_CHARACTERS * len(request.ids)
+        making = (engine.processor, request, writer, self.settings.max_note_characters)
+        if self._workers and size > _WORKER_CHARACTERS:
+            return self._workers.host(size, Answer, *making)
+        return _Here(Answer(*making), self._helpers if size > _THREAD_CHARACTERS else None)
 
     def _slice_tokens(self, engine: Engine) -> int:
         """Return a slice's size: several batches for each lane, or less when many requests are in hand."""
         full = _SLICE_BATCHES * engine.session.lanes * engine.session.batch_tokens
         return min(full, max(full, _TOKENS_IN_HAND) // max(self.admission.requests, 1) + _LEAST_SLICE)
-
-    def _end_note(
-        self, request: Request, note: int, error: str, found: dict[str, int], writer: Writer
-    ) -> None:
-        outcome: Outcome = "model_failed" if error else "tagged"
-        if request.texts[note] is None:
-            outcome = "too_long"
-            error = f"the note is over {self.settings.max_note_characters:,} characters. Send it in parts."
-        metrics.documents(outcome).inc()
-        for name, count in () if error else found.items():
-            metrics.entities(name).inc(count)
-        found.clear()
-        writer.end_note(request.ids[note], outcome, error)
-
-    async def _compute(self, request: Request, work: Callable[[], T]) -> T:
-        if request.characters <= _INLINE_CHARACTERS and len(request.ids) <= 8:
-            return work()
-        return await asyncio.get_running_loop().run_in_executor(self._helpers, work)
-
-
-def _ends(parts: list[Part]) -> bool:
-    """Return whether a slice is its request's last. Every other stops inside a note."""
-    return not parts or parts[-1].last

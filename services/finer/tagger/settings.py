@@ -31,6 +31,9 @@ class TaggerSettings(EngineOptions):
     metrics_listen: Annotated[Address | None, _OrEmpty] = Field(
         None, description="Where Prometheus scrapes /metrics. Empty serves none."
     )
+    text_workers: int = Field(
+        0, ge=0, le=64, description="Processes that split and decode notes, so that more cores feed a GPU."
+    )
     max_note_characters: int = Field(1_000_000, ge=1, le=50_000_000, description="The longest note.")
     max_documents: int = Field(1024, ge=1, le=1_000_000, description="The most notes in one request.")
     queue_requests: int = Field(128, ge=2, description="Requests in hand before others are refused.")
