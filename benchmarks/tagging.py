@@ -59,7 +59,7 @@ def main() -> None:
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS))
     parser.add_argument("--model", default="dslim/bert-base-NER")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--notes", type=int, default=6, help="notes in a throughput pass")
+    parser.add_argument("--notes", type=int, default=50, help="notes in a throughput pass")
     parser.add_argument("--callers", type=int, default=8, help="callers in a throughput pass")
     parser.add_argument("--seconds", type=float, default=10, help="length of each spell of load")
     parser.add_argument("--peer-python", help="a Python with optimum-onnx, openvino and nncf")

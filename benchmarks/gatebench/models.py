@@ -4,7 +4,7 @@ import json
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -74,7 +74,7 @@ class Workshop:
         for name, make in (recipes | self._harms(last)).items():
             if not (path := self._folder / f"{name}.json").exists():
                 model = make()
-                entities = [[astuple(entity) for entity in note] for note in self._tag(model)]
+                entities = [list(note) for note in self._tag(model)]
                 write_atomic(path, json.dumps([model.labels.types, entities]).encode())
             types, entities = json.loads(path.read_bytes())
             made[name] = Finds(tuple(types), [[Entity(*entity) for entity in note] for note in entities])

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,8 +41,8 @@ def workload(setting: Setting) -> Figures:
 
 
 def pipeline_sizes(setting: Setting) -> Figures:
-    """Seconds for each way of feeding the pipeline, to find its best."""
-    run = _pipeline(setting)
+    """Seconds for each way of feeding the pipeline, to find its best. A few of the notes are enough."""
+    run = _pipeline(replace(setting, notes=min(setting.notes, 8)))
     sizes = (1, 4, 16) if setting.device == "cpu" else (8, 32, 128)
     ways = [f"{unit} {size}" for unit in ("notes", "lines") for size in sizes]
     return {way: round(run(way), 3) for way in ways}

@@ -91,9 +91,9 @@ def most_windows(budget: int) -> int:
     return max(1, budget // _LEAST_COST)
 
 
-def cost(window: ModelInput) -> int:
-    """Return what a window takes of a batch's token budget. The floor bounds the number of padded rows."""
-    return max(window.size, _LEAST_COST)
+def cost(size: int) -> int:
+    """Return what a window of `size` tokens takes of a batch's budget. The floor bounds the padded rows."""
+    return size if size > _LEAST_COST else _LEAST_COST
 
 
 def by_length(windows: Sequence[ModelInput], budget: int) -> Iterator[list[int]]:
@@ -104,10 +104,10 @@ def by_length(windows: Sequence[ModelInput], budget: int) -> Iterator[list[int]]
     batch: list[int] = []
     tokens = 0
     for n in sorted(range(len(windows)), key=lambda n: windows[n].size):
-        if batch and tokens + cost(windows[n]) > budget:
+        if batch and tokens + cost(windows[n].size) > budget:
             yield batch
             batch, tokens = [], 0
         batch.append(n)
-        tokens += cost(windows[n])
+        tokens += cost(windows[n].size)
     if batch:
         yield batch

@@ -32,7 +32,7 @@ class Engine:
     def logits(self, windows: Sequence[ModelInput]) -> list[Logits]:
         """Run the model on any number of windows, and return each one's (words, labels) logits in order."""
         batches = list(by_length(windows, self.session.batch_tokens))
-        lane = self.session.fills_lanes(sum(map(cost, windows)))
+        lane = self.session.fills_lanes(sum(cost(window.size) for window in windows))
         with ThreadPoolExecutor(self.session.lanes if lane else 1) as pool:
             answers = pool.map(
                 lambda batch: self.session.run([windows[n] for n in batch], lane=lane), batches

@@ -92,7 +92,7 @@ def slices(processor: Processor, texts: Iterable[str], tokens: Callable[[], int]
                 yield [*parts, Part(note, windows, last=False)]
                 parts, windows, room = [], [], tokens()
             windows.append(window)
-            room -= cost(window)
+            room -= cost(window.size)
         parts.append(Part(note, windows, last=True))
     yield parts
 

@@ -130,15 +130,38 @@ def _repair(
         stop = start + size
         if stray[start:stop].any():
             before = int(rows[start - 1]) if start else before
-            rows[start:stop] = _viterbi(probabilities[start:stop], before, *costs)
+            _search(
+                rows[start:stop], before, probabilities[start:stop], stray[start:stop].nonzero()[0], costs
+            )
             if stop < len(rows):
                 stray[stop : stop + 1] = _stray(rows[stop : stop + 1], rows[stop - 1 : stop])
         start = stop
 
 
-def _viterbi(probabilities: Logits, before: int, after_outside: float, after_other: float) -> list[int]:
+def _search(
+    rows: NDArray[np.intp],
+    before: int,
+    probabilities: Logits,
+    strays: NDArray[np.intp],
+    costs: tuple[float, float],
+) -> None:
+    """Make a window's `rows` its best path, searching only around the strays.
+
+    Turning each stray into a B gives a valid path, so the best one gives up no more than that does. A word
+    whose O or B leads by more keeps it, and as those may follow anything, such words fence the search in.
+    """
     # The floor keeps a path open when every valid label has underflowed to zero; O then wins the tie.
     scores = np.log(np.maximum(probabilities, np.finfo(np.float32).tiny), dtype=np.float64)
+    most = (scores[strays, rows[strays]] - scores[strays, rows[strays] - 1]).sum()
+    second, best = np.sort(scores, axis=1)[:, -2:].T
+    settled = np.flatnonzero((best - second > most) & ((rows == OUTSIDE) | (rows % 2 == 1)))
+    fences = [-1, *settled.tolist(), len(rows)]
+    for gap in set(settled.searchsorted(strays).tolist()):
+        start, stop = fences[gap] + 1, fences[gap + 1]
+        rows[start:stop] = _viterbi(scores[start:stop], int(rows[start - 1]) if start else before, *costs)
+
+
+def _viterbi(scores: NDArray[np.float64], before: int, after_outside: float, after_other: float) -> list[int]:
     previous = np.full(scores.shape[1], -np.inf)
     previous[before] = 0
     for best in scores:
@@ -165,8 +188,5 @@ def _entities(marked: _Marked, labels: Labels) -> list[Entity]:
     firsts = (rows % 2).nonzero()[0]
     stops = np.concatenate([firsts[1:], [len(rows)]])
     scores = np.minimum(np.add.reduceat(mass, firsts) / (stops - firsts), 1, dtype=np.float32)
-    columns = (words[firsts, 0], words[stops - 1, 1], rows[firsts] // 2, scores)
-    return [
-        Entity(start, end, labels.types[kind], score)
-        for start, end, kind, score in zip(*(column.tolist() for column in columns), strict=True)
-    ]
+    types = [labels.types[row >> 1] for row in rows[firsts].tolist()]
+    return list(map(Entity, words[firsts, 0].tolist(), words[stops - 1, 1].tolist(), types, scores.tolist()))

@@ -1,6 +1,7 @@
 """Annotated text. Offsets are code points, half-open."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -12,8 +13,7 @@ class Span:
     type: str
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Entity:
+class Entity(NamedTuple):
     """A span that a model found. `score` is the type's mean probability over the entity's words."""
 
     start: int

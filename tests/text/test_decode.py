@@ -23,11 +23,12 @@ def valid(path):
     )
 
 
-def test_the_path_is_the_likeliest_valid_one(windower):
+@pytest.mark.parametrize("doubt", [1, 0.3])
+def test_the_path_is_the_likeliest_valid_one(windower, doubt):
     rng = np.random.default_rng(0)
     paths = np.array([path for path in product(range(5), repeat=5) if valid(path)])
     for _ in range(200):
-        probabilities = rng.dirichlet(np.ones(5), 5)
+        probabilities = rng.dirichlet(np.full(5, doubt), 5)
         best = paths[probabilities[np.arange(5), paths].prod(axis=1).argmax()]
         assert spans(windower, probabilities) == spans(windower, np.eye(5)[best])
 

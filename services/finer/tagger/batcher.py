@@ -122,7 +122,7 @@ class Batcher:
             _check_device(engine)
             found = [None] * len(batch)
         metrics.BATCH_SECONDS.observe(time.perf_counter() - started)
-        metrics.BATCH_TOKENS.observe(sum(window.size for window in windows))
+        metrics.BATCH_TOKENS.observe(sum(job.sizes[index] for job, index in batch))
         complete = []
         with self._changed:
             self._in_lanes -= lane

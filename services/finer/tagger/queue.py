@@ -1,6 +1,7 @@
 """Which windows run next. No threads and no clock: time is counted in tokens served."""
 
 from bisect import insort
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -18,14 +19,15 @@ class Job:
     engine: Engine
     windows: list[ModelInput]
     low: bool = False
+    sizes: list[int] = field(init=False)  # of each window
     waiting: list[int] = field(init=False)  # indices into windows, longest last
-    tokens: int = field(init=False)  # of the waiting windows
+    tokens: int = field(init=False)  # the cost of the waiting windows
     due: int = 0
 
     def __post_init__(self) -> None:
-        lengths = [window.size for window in self.windows]
-        self.waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
-        self.tokens = sum(map(cost, self.windows))
+        self.sizes = [window.size for window in self.windows]
+        self.waiting = sorted(range(len(self.sizes)), key=self.sizes.__getitem__)
+        self.tokens = sum(map(cost, self.sizes))
 
     @property
     def horizon(self) -> int:
@@ -67,34 +69,19 @@ class Queue:
     def take(self) -> list[tuple[Job, int]]:
         """Remove and return a batch: the first job's longest window, and those nearest below it in length."""
         first = self._jobs[0]
-        longest = first.windows[first.waiting[-1]].size
         room = first.engine.session.batch_tokens
-        batch = []
-        # Only attention pays for padding, so longer windows still fill what room is left.
-        for _, job, index in sorted(
-            self._candidates(first), key=lambda c: (c[0] > longest, abs(longest - c[0]))
-        ):
-            if (tokens := cost(job.windows[index])) > room:
-                break
-            room -= tokens
-            batch.append((job, index))
+        fellows = [job for job in self._jobs if job.engine is first.engine and job.low == first.low]
+        if sum(job.tokens for job in fellows) <= room:
+            taken = {job: set(job.waiting) for job in fellows}
+        else:
+            taken = _choose(fellows, room)
+        for job, indices in taken.items():
+            tokens = sum(cost(job.sizes[index]) for index in indices)
             job.tokens -= tokens
             self._served += tokens
-        for job in dict.fromkeys(job for job, _ in batch):
-            self._settle(job, {index for owner, index in batch if owner is job})
-        return batch
-
-    def _candidates(self, first: Job) -> list[tuple[int, Job, int]]:
-        found = []
-        room = first.horizon
-        for job in self._jobs:
-            if job.engine is not first.engine or job.low != first.low:
-                continue
-            for index in reversed(job.waiting):
-                found.append((job.windows[index].size, job, index))
-                if (room := room - cost(job.windows[index])) <= 0:
-                    return found
-        return found
+        for job, indices in taken.items():
+            self._settle(job, set(indices))
+        return [(job, index) for job, indices in taken.items() for index in indices]
 
     def _settle(self, job: Job, taken: set[int]) -> None:
         skipped = []
@@ -108,3 +95,22 @@ class Queue:
             self._jobs.remove(job)
             if job.waiting:
                 self.add(job)
+
+
+def _choose(jobs: list[Job], room: int) -> dict[Job, set[int]]:
+    longest, taken = jobs[0].sizes[jobs[0].waiting[-1]], dict[Job, set[int]]()
+    # Only attention pays for padding, so longer windows still fill what room is left.
+    for size, job, index in sorted(_candidates(jobs), key=lambda c: (c[0] > longest, abs(longest - c[0]))):
+        if (room := room - cost(size)) < 0:
+            break
+        taken.setdefault(job, set()).add(index)
+    return taken
+
+
+def _candidates(jobs: list[Job]) -> Iterator[tuple[int, Job, int]]:
+    room = jobs[0].horizon
+    for job in jobs:
+        for index in reversed(job.waiting):
+            yield job.sizes[index], job, index
+            if (room := room - cost(job.sizes[index])) <= 0:
+                return
