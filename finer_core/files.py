@@ -57,6 +57,11 @@ def resumable_path(folder: Path, name: str) -> Path:
     return partial
 
 
+def is_resumable(folder: Path, name: str) -> bool:
+    """Return whether an earlier try left something at the `resumable_path` of `name`."""
+    return (folder / f"{_PARTIAL}{name}").exists()
+
+
 def write_atomic(target: Path, data: bytes, *, private: bool = False) -> None:
     """Replace `target` with `data`. A private file is never readable by other users, even briefly."""
     with atomic_path(target) as partial:

@@ -1,4 +1,7 @@
-"""Flower's side of the comparison. It runs in Flower's environment: flower.py SITES TENSORS SIZE REPEATS."""
+"""Flower's side of the comparison, in Flower's environment: flower.py SITES SHARES TENSORS SIZE REPEATS.
+
+With as many shares as sites it is SecAgg. With fewer it is SecAgg+, whose sites mask with their neighbours.
+"""
 
 import json
 import sys
@@ -13,14 +16,14 @@ import numpy as np
 CLIP, LEVELS, MODULUS, MAX_WEIGHT = 8.0, 2**22, 2**32, 1000.0
 
 
-def main(sites: int, tensors: int, size: int, repeats: int) -> None:
+def main(sites: int, shares: int, tensors: int, size: int, repeats: int) -> None:
     client = import_module("flwr.client.mod.secure_aggregation.secaggplus_mod")
     server = import_module("flwr.server.workflow.secure_aggregation.secaggplus_workflow")
     key = client.Key
     setup = {
         key.SAMPLE_NUMBER: sites,
-        key.SHARE_NUMBER: sites,
-        key.THRESHOLD: 2 * sites // 3 + 1,
+        key.SHARE_NUMBER: shares,
+        key.THRESHOLD: 2 * shares // 3 + 1,
         key.CLIPPING_RANGE: CLIP,
         key.TARGET_RANGE: LEVELS,
         key.MOD_RANGE: MODULUS,
@@ -32,7 +35,8 @@ def main(sites: int, tensors: int, size: int, repeats: int) -> None:
         n: {key.SOURCE_LIST: [], key.CIPHERTEXT_LIST: []} for n in states
     }
     for n, state in states.items():
-        dealt = client._share_keys(state, public)
+        ring = {(n - 1 + step) % sites + 1 for step in range(-(shares // 2), shares // 2 + 1)}
+        dealt = client._share_keys(state, {str(peer): public[str(peer)] for peer in ring})
         for holder, share in zip(dealt[key.DESTINATION_LIST], dealt[key.CIPHERTEXT_LIST], strict=True):
             inboxes[holder][key.SOURCE_LIST].append(n)
             inboxes[holder][key.CIPHERTEXT_LIST].append(share)
@@ -42,19 +46,20 @@ def main(sites: int, tensors: int, size: int, repeats: int) -> None:
     parameters = server.ndarrays_to_parameters(update)
     masking, unmasking, total = [], [], None
     for n, state in states.items():
-        started = time.perf_counter()
+        started = time.process_time()
         sent = client._collect_masked_vectors(state, inboxes[n], 1000, parameters)[key.MASKED_PARAMETERS]
-        masking.append(time.perf_counter() - started)
+        masking.append(time.process_time() - started)
         arrays = [server.bytes_to_ndarray(data) for data in sent]
         total = arrays if total is None else server.parameters_addition(total, arrays)
     masked = server.parameters_mod(total, MODULUS)
 
     for _ in range(repeats):
         # The calls of the workflow's `unmask_stage`, which itself needs a running Flower server.
-        started = time.perf_counter()
+        started = time.process_time()
         total = masked
         for n in states:
-            seed = server.combine_shares([state.rd_seed_share_dict[n] for state in states.values()])
+            held = (state.rd_seed_share_dict for state in states.values())
+            seed = server.combine_shares([dealt[n] for dealt in held if n in dealt])
             mask = server.pseudo_rand_gen(seed, MODULUS, server.get_parameters_shape(total))
             total = server.parameters_subtraction(total, mask)
         weight, total = server.factor_extract(server.parameters_mod(total, MODULUS))
@@ -62,7 +67,7 @@ def main(sites: int, tensors: int, size: int, repeats: int) -> None:
         for tensor in mean:
             tensor -= (sites - 1) * CLIP
             tensor *= LEVELS / weight
-        unmasking.append(time.perf_counter() - started)
+        unmasking.append(time.process_time() - started)
     result = {
         "version": version("flwr"),
         "mask_seconds": float(np.median(masking)),

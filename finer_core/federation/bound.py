@@ -45,6 +45,6 @@ DEFAULT_BOUND = UpdateBound(encoder=0.02, head=0.5)
 """What `finer aggregator init` writes. A settings file without the table has no bound."""
 
 
-def root_mean_square(values: NDArray[np.float32]) -> float:
+def root_mean_square(values: NDArray[np.float32 | np.int16]) -> float:
     """Return the Euclidean norm of `values`, divided by the root of their number."""
     return math.sqrt(np.square(values, dtype=np.float64).mean())

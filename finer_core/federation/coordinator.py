@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 from finer_core.errors import FinerError
 from finer_core.federation.averaging import apply_update, update_length
 from finer_core.federation.bound import NO_BOUND, UpdateBound
 from finer_core.federation.detector import Decision, TaskRules, decide
 from finer_core.federation.features import FEATURES, limited_to
+from finer_core.federation.narrow import PLANNED_NOISE, Steps, narrowed, relative_noise
 from finer_core.federation.plan import Plan, PollPlan, TrainPlan
 from finer_core.federation.poll import Tally, decode_tally, poll_length
 from finer_core.federation.published import ModelCard, ModelRef, Task, model_digest
@@ -18,6 +19,8 @@ from finer_core.weights.model import Model, grow
 from finer_core.weights.recipe import Recipe
 
 DEFAULT_MAX_WEIGHT = 200_000
+
+SumBits = Literal[16, 32]
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,14 @@ class Registry(Protocol):
     def load(self, ref: ModelRef) -> Model:
         """Return the labels and tensors of a published model."""
 
-    def publish(self, card: ModelCard, model: Model) -> None:
-        """Store a model with its card, and make it the latest."""
+    def publish(self, card: ModelCard, model: Model, *, steps: Mapping[str, Steps] | None = None) -> None:
+        """Store a model with its card, and make it the latest. `steps` lead to it from its parent."""
+
+    def too_light(self) -> bool:
+        """Return whether the last update's sites weighed too little for a 16-bit sum. False before any."""
+
+    def record_too_light(self, too_light: bool) -> None:
+        """Record what `too_light` returns from now on."""
 
 
 class Guard(Protocol):
@@ -79,6 +88,7 @@ class Rules:
     seed: int = 0
     tasks_paused: bool = False
     bound: UpdateBound = NO_BOUND
+    sum_bits: SumBits = 32
 
 
 @dataclass(frozen=True)
@@ -152,18 +162,21 @@ def run_round(
         accepted = registry.accepted()
         teacher = accepted.ref if accepted.trained_types else None
         task = Task(number=task.number + 1, cause=decision.cause, teacher=teacher)
+    quantiser = Quantiser(sites=len(answers.sites), max_weight=rules.max_weight)
+    if rules.sum_bits == 16 and not registry.too_light():
+        quantiser = narrowed(quantiser, rules.recipe, has_teacher=task.teacher is not None)
     wanted = TrainPlan(
         round=round,
         model=latest.ref,
         task=task,
         new_types=decision.new_types,
         recipe=rules.recipe,
-        quantiser=Quantiser(sites=len(answers.sites), max_weight=rules.max_weight),
+        quantiser=quantiser,
         seed=rules.seed,
         bound=rules.bound,
     )
     plan = limited_to(wanted, shared(answers.sites))
-    length = update_length(grow(registry.load(latest.ref), plan.new_types))
+    length = update_length(grow(registry.load(latest.ref), plan.new_types), plan.quantiser)
     card = publish_sum(plan, consortium.sum(plan, answers.sites, length=length), registry, rules.bound, guard)
     behind = tuple(site for site in answers.sites if limited_to(wanted, features[site]) != wanted)
     return Outcome(tally, decision, card, held_back_by=behind)
@@ -177,7 +190,10 @@ def publish_sum(
     if parent.ref != plan.model:
         raise FinerError(f"the sum was dropped, since model {parent.ref.version} was published meanwhile.")
     start = replace(grow(registry.load(parent.ref), plan.new_types), windows=plan.recipe.windows)
-    model = apply_update(
+    weight = max(int(total.vector[0]), 1)
+    noise = relative_noise(plan.quantiser, weight=weight, contributors=len(total.sites))
+    registry.record_too_light(noise > PLANNED_NOISE)
+    model, steps = apply_update(
         start,
         total.vector,
         contributors=len(total.sites),
@@ -202,5 +218,5 @@ def publish_sum(
     )
     if guard:
         guard.check(card, model)
-    registry.publish(card, model)
+    registry.publish(card, model, steps=steps)
     return card

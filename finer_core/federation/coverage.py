@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Self
 
+from finer_core.federation.averaging import wide_tensors
 from finer_core.federation.poll import holdout_cells
-from finer_core.federation.quantiser import Vector
+from finer_core.federation.quantiser import Quantiser, Vector
 from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT
 from finer_core.weights.model import Model
 
@@ -26,9 +27,9 @@ class Coverage:
         return cls({name: (cell,) for name, cell in cells.items()}, tuple(sorted(counted)))
 
     @classmethod
-    def of_update(cls, vector: Vector, start: Model) -> Self:
+    def of_update(cls, vector: Vector, start: Model, quantiser: Quantiser) -> Self:
         """Locate each type's flag and head rows, in a vector from `encode_update`."""
-        types, names = start.labels.types, sorted(start.tensors)
+        types, names = start.labels.types, wide_tensors(start, quantiser)
         sizes = (start.tensors[name].size for name in names)
         offsets = dict(zip(names, accumulate(sizes, initial=1 + len(types)), strict=False))
 

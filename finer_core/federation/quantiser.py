@@ -6,20 +6,34 @@ from pydantic import Field
 
 from finer_core.errors import FinerError
 from finer_core.limits import MAX_COUNT, MAX_SITES
-from finer_core.records import Record
+from finer_core.records import Record, added_field
 
 Vector = NDArray[np.uint32]
+
+DIVERGED = (
+    "training diverged: the update holds NaN or infinity, so it was not sent. "
+    "The aggregator's operator should lower the recipe's learning rates."
+)
 
 
 class Quantiser(Record):
     """Converts weighted deltas to integers, and their sum back to a mean.
 
     No site's value exceeds `levels` in size, and `sites * levels < 2^31`, so the total fits an int32.
+
+    With a `narrow_clip`, that holds for the head alone. The encoder's tensors then take 16 bits, as `narrow`
+    encodes them, and that is the largest change of a site with the full weight.
     """
 
     sites: int = Field(ge=1, le=MAX_SITES)
     max_weight: int = Field(ge=1, le=MAX_COUNT)
     clip: float = Field(4.0, ge=1e-3, le=1e3)
+    narrow_clip: float = added_field(0.0, ge=0, le=1e3)
+
+    @property
+    def wide(self) -> "Quantiser":
+        """The same terms with 32 bits for every tensor."""
+        return self.model_copy(update={"narrow_clip": 0.0})
 
     @property
     def levels(self) -> int:
@@ -39,10 +53,7 @@ class Quantiser(Record):
         if not 0 <= weight <= self.max_weight:
             raise ValueError("the weight is outside the range that was proved")
         if not np.isfinite(delta).all():
-            raise FinerError(
-                "training diverged: the update holds NaN or infinity, so it was not sent. "
-                "The aggregator's operator should lower the recipe's learning rates."
-            )
+            raise FinerError(DIVERGED)
         scaled = np.clip(delta, -self.clip, self.clip)
         scaled *= np.float32(weight * self._steps_per_unit)
         np.clip(np.rint(scaled, out=scaled), -self.levels, self.levels, out=scaled)

@@ -1,8 +1,9 @@
 """A site's half of a round: its poll answers and its update, each as a vector to be summed."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 from finer_core.federation.averaging import encode_update
@@ -94,20 +95,31 @@ def update_vector(
     teacher: Model | None,
     generators: Sequence[bytes] = (),
     max_weight: int = 0,
+    check: Callable[[Vector], None] | None = None,
+    dither_key: bytes | None = None,
 ) -> Vector:
-    """Train on `documents` and encode the update, whose weight is their annotated words, capped."""
+    """Train on `documents` and encode the update, whose weight is their annotated words, capped.
+
+    `check` may refuse the update. It is shown it in 32 bits, since a 16-bit vector's dither would pass for a
+    change. `dither_key` is as for `encode_update`.
+    """
     start = grow(parent, plan.new_types)
     seed = int.from_bytes(hashlib.sha256(canonical([plan.seed, plan.round, site])).digest()[:7])
     trained = trainer.train(
         documents, model=start, teacher=teacher, recipe=plan.recipe, seed=seed, generators=generators
     )
     words = count_words(document for document in documents if document.types)
-    return encode_update(
+    encode = partial(
+        encode_update,
         start,
         trained,
         weight=capped_weight(words, plan, max_weight),
         covers=frozenset[str]().union(*(document.types for document in documents)),
-        quantiser=plan.quantiser,
         bound=plan.bound,
         head_average=plan.recipe.head_average,
+        dither_key=dither_key,
     )
+    vector = encode(quantiser=plan.quantiser)
+    if check:
+        check(encode(quantiser=plan.quantiser.wide) if plan.quantiser.narrow_clip else vector)
+    return vector

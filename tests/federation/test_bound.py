@@ -21,7 +21,7 @@ def moved(changes, *, sites_bound, weight=1000):
         name: root_mean_square(tensor)
         for name, tensor in apply_update(
             START, 3 * vector, contributors=3, quantiser=QUANTISER, bound=DEFAULT_BOUND, planned=planned
-        ).tensors.items()
+        ).model.tensors.items()
     }
 
 

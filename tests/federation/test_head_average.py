@@ -31,7 +31,7 @@ def applied(vectors, head_average="annotators", **bounds):
     total = np.sum(vectors, axis=0, dtype=np.uint32)
     return apply_update(
         START, total, contributors=len(vectors), quantiser=QUANTISER, head_average=head_average, **bounds
-    )
+    ).model
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_the_largest_changes_of_every_site_do_not_wrap():
 def test_a_types_flag_and_rows_show_nothing_of_a_sites_word_count():
     small, large = update(0.1, 10, "A"), update(0.1, 50_000, "A")
 
-    for cells in Coverage.of_update(small, START).cells["A"]:
+    for cells in Coverage.of_update(small, START, QUANTISER).cells["A"]:
         assert small[cells].all()
         assert np.array_equal(small[cells], large[cells])
 
@@ -66,7 +66,7 @@ def test_a_types_flag_and_rows_show_nothing_of_a_sites_word_count():
 def test_a_type_that_the_floor_withholds_stays_as_it_was():
     vectors = [update(0.1, 900, "AB"), update(0.3, 900, "A")]
 
-    model = applied([Coverage.of_update(vector, START).only({"A"}, vector) for vector in vectors])
+    model = applied([Coverage.of_update(vector, START, QUANTISER).only({"A"}, vector) for vector in vectors])
 
     assert model.tensors[HEAD_BIAS][1:5] == pytest.approx([0.2, 0.2, 0, 0], abs=1e-5)
     assert model.folded == {"B", "C"}

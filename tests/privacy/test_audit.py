@@ -65,7 +65,7 @@ def audit(base, noise):
             parent=start,
             teacher=None,
         )
-        model = apply_update(start, vector, contributors=1, quantiser=plan.quantiser)
+        model = apply_update(start, vector, contributors=1, quantiser=plan.quantiser).model
         change = {name: total + model.tensors[name] - start.tensors[name] for name, total in change.items()}
     network = trainer.network(start).eval()
     batch = network.collate(make_examples(canaries, trainer.windower("sentences"), start.labels))

@@ -52,6 +52,7 @@ class RemoteConsortium:
         self._deadlines = home.settings.deadlines
         self._purpose = "round"
         self._present: dict[str, frozenset[str]] = {}  # with their features
+        self.has_private_site = False  # among those that checked in
 
     def open(self, recovery: Recovery) -> None:
         """Check the sites in, and take back whatever they hold that the aggregator has lost."""
@@ -71,6 +72,7 @@ class RemoteConsortium:
                 continue
             if presence.protocol == PROTOCOL:
                 self._present[site] = frozenset(presence.features)
+                self.has_private_site |= isinstance(answer, pb.ReplyRequest) and answer.HasField("checkpoint")
             else:
                 self._drop(site, "check_in", "protocol")
         self._home.rounds.record_features(self._present)
@@ -87,8 +89,9 @@ class RemoteConsortium:
         """
         self._purpose, self._steps.model = plan.purpose, plan.model.version
         sites = self._enough(sites, f"are left for the {plan.purpose}")
-        if training := isinstance(plan, TrainPlan):
-            self._check_room(len(sites), length)
+        training = isinstance(plan, TrainPlan)
+        if isinstance(plan, TrainPlan):
+            self._check_room(len(sites), length, narrow=bool(plan.quantiser.narrow_clip))
         requests = dict.fromkeys(sites, pb.Prepare(plan=plan.encode()))
         ready = self._ask(
             "prepare", requests, seconds=self._deadlines.train if training else self._deadlines.poll
@@ -115,12 +118,13 @@ class RemoteConsortium:
         answers = self._steps.ask("hand_back", {site: instruction}, seconds=self._deadlines.upload)
         return b"".join(answer.read_bytes() for _, answer in answers if isinstance(answer, Path)) or None
 
-    def _check_room(self, sites: int, length: int) -> None:
+    def _check_room(self, sites: int, length: int, *, narrow: bool) -> None:
         """Raise FinerError unless the disk has room for the uploads and the new model.
 
         This comes before the sites train, since each may send only so many updates for one model.
         """
-        needed, free = (sites + 2) * 4 * length, shutil.disk_usage(self._home.folder).free
+        # After a 16-bit sum the model is as large as two vectors, and its change as one more.
+        needed, free = (sites + (4 if narrow else 2)) * 4 * length, shutil.disk_usage(self._home.folder).free
         if free < needed:
             raise FinerError(
                 f"{self._home.folder}: has {free / 1e6:,.1f} MB free, and an update of {sites} sites may "

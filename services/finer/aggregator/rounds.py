@@ -17,7 +17,7 @@ from finer.aggregator.storage.round_store import Ending, Round
 from finer.runtime import logs
 from finer.runtime.failures import describe
 from finer_core.errors import StorageError
-from finer_core.federation.averaging import NotPublished
+from finer_core.federation.averaging import NotPublished, TooLight
 from finer_core.federation.coordinator import Rules, publish_sum, run_round
 from finer_core.federation.published import ModelCard
 
@@ -79,6 +79,8 @@ class RoundRunner:
             raise
         except (TooFewToTrain, RoundSuperseded) as error:
             result = _Result("idle", str(error))
+        except TooLight as error:
+            result = _Result("idle", str(error), again=True)
         except NotPublished as error:
             metrics.REFUSALS.labels(error.check).inc()
             result = _Result("failed", str(error))
@@ -128,6 +130,8 @@ class RoundRunner:
             max_weight=settings.max_weight,
             tasks_paused="tasks_paused" in self._home.flags,
             bound=settings.update_bound,
+            # A private site trains at its own rates, so the plan says nothing of the range that it needs.
+            sum_bits=32 if charter.privacy.dp or consortium.has_private_site else settings.sum_bits,
         )
         outcome = run_round(round.number, consortium, self._home.registry, rules, guard)
         if outcome.withdrawn:

@@ -124,6 +124,17 @@ class FederationServicer(FederationServiceServicer):
         async for offset, chunk in _chunks(path, request.offset):
             yield pb.DownloadModelResponse(chunk=chunk, offset=offset)
 
+    async def DownloadChange(
+        self, request: pb.DownloadChangeRequest, context: _Context
+    ) -> AsyncIterator[pb.DownloadChangeResponse]:
+        """Stream a version's change from an offset on, or abort with NOT_FOUND if none is kept."""
+        await self._caller(context)
+        path = self._home.registry.change_path(request.version)
+        if not path.exists():
+            await context.abort(grpc.StatusCode.NOT_FOUND, f"no change to model {request.version} is kept")
+        async for offset, chunk in _chunks(path, request.offset):
+            yield pb.DownloadChangeResponse(chunk=chunk, offset=offset)
+
     async def DownloadBaseModel(
         self, request: pb.DownloadBaseModelRequest, context: _Context
     ) -> AsyncIterator[pb.DownloadBaseModelResponse]:

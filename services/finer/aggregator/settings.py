@@ -10,7 +10,7 @@ from pydantic_settings import SettingsConfigDict
 from finer.runtime.address import Address
 from finer.runtime.settings import OptionalPath, Settings, ZoneName
 from finer_core.federation.bound import NO_BOUND, UpdateBound
-from finer_core.federation.coordinator import DEFAULT_MAX_WEIGHT
+from finer_core.federation.coordinator import DEFAULT_MAX_WEIGHT, SumBits
 from finer_core.federation.detector import TaskRules
 from finer_core.federation.gate import GateRules
 from finer_core.limits import MAX_COUNT
@@ -77,6 +77,9 @@ class AggregatorSettings(Settings):
     max_weight: int = Field(
         DEFAULT_MAX_WEIGHT, ge=1, le=MAX_COUNT, description="Words beyond which a site weighs no more."
     )
+    sum_bits: SumBits = Field(
+        32, description="16 halves an update and its download, where the cohort allows."
+    )
     keep_models: int = Field(10, ge=2, description="Newest models whose weights are kept, beside teachers.")
     rate_by_encoder: bool = Field(
         False, description="Unless recipe.learning_rate is set, take the rate for the encoder's size."
@@ -87,3 +90,8 @@ class AggregatorSettings(Settings):
     recipe: Recipe = Recipe()
     update_bound: UpdateBound = NO_BOUND
     check_set: CheckRules = CheckRules()
+
+    @field_validator("sum_bits", mode="before")
+    @classmethod
+    def _from_text(cls, bits: object) -> object:
+        return int(bits) if bits in ("16", "32") else bits  # as an environment variable gives it

@@ -42,6 +42,7 @@ def init(
     values = {
         "listen": listen,
         "rate_by_encoder": True,
+        "sum_bits": 16,
         "update_bound": DEFAULT_BOUND.model_dump(),
         "recipe": dict(NEW_FEDERATION),
     }

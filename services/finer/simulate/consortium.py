@@ -1,5 +1,6 @@
 """Sites and published models in memory, behind the protocols that the coordinator drives."""
 
+import hashlib
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ import numpy as np
 from finer.simulate.units import by_unit
 from finer_core.federation.coordinator import Registry, Total
 from finer_core.federation.features import FEATURES
-from finer_core.federation.plan import Plan, PollPlan
+from finer_core.federation.narrow import Steps
+from finer_core.federation.plan import Plan, PollPlan, TrainPlan
 from finer_core.federation.private_site import NoisyTrainer, private_update_vector
 from finer_core.federation.published import ModelCard, ModelRef
 from finer_core.federation.quantiser import Vector
@@ -57,6 +59,7 @@ class MemoryRegistry:
     def __init__(self, card: ModelCard, model: Model) -> None:
         self._latest = self._accepted = card
         self._models = {card.ref: model}
+        self._too_light = False
 
     def latest(self) -> ModelCard:
         """Return the newest model's card."""
@@ -75,11 +78,24 @@ class MemoryRegistry:
         """Return a model's weights. Raises KeyError if they are no longer kept."""
         return self._models[ref]
 
-    def publish(self, card: ModelCard, model: Model) -> None:
+    def publish(self, card: ModelCard, model: Model, *, steps: Mapping[str, Steps] | None = None) -> None:
         """Add a model, and drop all others but its parent, its teacher and the accepted one."""
         needed = (self._accepted.ref, card.parent, card.task.teacher)
         self._models = {ref: kept for ref, kept in self._models.items() if ref in needed} | {card.ref: model}
         self._latest = card
+
+    def too_light(self) -> bool:
+        """Return whether the last update's sites weighed too little for a 16-bit sum."""
+        return self._too_light
+
+    def record_too_light(self, too_light: bool) -> None:
+        """Record what `too_light` returns from now on."""
+        self._too_light = too_light
+
+
+def dither_key(plan: TrainPlan, site: str) -> bytes:
+    """Return the key for a simulated site's 16-bit rounding, from the seed. A node's key is fresh."""
+    return hashlib.sha256(f"dither {plan.seed} {plan.round} {site}".encode()).digest()
 
 
 @dataclass
@@ -145,4 +161,5 @@ class InProcessConsortium:
             parent=model,
             teacher=teacher,
             generators=site.generators(),
+            dither_key=dither_key(plan, name),
         )

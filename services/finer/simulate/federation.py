@@ -14,7 +14,7 @@ from finer.simulate.results import Experiment, Step, score_step
 from finer.simulate.units import deal
 from finer_core.errors import FinerError
 from finer_core.federation.bound import DEFAULT_BOUND, NO_BOUND
-from finer_core.federation.coordinator import Rules, first_card, run_round
+from finer_core.federation.coordinator import Rules, SumBits, first_card, run_round
 from finer_core.federation.detector import TaskRules
 from finer_core.federation.published import ModelCard
 from finer_core.federation.sampling import DEFAULT_ROUND_WORDS
@@ -49,6 +49,7 @@ class Federation:
         *,
         device: str = "auto",
         unannotated: Sequence[Document] = (),
+        sum_bits: SumBits = 32,
     ) -> None:
         self._method, self._scenario = method_named(experiment.method), experiment.scenario
         self._recipe = experiment.recipe.model_copy(
@@ -66,7 +67,7 @@ class Federation:
             self.stages = self._pooled(documents)
         else:
             self.stages = partition(documents, self.tasks, self._scenario)
-        self._unannotated = unannotated
+        self._unannotated, self._sum_bits = unannotated, sum_bits
         if self._method.cosine:
             model = with_cosine_head(model, types=sum(map(len, self.tasks)), seed=self._scenario.seed)
         self.start = Published(first_card(model, federation="simulation", base=base.digest()), model)
@@ -113,6 +114,7 @@ class Federation:
             recipe=self._recipe,
             seed=self._scenario.seed,
             bound=DEFAULT_BOUND if self._noise else NO_BOUND,
+            sum_bits=32 if self._noise else self._sum_bits,
         )
         for _ in range(rounds):
             run_round(registry.latest().round + 1, consortium, registry, rules)

@@ -510,6 +510,58 @@ class DownloadModelResponse(_message.Message):
 Global___DownloadModelResponse: _TypeAlias = DownloadModelResponse  # noqa: Y015
 
 @_typing.final
+class DownloadChangeRequest(_message.Message):
+    """Asks for a model's change from its parent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    """The model's version."""
+    offset: _builtins.int
+    """As in DownloadModelRequest."""
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+        offset: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["offset", b"offset", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DownloadChangeRequest: _TypeAlias = DownloadChangeRequest  # noqa: Y015
+
+@_typing.final
+class DownloadChangeResponse(_message.Message):
+    """A piece of a change. The site checks the model that it leads to against the card's digest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHUNK_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    """At most 1 MiB."""
+    offset: _builtins.int
+    """As in DownloadModelResponse."""
+    def __init__(
+        self,
+        *,
+        chunk: _builtins.bytes = ...,
+        offset: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "offset", b"offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DownloadChangeResponse: _TypeAlias = DownloadChangeResponse  # noqa: Y015
+
+@_typing.final
 class DownloadBaseModelRequest(_message.Message):
     """Asks for the base model."""
 

@@ -74,6 +74,11 @@ class FederationServiceStub:
                 request_serializer=finer_dot_v1_dot_federation__pb2.DownloadModelRequest.SerializeToString,
                 response_deserializer=finer_dot_v1_dot_federation__pb2.DownloadModelResponse.FromString,
                 _registered_method=True)
+        self.DownloadChange = channel.unary_stream(
+                '/finer.v1.FederationService/DownloadChange',
+                request_serializer=finer_dot_v1_dot_federation__pb2.DownloadChangeRequest.SerializeToString,
+                response_deserializer=finer_dot_v1_dot_federation__pb2.DownloadChangeResponse.FromString,
+                _registered_method=True)
         self.DownloadBaseModel = channel.unary_stream(
                 '/finer.v1.FederationService/DownloadBaseModel',
                 request_serializer=finer_dot_v1_dot_federation__pb2.DownloadBaseModelRequest.SerializeToString,
@@ -138,6 +143,14 @@ class FederationServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DownloadChange(self, request, context):
+        """What leads to the newest model from its parent, in chunks, if a 16-bit sum made it. Otherwise NOT_FOUND, or
+        UNIMPLEMENTED from release 0.1.0, and the site calls DownloadModel.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DownloadBaseModel(self, request, context):
         """The files of the charter's base model, one after another in chunks, for a site that cannot reach a hub.
         """
@@ -182,6 +195,11 @@ def add_FederationServiceServicer_to_server(servicer, server):
                     servicer.DownloadModel,
                     request_deserializer=finer_dot_v1_dot_federation__pb2.DownloadModelRequest.FromString,
                     response_serializer=finer_dot_v1_dot_federation__pb2.DownloadModelResponse.SerializeToString,
+            ),
+            'DownloadChange': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadChange,
+                    request_deserializer=finer_dot_v1_dot_federation__pb2.DownloadChangeRequest.FromString,
+                    response_serializer=finer_dot_v1_dot_federation__pb2.DownloadChangeResponse.SerializeToString,
             ),
             'DownloadBaseModel': grpc.unary_stream_rpc_method_handler(
                     servicer.DownloadBaseModel,
@@ -383,6 +401,33 @@ class FederationService:
             '/finer.v1.FederationService/DownloadModel',
             finer_dot_v1_dot_federation__pb2.DownloadModelRequest.SerializeToString,
             finer_dot_v1_dot_federation__pb2.DownloadModelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadChange(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/finer.v1.FederationService/DownloadChange',
+            finer_dot_v1_dot_federation__pb2.DownloadChangeRequest.SerializeToString,
+            finer_dot_v1_dot_federation__pb2.DownloadChangeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -52,6 +52,10 @@ class FederationServiceStub:
     """The signed description of a published model."""
     DownloadModel: _grpc.UnaryStreamMultiCallable[_federation_pb2.DownloadModelRequest, _federation_pb2.DownloadModelResponse]
     """A published model's trainable tensors, as a safetensors file in chunks."""
+    DownloadChange: _grpc.UnaryStreamMultiCallable[_federation_pb2.DownloadChangeRequest, _federation_pb2.DownloadChangeResponse]
+    """What leads to the newest model from its parent, in chunks, if a 16-bit sum made it. Otherwise NOT_FOUND, or
+    UNIMPLEMENTED from release 0.1.0, and the site calls DownloadModel.
+    """
     DownloadBaseModel: _grpc.UnaryStreamMultiCallable[_federation_pb2.DownloadBaseModelRequest, _federation_pb2.DownloadBaseModelResponse]
     """The files of the charter's base model, one after another in chunks, for a site that cannot reach a hub."""
 
@@ -79,6 +83,10 @@ class FederationServiceAsyncStub(FederationServiceStub):
     """The signed description of a published model."""
     DownloadModel: _aio.UnaryStreamMultiCallable[_federation_pb2.DownloadModelRequest, _federation_pb2.DownloadModelResponse]  # type: ignore[assignment]
     """A published model's trainable tensors, as a safetensors file in chunks."""
+    DownloadChange: _aio.UnaryStreamMultiCallable[_federation_pb2.DownloadChangeRequest, _federation_pb2.DownloadChangeResponse]  # type: ignore[assignment]
+    """What leads to the newest model from its parent, in chunks, if a 16-bit sum made it. Otherwise NOT_FOUND, or
+    UNIMPLEMENTED from release 0.1.0, and the site calls DownloadModel.
+    """
     DownloadBaseModel: _aio.UnaryStreamMultiCallable[_federation_pb2.DownloadBaseModelRequest, _federation_pb2.DownloadBaseModelResponse]  # type: ignore[assignment]
     """The files of the charter's base model, one after another in chunks, for a site that cannot reach a hub."""
 
@@ -145,6 +153,16 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_federation_pb2.DownloadModelResponse], _abc.AsyncIterator[_federation_pb2.DownloadModelResponse]]:
         """A published model's trainable tensors, as a safetensors file in chunks."""
+
+    @_abc_1.abstractmethod
+    def DownloadChange(
+        self,
+        request: _federation_pb2.DownloadChangeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_federation_pb2.DownloadChangeResponse], _abc.AsyncIterator[_federation_pb2.DownloadChangeResponse]]:
+        """What leads to the newest model from its parent, in chunks, if a 16-bit sum made it. Otherwise NOT_FOUND, or
+        UNIMPLEMENTED from release 0.1.0, and the site calls DownloadModel.
+        """
 
     @_abc_1.abstractmethod
     def DownloadBaseModel(

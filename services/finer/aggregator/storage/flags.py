@@ -6,7 +6,8 @@ from finer.runtime.database import TableStore
 
 # tasks_paused: no task opens, from a rollback until the operator resumes.
 # restored: the sites have not yet said what was published after the backup.
-Flag = Literal["tasks_paused", "restored"]
+# too_light: the last update's sites weighed too little for a 16-bit sum.
+Flag = Literal["tasks_paused", "restored", "too_light"]
 
 
 class Flags(TableStore):

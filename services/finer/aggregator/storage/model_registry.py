@@ -2,14 +2,17 @@
 
 import sqlite3
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from finer.aggregator.storage.flags import Flags
 from finer.runtime.database import Database
 from finer_core.errors import FinerError
+from finer_core.federation.change import encode_change
+from finer_core.federation.narrow import Steps
 from finer_core.federation.published import ModelCard, ModelRef, decode_weights, write_weights
-from finer_core.files import remove_partials
+from finer_core.files import atomic_path, remove_partials
 from finer_core.weights.model import Model
 
 _LARGEST_VERSION = 2**63 - 1
@@ -76,6 +79,19 @@ class ModelRegistry:
         """Return where a version's weights belong. The file may have been pruned."""
         return self._folder / f"{version}.safetensors"
 
+    def change_path(self, version: int) -> Path:
+        """Return where a version's change from its parent belongs. Only the newest 16-bit sum's is kept."""
+        return self._folder / f"{version}.change"
+
+    def too_light(self) -> bool:
+        """Return whether the last update's sites weighed too little for a 16-bit sum."""
+        return "too_light" in Flags(self._database)
+
+    def record_too_light(self, too_light: bool) -> None:
+        """Record what `too_light` returns from now on."""
+        flags = Flags(self._database)
+        flags.add("too_light") if too_light else flags.discard("too_light")
+
     def accept(self, ref: ModelRef) -> None:
         """Mark a model as accepted by the sites, so that it can become a teacher."""
         self._database.execute("UPDATE models SET accepted = 1 WHERE version = ?", ref.version)
@@ -99,16 +115,29 @@ class ModelRegistry:
             return False
         return True
 
-    def publish(self, card: ModelCard, model: Model, *, pausing_tasks: bool = False) -> None:
+    def publish(
+        self,
+        card: ModelCard,
+        model: Model,
+        *,
+        steps: Mapping[str, Steps] | None = None,
+        pausing_tasks: bool = False,
+    ) -> None:
         """Store a model's weights and card. Raises FinerError if its version exists already.
 
         A rollback counts as accepted, so that no model that it withdraws can become a teacher.
-        `pausing_tasks` raises the `tasks_paused` flag in the same transaction.
+        `pausing_tasks` raises the `tasks_paused` flag in the same transaction. `steps` are stored as the
+        model's change, in place of any earlier model's.
         """
         with self._database.write() as rows:
             # The insert comes first, so that a version that exists is refused before its file is touched.
             self._insert(rows, card, pausing_tasks=pausing_tasks)
             write_weights(self.weights_path(card.ref.version), model)
+            for path in self._folder.glob("*.change"):
+                path.unlink()
+            if steps:
+                with atomic_path(self.change_path(card.ref.version)) as partial, partial.open("xb") as file:
+                    file.writelines(encode_change(model, steps))
 
     def recover_card(self, card: ModelCard, *, pausing_tasks: bool) -> None:
         """Record a card that was published after the backup. Its weights follow by `restore_weights`."""

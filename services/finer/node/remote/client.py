@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import grpc
@@ -48,6 +48,9 @@ class Downloads(Protocol):
 
     def weights(self, version: int, path: Path, *, max_bytes: int) -> None:
         """Download a model's weights."""
+
+    def change(self, version: int, path: Path, *, max_bytes: int) -> None:
+        """Download a model's change from its parent."""
 
     def base_model(self, folder: Path, *, max_bytes: int) -> None:
         """Download the base model's files."""
@@ -110,19 +113,11 @@ class AggregatorClient:
 
     def weights(self, version: int, path: Path, *, max_bytes: int) -> None:
         """Download what `path` lacks of a model's weights, unverified. Raises FinerError past `max_bytes`."""
+        self._download(self._stub.DownloadModel, pb.DownloadModelRequest, version, path, max_bytes)
 
-        def download() -> None:
-            request = pb.DownloadModelRequest(version=version, offset=_size(path))
-            call = self._stub.DownloadModel(request, timeout=_TRANSFER_SECONDS)
-            for number, response in enumerate(call):
-                if _append(path, response.chunk, keeping=None if number else response.offset) > max_bytes:
-                    call.cancel()
-                    raise FinerError(
-                        f"model {version} is over {max_bytes:,} bytes, more than the base model can explain. "
-                        "Ask the aggregator's operator to check it."
-                    )
-
-        self._call(download, progress=lambda: _size(path))
+    def change(self, version: int, path: Path, *, max_bytes: int) -> None:
+        """Download a model's change as `weights` does. Raises AggregatorError if the aggregator has none."""
+        self._download(self._stub.DownloadChange, pb.DownloadChangeRequest, version, path, max_bytes)
 
     def base_model(self, folder: Path, *, max_bytes: int) -> None:
         """Download what `folder` lacks of the base model's files, which the caller must verify."""
@@ -147,6 +142,21 @@ class AggregatorClient:
                     )
 
         self._call(download, progress=lambda: sum(sizes().values()))
+
+    def _download(
+        self, rpc: Callable[..., Any], request: Callable[..., Any], version: int, path: Path, max_bytes: int
+    ) -> None:
+        def download() -> None:
+            call = rpc(request(version=version, offset=_size(path)), timeout=_TRANSFER_SECONDS)
+            for number, response in enumerate(call):
+                if _append(path, response.chunk, keeping=None if number else response.offset) > max_bytes:
+                    call.cancel()
+                    raise FinerError(
+                        f"model {version} is over {max_bytes:,} bytes, more than the base model can explain. "
+                        "Ask the aggregator's operator to check it."
+                    )
+
+        self._call(download, progress=lambda: _size(path))
 
     def _upload_offset(self, instruction_id: str) -> pb.GetUploadOffsetResponse:
         request = pb.GetUploadOffsetRequest(instruction_id=instruction_id)

@@ -6,13 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from finer.node.errors import Declined
-from finer.node.remote.client import Downloads
+from finer.node.remote.client import AggregatorError, AggregatorUnreachable, Downloads
 from finer.node.remote.downloads import WrongDownload, download
 from finer.node.remote.recovery_cache import RecoveryCache
 from finer.node.storage.directory import NodeDirectory
+from finer.runtime import logs
 from finer_core.errors import FinerError
-from finer_core.federation.published import CARD_DOMAIN, ModelCard, ModelRef, decode_weights
-from finer_core.files import atomic_path, remove_partials, write_atomic
+from finer_core.federation.change import apply_change
+from finer_core.federation.published import CARD_DOMAIN, ModelCard, ModelRef, decode_weights, write_weights
+from finer_core.files import atomic_path, is_resumable, remove_partials, write_atomic
 from finer_core.trust.signatures import verify
 from finer_core.weights.checkpoint import BaseCheckpoint
 from finer_core.weights.model import Model, check_tensors
@@ -65,7 +67,11 @@ class ModelCache:
 
     def load(self, card: ModelCard) -> Model:
         """Return a card's model: from the site's own copy if that is whole, else from the aggregator."""
-        if (model := self.held(card)) is None:
+        if model := self.held(card):
+            return model
+        if model := self._from_parent(card):
+            write_weights(self._path(card.ref), model)
+        else:
             model, data = self._download(card)
             write_atomic(self._path(card.ref), data)
         return model
@@ -95,6 +101,35 @@ class ModelCache:
         for path in set(self._home.models.glob("*.safetensors")) - {self._path(ref) for ref in refs if ref}:
             path.unlink()
         remove_partials(self._home.models)
+
+    def _from_parent(self, card: ModelCard) -> Model | None:
+        """Build a card's model from its parent and its change, or return None if it must be fetched whole.
+
+        A spare is never the parent, or the request would show what this site serves.
+        """
+        if not card.parent or not (parent := self._path(card.parent)).exists():
+            return None
+        if is_resumable(self._home.models, card.ref.digest):  # which another download would delete
+            return None
+
+        def fetch(path: Path) -> None:
+            self._client().change(card.ref.version, path, max_bytes=self._max_bytes)
+
+        def take(path: Path) -> Model:
+            change = path.read_bytes() if path.exists() else b""
+            model = apply_change(card, change, parent=parent.read_bytes())
+            check_tensors(self._base, model)
+            return model
+
+        try:
+            return download(self._home.models, f"{card.ref.digest}.change", fetch=fetch, take=take)
+        except AggregatorUnreachable:
+            raise
+        except AggregatorError:  # it keeps no change to this model, or is too old to have any
+            return None
+        except WrongDownload as error:
+            logs.failure("a change is unusable, so the whole model is fetched", error, model=card.ref.version)
+            return None
 
     def _download(self, card: ModelCard) -> tuple[Model, bytes]:
         def fetch(path: Path) -> None:

@@ -17,6 +17,7 @@ from finer.node.rounds.retention import Retention
 from finer.node.storage.directory import NodeDirectory
 from finer.runtime import logs
 from finer_core.federation.coverage import Coverage
+from finer_core.federation.narrow import narrowed
 from finer_core.federation.plan import Plan, PollPlan, TrainPlan, decode_plan
 from finer_core.federation.published import ModelCard
 from finer_core.federation.quantiser import Quantiser, Vector
@@ -120,14 +121,14 @@ class PlanExecutor:
             )
         else:
             vector = self._plain_update(plan, documents, parent, teacher)
-        return vector, Coverage.of_update(vector, start), cost
+        return vector, Coverage.of_update(vector, start, plan.quantiser), cost
 
     def _plain_update(
         self, plan: TrainPlan, documents: list[Document], parent: Model, teacher: Model | None
     ) -> Vector:
         logs.info("training", round=plan.round, task=plan.task.number, documents=len(documents))
         reviewing = plan.recipe.method == "fsl-review"
-        vector = update_vector(
+        return update_vector(
             plan,
             self._trainer,
             documents,
@@ -136,14 +137,8 @@ class PlanExecutor:
             teacher=teacher,
             generators=self._replay.generators(plan.task.number) if reviewing else (),
             max_weight=self._home.settings.policy.max_weight,
+            check=_check_not_empty,
         )
-        if np.count_nonzero(vector) < _LEAST_NON_ZERO * len(vector):
-            raise Declined(
-                "empty_update",
-                "this site's update is almost all zeros at the plan's precision, and would hide nobody. Add "
-                "more notes, raise policy.max_weight, or ask the aggregator's operator to lower max_weight.",
-            )
-        return vector
 
     def _check(self, plan: TrainPlan, card: ModelCard, dp: DpConfig | None) -> None:
         goes_on = plan.task == card.task and not plan.new_types
@@ -151,8 +146,13 @@ class PlanExecutor:
         if not (goes_on or opens):
             raise Declined("bad_plan", "the plan neither continues its model's task nor opens the next.")
         quantiser, listed = plan.quantiser, len(self._home.charter.sites)
-        if quantiser != Quantiser(sites=min(quantiser.sites, listed), max_weight=quantiser.max_weight):
-            raise Declined("bad_plan", "the plan's precision is coarser than this federation needs.")
+        needed = Quantiser(sites=min(quantiser.sites, listed), max_weight=quantiser.max_weight)
+        if quantiser.narrow_clip:
+            if dp:
+                raise Declined("bad_plan", "the plan asks for a 16-bit sum, and this site has a budget.")
+            needed = narrowed(needed, plan.recipe, has_teacher=plan.task.teacher is not None)
+        if quantiser != needed:
+            raise Declined("bad_plan", "the plan's precision is not the one that this federation needs.")
         # Training is seeded by the round, and a parent's digest changes with a single sign of a zero.
         if self._home.journal.updates.has_sent(plan.round):
             raise Declined("replayed_round", f"this site has already sent its update for round {plan.round}.")
@@ -160,3 +160,12 @@ class PlanExecutor:
             raise Declined("replayed_round", f"this site has already trained for round {plan.round}.")
         check_repeats(self._home, plan.model)
         check_may_train(self._home)
+
+
+def _check_not_empty(vector: Vector) -> None:
+    if np.count_nonzero(vector) < _LEAST_NON_ZERO * len(vector):
+        raise Declined(
+            "empty_update",
+            "this site's update is almost all zeros at the plan's precision, and would hide nobody. Add "
+            "more notes, raise policy.max_weight, or ask the aggregator's operator to lower max_weight.",
+        )
