@@ -13,11 +13,11 @@ import secrets
 from dataclasses import dataclass, field
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from finer_core.errors import FinerError
 from finer_core.federation.quantiser import DIVERGED, Quantiser
+from finer_core.keystream import MOST_BYTES, Keystream, read_buffer
 from finer_core.weights.recipe import Recipe
 
 HALF_WORD = np.dtype("<u2")
@@ -29,7 +29,7 @@ PLANNED_NOISE = 1 / 256  # beyond which the next sum has 32 bits
 PUBLISHED_NOISE = 1 / 64  # beyond which a total is not published
 
 _WORDS, _SENTENCE_WORDS, _SPREAD = 200_000, 20, 4
-_BLOCK = 1 << 15  # with its dither and its inputs, this stays in a core's L2 cache
+_BLOCK = MOST_BYTES // 4  # values at a time, which with their dither stay in a core's L2 cache
 
 
 def narrowed(quantiser: Quantiser, recipe: Recipe, *, has_teacher: bool) -> Quantiser:
@@ -65,10 +65,7 @@ class Narrower:
             raise ValueError("the weight is outside the range that was proved")
         self._levels = levels(quantiser)
         self._steps_per_unit = weight * self._levels / (quantiser.narrow_clip * quantiser.max_weight)
-        cipher = Cipher(algorithms.AES256(key or secrets.token_bytes(32)), modes.CTR(bytes(16)))
-        self._stream = cipher.encryptor()
-        self._zeros = memoryview(bytes(2 * _BLOCK))
-        self._dither = np.empty(2 * _BLOCK + 16, np.uint8)  # update_into wants room for one more AES block
+        self._stream, self._dither = Keystream(key or secrets.token_bytes(32)), read_buffer()
         self._values = np.empty(_BLOCK, np.float32)
         self._fixed = np.empty(_BLOCK, np.int32)
 
@@ -89,7 +86,8 @@ class Narrower:
     ) -> float:
         """Encode the change times `scale`, and return the change's root mean square."""
         # In 256ths of a step, of which a byte of dither is one step. Clipping leaves room for both bytes.
-        edge, middle = np.float32(256 * (self._levels - 1)), 256 * self._levels - 127
+        # The middle allows for their mean of 255, and for what the cast and the shift cut off, 0.5 and 127.5.
+        edge, middle = np.float32(256 * (self._levels - 1)), np.float32(256 * self._levels - 127)
         squares = 0.0
         for at in range(0, len(before), _BLOCK):
             count = min(_BLOCK, len(before) - at)
@@ -99,10 +97,10 @@ class Narrower:
             if not math.isfinite(squares):
                 raise FinerError(DIVERGED)
             values *= np.float32(256 * scale)
-            np.rint(values.clip(-edge, edge, out=values), out=values)
+            values.clip(-edge, edge, out=values)
+            values += middle
             fixed[:] = values
-            self._stream.update_into(self._zeros[: 2 * count], self._dither.data)
-            fixed += middle
+            self._stream.read(2 * count, self._dither.data)
             fixed += self._dither[:count]
             fixed += self._dither[count : 2 * count]
             fixed >>= 8

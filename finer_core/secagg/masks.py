@@ -4,16 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
+
+from finer_core.keystream import MOST_BYTES, Keystream, read_buffer
 
 Vector = NDArray[np.uint32]
 
 WORD = np.dtype("<u4")
 UPLOAD_CHUNK_BYTES = 1 << 18
-
-# The zeros, the keystream and the running total, at this size each, stay in a core's L2 cache.
-_BLOCK_WORDS = 1 << 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,23 +27,14 @@ class Mask:
 
 def add_masks(vector: Vector, masks: Sequence[Mask], *, out: Vector) -> None:
     """Write `vector` plus one or more `masks` to `out`, which may be `vector` itself."""
-    # Each key makes one stream, so the counter can start at zero.
-    streams = [
-        (
-            Cipher(algorithms.AES256(mask.key), modes.CTR(bytes(16))).encryptor().update_into,
-            np.subtract if mask.negative else np.add,
-        )
-        for mask in masks
-    ]
-    size = min(_BLOCK_WORDS, len(vector))
-    zeros = memoryview(bytes(4 * size))
-    buffer = np.empty(size + 4, WORD)  # update_into wants room for one more AES block
-    raw = buffer.data.cast("B")
+    streams = [(Keystream(mask.key).read, np.subtract if mask.negative else np.add) for mask in masks]
+    size, buffer = MOST_BYTES // WORD.itemsize, read_buffer()
+    raw, words = buffer.data, buffer.view(WORD)
     for start in range(0, len(vector), size):
         source, target = vector[start : start + size], out[start : start + size]
-        plain, keystream = zeros[: source.nbytes], buffer[: len(source)]
-        for fill, combine in streams:
-            fill(plain, raw)
+        keystream = words[: len(source)]
+        for read, combine in streams:
+            read(keystream.nbytes, raw)
             combine(source, keystream, out=target)
             source = target
 
