@@ -14,6 +14,7 @@ import socket
 import tempfile
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,10 @@ import psutil
 
 from benchmarks.sumbench.sites import CHANGE, TYPE, Updates, found, take_part
 from finer.aggregator.storage.directory import AggregatorDirectory
+from finer.node.remote.client import AggregatorClient
+from finer.node.remote.model_cache import ModelCache
+from finer.node.storage.directory import NodeDirectory
 from finer.runtime.children import Child, start_child, stop_children
-from finer_core.federation.averaging import update_length
 from finer_core.weights.model import grow
 
 _LONGEST_SECONDS = 900
@@ -31,7 +34,14 @@ _LONGEST_SECONDS = 900
 def measure(folder: Path, options: argparse.Namespace) -> dict[str, object]:
     with socket.create_server(("127.0.0.1", 0)) as held:
         address = f"127.0.0.1:{held.getsockname()[1]}"
-    home, sites = found(folder, address, options.sites, encoder=options.encoder, lora_rank=options.lora_rank)
+    home, sites = found(
+        folder,
+        address,
+        options.sites,
+        encoder=options.encoder,
+        lora_rank=options.lora_rank,
+        bits=options.bits,
+    )
     start = grow(home.registry.load(home.registry.latest().ref), [TYPE])
     updates, stop = Updates(start), threading.Event()
     with (folder / "log").open("wb") as log:
@@ -50,24 +60,51 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, object]:
         busy = sum(process.cpu_times()[:2]) - busy
         status = Path(f"/proc/{child.pid}/status").read_text()
         peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+        fetched = _fetch(home, sites[-1])
     finally:
         stop.set()
         stop_children([child], seconds=20)
 
-    card, size = home.registry.latest(), 4 * update_length(start)
+    card, parameters = home.registry.latest(), sum(tensor.size for tensor in start.tensors.values())
     published = home.registry.load(card.ref).tensors
-    if max(np.abs(published[name] - before - CHANGE).max() for name, before in start.tensors.items()) > 1e-5:
+    if (
+        max(np.abs(published[name] - before - CHANGE).max() for name, before in start.tensors.items())
+        > CHANGE / 20
+    ):
         raise SystemExit("The published model is not the mean of the updates.")
     return {
         "sites": options.sites,
         "contributors": card.contributors,
-        "parameters": size // 4,
+        "parameters": parameters,
+        "upload_bytes_per_parameter": updates.vector_bytes / parameters,
+        "download_bytes_per_parameter": fetched / parameters,
         "round_seconds": seconds,
         "aggregator_cpu_seconds": busy,
         "idle_megabytes": idle / 1e6,
         "peak_megabytes": peak / 1e6,
-        "peak_vectors": peak / size,
+        "peak_vectors": peak / updates.vector_bytes,
     }
+
+
+def _fetch(home: AggregatorDirectory, site: NodeDirectory) -> int:
+    """Have a site that holds model 0 get the new model, and return the bytes that it downloaded."""
+    sizes = []
+
+    class Counting(AggregatorClient):
+        def weights(self, version: int, path: Path, *, max_bytes: int) -> None:
+            super().weights(version, path, max_bytes=max_bytes)
+            sizes.append(path.stat().st_size)
+
+        def change(self, version: int, path: Path, *, max_bytes: int) -> None:
+            super().change(version, path, max_bytes=max_bytes)
+            sizes.append(path.stat().st_size)
+
+    with closing(Counting(site.settings.aggregator, site.identity.tls())) as client:
+        models = ModelCache(site, home.base_model(), lambda: client)
+        models.load(models.card(0))
+        sizes.clear()
+        models.load(models.card(1))
+    return sum(sizes)
 
 
 def _run_round(home: AggregatorDirectory, child: Child) -> float:
@@ -89,6 +126,7 @@ def main() -> None:
     parser.add_argument("--dropping", type=int, default=0)
     parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--lora-rank", type=int, default=0)
+    parser.add_argument("--bits", type=int, choices=(16, 32), default=16)
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps(measure(Path(folder), parser.parse_args())))
 

@@ -40,6 +40,10 @@ class Updates:
         self._start, self._lock = start, threading.Lock()
         self._vector: Vector | None = None
 
+    @property
+    def vector_bytes(self) -> int:
+        return 0 if self._vector is None else self._vector.nbytes
+
     def prepare(self, plan_bytes: bytes, *, round: int) -> Contribution:
         plan = decode_plan(plan_bytes)
         if isinstance(plan, PollPlan):
@@ -61,13 +65,14 @@ class Updates:
 
 
 def found(
-    folder: Path, address: str, count: int, *, encoder: str, lora_rank: int
+    folder: Path, address: str, count: int, *, encoder: str, lora_rank: int, bits: int
 ) -> tuple[AggregatorDirectory, list[NodeDirectory]]:
     pinned = BaseModelRef(name=encoder, digest=open_checkpoint(encoder).digest())
     steward = Steward.create(folder / "steward", name="Benchmark", types=[TYPE], encoder=pinned)
     values: dict[str, Any] = {
         "listen": address,
         "metrics_listen": "127.0.0.1:0",
+        "sum_bits": bits,
         "recipe": {"lora_rank": lora_rank},
     }
     settings = render_settings(AggregatorSettings, values)

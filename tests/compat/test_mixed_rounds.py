@@ -43,10 +43,12 @@ def test_released_nodes_and_new_ones_finish_a_round_together(
     assert len({federation.status(today, site)["gate"]["release"] for site in sites}) == 1
 
 
-def test_context_windows_wait_for_released_nodes_which_still_read_every_card(released, today, federation):
+def test_context_windows_and_16_bits_wait_for_released_nodes_which_still_read_every_card(
+    released, today, federation
+):
     settings = federation.folder / AGGREGATOR / "aggregator.toml"
     newer = '[recipe]\nwindows = "context"\nhead_average = "annotators"'
-    settings.write_text(settings.read_text().replace("[recipe]", newer))
+    settings.write_text("sum_bits = 16\n" + settings.read_text().replace("[recipe]", newer))
 
     def windows(site):
         home = NodeDirectory(federation.folder / site)

@@ -23,9 +23,18 @@ from finer.node.remote.model_cache import ModelCache
 from finer.runtime.wire import CHUNK_BYTES, FileChunks
 from finer.v1 import federation_pb2 as pb
 from finer.v1.federation_pb2_grpc import FederationServiceStub
-from finer_core.federation.published import model_digest
+from finer_core.federation.averaging import encode_update
+from finer_core.federation.bound import NO_BOUND
+from finer_core.federation.coordinator import Total, publish_sum
+from finer_core.federation.narrow import narrowed
+from finer_core.federation.plan import TrainPlan
+from finer_core.federation.published import Task, model_digest
+from finer_core.federation.quantiser import Quantiser
+from finer_core.files import resumable_path, write_atomic
 from finer_core.secagg.masks import MaskedInput
-from tests.services.rig import AGGREGATOR, Federation, wait_for
+from finer_core.weights.model import grow
+from tests.learning.tiny import RECIPE
+from tests.services.rig import AGGREGATOR, OLD, Federation, wait_for
 
 DATA = random.Random(0).randbytes(6 << 20)
 LIFE = 1 << 20
@@ -227,7 +236,7 @@ def test_the_base_model_goes_on_where_it_broke_also_after_a_restart(hub, link, m
 def test_weights_go_on_where_they_broke_and_a_spoiled_start_is_fetched_afresh(
     hub, link, monkeypatch, spoiled
 ):
-    home, card = hub.node("a"), hub.aggregator.registry.latest()
+    home, card = hub.node("a"), hub.aggregator.registry.card(0)
     size = hub.aggregator.registry.weights_path(0).stat().st_size
     shutil.rmtree(home.models, ignore_errors=True)
     monkeypatch.setattr(servicer, "CHUNK_BYTES", 1024)
@@ -247,4 +256,57 @@ def test_weights_go_on_where_they_broke_and_a_spoiled_start_is_fetched_afresh(
     assert model_digest(model) == card.ref.digest
     assert link.carried > size if spoiled else link.carried < 0.7 * size
     assert [path.name for path in home.models.iterdir()] == ["0.safetensors"]
+    assert hub.audit("a", "model_refused") == []
+
+
+@pytest.fixture(scope="module")
+def changed(hub):
+    """The card of a model that a 16-bit sum made, and the bytes of its change."""
+    registry = hub.aggregator.registry
+    parent, quantiser = (
+        registry.latest(),
+        narrowed(Quantiser(sites=1, max_weight=1), RECIPE, has_teacher=False),
+    )
+    task = Task(number=1, cause="types")
+    plan = TrainPlan(round=1, model=parent.ref, task=task, new_types=OLD, recipe=RECIPE, quantiser=quantiser)
+    start = grow(registry.load(parent.ref), OLD)
+    trained = {name: tensor + np.float32(0.01) for name, tensor in start.tensors.items()}
+    vector = encode_update(start, trained, weight=1, covers=OLD, quantiser=quantiser)
+    card = publish_sum(plan, Total(vector, ("a",)), registry, NO_BOUND, None)
+    return card, registry.change_path(1).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("state", "downloads"),
+    [
+        ("whole", 0.5),
+        ("no parent", 1),
+        ("no change", 1),
+        ("bad parent", 1.5),
+        ("bad change", 1.5),
+        ("begun", 0.25),
+    ],
+)
+def test_a_model_comes_as_a_change_and_otherwise_whole(hub, link, changed, state, downloads):
+    (card, change), home, registry = changed, hub.node("a"), hub.aggregator.registry
+    weights, parent = registry.weights_path(1).read_bytes(), registry.weights_path(0).read_bytes()
+    shutil.rmtree(home.models, ignore_errors=True)
+    if state != "no parent":
+        write_atomic(
+            home.models / "0.safetensors", parent[:-4] + b"oops" if state == "bad parent" else parent
+        )
+    registry.change_path(1).write_bytes(change[:-2] + b"\x7f\x7f" if state == "bad change" else change)
+    if state == "no change":
+        registry.change_path(1).unlink()
+    if state == "begun":
+        resumable_path(home.models, card.ref.digest).write_bytes(weights[: 3 * len(weights) // 4])
+
+    with closing(link.dial()) as route:
+        route.card(1)
+        handshake = link.carried
+        model = ModelCache(home, hub.base, lambda: route).load(card)
+
+    assert model_digest(model) == card.ref.digest
+    assert (home.models / "1.safetensors").read_bytes() == weights
+    assert (link.carried - handshake) / len(weights) == pytest.approx(downloads, abs=0.05)
     assert hub.audit("a", "model_refused") == []

@@ -10,6 +10,8 @@ from dataclasses import replace
 from importlib import import_module
 from unittest.mock import patch
 
+import grpc
+
 from finer.v1 import federation_pb2 as pb
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.federation.plan import PollPlan, TrainPlan
@@ -36,6 +38,14 @@ _QUIET = {"learner.threads": 1, "learner.device": "cpu", "learner.yield_cpu": Fa
 
 def _repeated(flag, values):
     return [part for value in values for part in (flag, value)]
+
+
+class NotFound(grpc.RpcError):
+    def code(self):
+        return grpc.StatusCode.NOT_FOUND
+
+    def details(self):
+        return "no change is kept"
 
 
 class Site:
@@ -111,6 +121,8 @@ class Site:
             return pb.GetUploadOffsetResponse(open=True)
         if rpc == "GetCharter":
             return pb.GetCharterResponse(signed_charter=self.hub.charter.signed)
+        if rpc == "DownloadChange":
+            raise NotFound
         card, model = self.hub.models[request.version]
         if rpc == "DownloadModel":
             return [pb.DownloadModelResponse(chunk=encode_weights(model))]

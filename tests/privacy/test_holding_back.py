@@ -13,6 +13,7 @@ from finer.node.rounds.retention import Retention
 from finer.v1 import federation_pb2 as pb
 from finer_core.errors import FinerError
 from finer_core.federation.coordinator import first_card
+from finer_core.federation.narrow import narrowed
 from finer_core.federation.plan import PollPlan, TrainPlan
 from finer_core.federation.poll import decode_tally
 from finer_core.federation.published import ModelRef, Task
@@ -94,6 +95,25 @@ def test_a_site_refuses_a_plan_that_would_round_its_update_away(empty):
     assert (
         refusal(federation, quantiser=Quantiser(sites=1, max_weight=MAX_COUNT), recipe=slow) == "empty_update"
     )
+
+
+def test_a_site_takes_only_the_16_bit_range_that_it_works_out_and_dither_is_no_update(empty):
+    federation = with_notes(empty(sites=("a",), node={"policy.recipe.learning_rate": []}))
+    slow = RECIPE.model_copy(update={"learning_rate": 1e-8})
+
+    def narrow(recipe):
+        return narrowed(Quantiser(sites=1, max_weight=MAX_COUNT), recipe, has_teacher=False)
+
+    assert refusal(federation, quantiser=narrow(RECIPE)) is None
+    assert refusal(federation, quantiser=narrow(RECIPE), recipe=slow) == "bad_plan"
+    assert refusal(federation, quantiser=narrow(slow), recipe=slow) == "empty_update"
+
+
+def test_a_private_site_refuses_a_16_bit_sum_before_it_is_charged(private):
+    charges = private.node("a").ledger.charges()
+    quantiser = narrowed(Quantiser(sites=1, max_weight=200_000), RECIPE, has_teacher=False)
+    assert refusal(private, quantiser=quantiser) == "bad_plan"
+    assert private.node("a").ledger.charges() == charges
 
 
 def test_a_site_sends_one_update_for_a_round_whatever_the_parent(empty):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from finer_core.keystream import MOST_BYTES, Keystream, read_buffer
 from finer_core.secagg import shamir
 from finer_core.secagg.derivation import own_mask
 from finer_core.secagg.errors import Reason, SumFailed
@@ -82,6 +83,17 @@ def test_a_mask_is_one_unbroken_aes_256_ctr_stream(length):
     assert (
         out.tobytes() == Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(counters)[: 4 * length]
     )
+
+
+@pytest.mark.parametrize("through_gcm", [False, True])
+@pytest.mark.parametrize("sizes", [(MOST_BYTES, 7, MOST_BYTES), (3, 20, 9, 1), (10, 100)])
+def test_either_routine_gives_that_stream_however_it_is_read(through_gcm, sizes):
+    key, buffer, found = bytes(range(32)), read_buffer(), b""
+    stream = Keystream(key, through_gcm=through_gcm)
+    for size in sizes:
+        stream.read(size, buffer.data)
+        found += buffer[:size].tobytes()
+    assert found == Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update(bytes(sum(sizes)))
 
 
 @pytest.mark.parametrize("secret", [bytes(32), b"\xff" * 32])

@@ -3,6 +3,9 @@ import threading
 import pytest
 
 from finer.aggregator.mailbox import InstructionMailbox
+from finer.node.rounds import plan_executor
+from finer.simulate.consortium import dither_key
+from finer_core.federation.site import update_vector
 from finer_core.learning.trainer import LocalTrainer
 from tests.learning.tiny import save_encoder
 from tests.services.rig import OLD, Federation
@@ -35,6 +38,16 @@ def federation(tmp_path, tiny_base, monkeypatch):
     yield make
     for federation in made:
         federation.close()
+
+
+@pytest.fixture
+def simulated_dither(monkeypatch):
+    """Makes learners that are threads round a 16-bit update as the simulator does."""
+
+    def seeded(plan, *arguments, site, **options):
+        return update_vector(plan, *arguments, site=site, dither_key=dither_key(plan, site), **options)
+
+    monkeypatch.setattr(plan_executor, "update_vector", seeded)
 
 
 @pytest.fixture

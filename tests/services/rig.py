@@ -37,6 +37,7 @@ AGGREGATOR = "aggregator"
 SITES = ("a", "b", "c", "d")
 OLD, NEW = ("AGE", "CITY"), ("DRUG", "SIGN")
 LEARNS_AT_ONCE = {"recipe.batch_size": 2}  # or the first model finds nothing, and is not served
+NARROW = {"sum_bits": 16, "max_weight": 2000}  # a cap that suits the few words of these sites
 
 
 def finer(*arguments):
@@ -85,7 +86,8 @@ class Federation(ExitStack):
         )
         recipe = {f"recipe.{key}": value for key, value in RECIPE.model_dump(exclude_unset=True).items()}
         rounds = {"tasks.min_rounds": 2, "tasks.max_rounds": 2, "metrics_listen": "127.0.0.1:0"}
-        settings = assignments(recipe | rounds | (aggregator or {}))
+        # Fresh rounding would make scores differ from run to run.
+        settings = assignments(recipe | rounds | {"sum_bits": 32} | (aggregator or {}))
         self.command(AGGREGATOR, "init", "--host", "127.0.0.1", "--listen", self.address, *settings)
         self._admit([AGGREGATOR])
         self.admit(*sites, settings=node)
@@ -157,7 +159,15 @@ class Federation(ExitStack):
         registry = MemoryRegistry(card, home.registry.load(card.ref))
         if card.task.teacher:
             registry._models[card.task.teacher] = home.registry.load(card.task.teacher)
-        rules = Rules(tuple(NAMES), 2, settings.tasks, settings.recipe, bound=settings.update_bound)
+        rules = Rules(
+            tuple(NAMES),
+            2,
+            settings.tasks,
+            settings.recipe,
+            settings.max_weight,
+            bound=settings.update_bound,
+            sum_bits=settings.sum_bits,
+        )
         sites = {
             site: Site(LocalTrainer(self.base, device="cpu", threads=1), self.node(site).examples.training())
             for site in self.sites

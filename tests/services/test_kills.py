@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from finer.client import Client, TaggingError
-from tests.services.rig import AGGREGATOR, LEARNS_AT_ONCE, wait_for
+from tests.services.rig import AGGREGATOR, LEARNS_AT_ONCE, NARROW, wait_for
 
 LEARNER = ("--only", "learner")
 
@@ -29,8 +29,10 @@ def test_a_round_completes_when_a_node_is_killed_in_mid_sum(federation):
     assert card.ref == simulate(round.number, training=("a", "b", "c")).ref
 
 
-def test_an_aggregator_killed_before_unmasking_finishes_that_round_after_a_restart(federation):
-    federation = federation()
+def test_an_aggregator_killed_before_unmasking_finishes_that_round_after_a_restart(
+    federation, simulated_dither
+):
+    federation = federation(aggregator=NARROW)
     federation.spawn(AGGREGATOR, dying_at="unmask")
     federation.start(*federation.sites)
     wait_for(lambda: not federation.aggregator.registry.is_empty())

@@ -5,16 +5,26 @@ import numpy as np
 import pytest
 
 from finer.aggregator.mailbox import InstructionMailbox
+from finer.node.remote.client import AggregatorClient
 from finer.node.rounds.plan_executor import PlanExecutor
 from finer_core.corpus.formats.jsonl import write_jsonl
 from finer_core.federation.sampling import count_words
 from finer_core.learning.trainer import LocalTrainer
 from tests.learning.tiny import FOREIGN, notes
-from tests.services.rig import AGGREGATOR, LEARNS_AT_ONCE, NEW, OLD, finer, wait_for
+from tests.services.rig import AGGREGATOR, LEARNS_AT_ONCE, NARROW, NEW, OLD, finer, wait_for
 
 
-def test_services_and_simulate_give_the_same_models_through_two_tasks(federation):
-    federation = federation()
+def test_services_and_simulate_give_the_same_models_through_two_tasks(
+    federation, simulated_dither, monkeypatch
+):
+    """The sums have 16 bits, so each model after the first reaches a site as a change."""
+    federation, whole, weights = federation(aggregator=NARROW), [], AggregatorClient.weights
+
+    def record(self, version, *arguments, **options):
+        whole.append(version)
+        weights(self, version, *arguments, **options)
+
+    monkeypatch.setattr(AggregatorClient, "weights", record)
     federation.start()
     for types in (OLD, NEW):
         for site in federation.sites if types == NEW else ():
@@ -26,6 +36,9 @@ def test_services_and_simulate_give_the_same_models_through_two_tasks(federation
             card, simulated = federation.aggregator.registry.latest(), simulate(round.number)
             assert (card.ref, card.task) == (simulated.ref, simulated.task)
     assert (card.types, card.task.number, card.task.teacher.version) == (OLD + NEW, 2, 2)
+    assert [federation.gated(site).model for site in federation.sites] == [card.ref] * 4
+    assert whole == [0] * 4
+    assert [path.name for path in (federation.aggregator.folder / "models").glob("*.change")] == ["4.change"]
 
 
 def test_a_new_federation_serves_context_windows_and_reads_unannotated_notes_under_a_teacher(

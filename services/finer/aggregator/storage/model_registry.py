@@ -12,7 +12,7 @@ from finer_core.errors import FinerError
 from finer_core.federation.change import encode_change
 from finer_core.federation.narrow import Steps
 from finer_core.federation.published import ModelCard, ModelRef, decode_weights, write_weights
-from finer_core.files import atomic_path, remove_partials
+from finer_core.files import remove_partials, write_atomic
 from finer_core.weights.model import Model
 
 _LARGEST_VERSION = 2**63 - 1
@@ -136,8 +136,8 @@ class ModelRegistry:
             for path in self._folder.glob("*.change"):
                 path.unlink()
             if steps:
-                with atomic_path(self.change_path(card.ref.version)) as partial, partial.open("xb") as file:
-                    file.writelines(encode_change(model, steps))
+                change = b"".join(encode_change(model, steps))
+                write_atomic(self.change_path(card.ref.version), change, private=True)
 
     def recover_card(self, card: ModelCard, *, pausing_tasks: bool) -> None:
         """Record a card that was published after the backup. Its weights follow by `restore_weights`."""
