@@ -52,7 +52,8 @@ class Members:
         toy.save_encoder(base := self.folder / "base")
         types = [part for name in toy.NAMES for part in ("--type", name)]
         self.steward("init", "--name", "Toy", "--encoder", base, *types)
-        settings = _assignments({**_ROUNDS, **_RECIPE, **aggregator})
+        # The toy sites are too light for 16 bits.
+        settings = _assignments({**_ROUNDS, **_RECIPE, "sum_bits": 32, **aggregator})
         self.command(
             AGGREGATOR, "init", "--host", "127.0.0.1", "--listen", self.address(AGGREGATOR), *settings
         )

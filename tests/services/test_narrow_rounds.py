@@ -2,7 +2,8 @@
 
 import json
 
-from tests.services.rig import AGGREGATOR, NARROW
+from finer.aggregator.storage.directory import AggregatorDirectory
+from tests.services.rig import AGGREGATOR, NARROW, finer
 
 THREE = ("a", "b", "c")
 
@@ -17,6 +18,19 @@ def record_widths(tamper):
 
     tamper(record)
     return widths
+
+
+def test_only_a_new_folder_has_16_bits_unless_the_environment_asks(tmp_path, monkeypatch):
+    def bits():
+        return AggregatorDirectory(tmp_path / "hub").settings.sum_bits
+
+    finer(AGGREGATOR, "init", "--dir", tmp_path / "hub", "--host", "127.0.0.1")
+    assert bits() == 16
+    path = tmp_path / "hub/aggregator.toml"
+    path.write_text(path.read_text().replace("sum_bits = 16", ""))
+    assert bits() == 32
+    monkeypatch.setenv("FINER_AGGREGATOR_SUM_BITS", "16")
+    assert bits() == 16
 
 
 def test_sites_too_light_for_16_bits_go_on_in_32_also_after_a_restart(federation, tamper):
