@@ -8,7 +8,7 @@ from finer_core.corpus.offsets import align, inside_word
 from finer_core.corpus.raw_documents import Mention, RawDocument
 from finer_core.corpus.report import Finding, Report
 from finer_core.errors import FinerError
-from finer_core.text.spans import Document, Span
+from finer_core.text.spans import NO_DETAILS, Details, Document, Span
 
 Relabel = Callable[[str], str | None]
 """From a file's label to a type, or to None for a label that is left out."""
@@ -32,6 +32,7 @@ def check(raw: RawDocument, report: Report, *, relabel: Relabel) -> Document | N
     for label in sorted(raw.labels or ()):
         _register(label, raw.place, report)
     places: dict[Span, str] = {}
+    details: dict[Span, Details] = {}
     for mention in mentions:
         _register(mention.label, mention.place, report)
         report.marked[mention.label] += 1
@@ -46,6 +47,8 @@ def check(raw: RawDocument, report: Report, *, relabel: Relabel) -> Document | N
         for span in _spans(text, mention, name, report):
             report.note(Finding.DUPLICATE, mention.place, span in places)
             places.setdefault(span, mention.place)
+            if mention.details != NO_DETAILS:
+                details.setdefault(span, mention.details)
     if not text.strip():
         report.note(Finding.BLANK_NOTE, raw.place)
         return None
@@ -58,7 +61,8 @@ def check(raw: RawDocument, report: Report, *, relabel: Relabel) -> Document | N
         )
     declared = frozenset(filter(None, map(relabel, raw.labels or ())))
     id = raw.id or hashlib.sha256(text.encode()).hexdigest()[:24]
-    return Document(id, text, spans, declared, raw.patient)
+    details = {span: details[span] for span in spans if span in details}
+    return Document(id, text, spans, declared, raw.patient, details, raw.known)
 
 
 def flatten(spans: Iterable[Span]) -> tuple[tuple[Span, ...], list[tuple[Span, Finding]]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from finer_core.corpus.report import Report
 from finer_core.corpus.sources import Listing, Source
+from finer_core.text.spans import NO_DETAILS, Details, Known
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Mention:
     label: str
     pieces: tuple[tuple[int, int], ...]
     quote: str | None = field(default=None, repr=False)
+    details: Details = field(default=NO_DETAILS, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,7 @@ class RawDocument:
     """Whether a reviewer made this the note's final version."""
     from_browser: bool = False
     """Whether a web page may have counted the offsets."""
+    known: tuple[Known, ...] = field(default=(), repr=False)
 
     @property
     def untouched(self) -> bool:

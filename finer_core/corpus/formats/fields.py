@@ -2,6 +2,7 @@
 
 from finer_core.corpus.raw_documents import Mention
 from finer_core.errors import FinerError
+from finer_core.text.spans import Known
 
 Fields = dict[str, object]
 """An object, with its names in lower case."""
@@ -66,6 +67,16 @@ def identity(*records: object) -> tuple[str | None, str | None]:
         return next(filter(None, (name(record.get(key)) for key in keys for record in known)), None)
 
     return first("doc_id", "note_id", "id"), first("patient", "patient_id")
+
+
+def known(record: Fields, place: str) -> tuple[Known, ...]:
+    """Return the patient's names and numbers that a record lists under "known"."""
+    pairs = [(name(item.get("type")), name(item.get("text"))) for item in objects(record, "known", place)]
+    if not all(type for type, _ in pairs):
+        raise FinerError(
+            f'{place}: an item of "known" has no "type". Write {{"type": "NAME", "text": "..."}}.'
+        )
+    return tuple(Known(type, text) for type, text in pairs if type and text)
 
 
 def mention(place: str, label: object, start: object, end: object, quote: object = None) -> Mention:

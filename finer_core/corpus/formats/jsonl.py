@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from finer_core.corpus.formats import fields
@@ -12,9 +13,9 @@ from finer_core.corpus.report import Finding
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 from finer_core.files import atomic_path
-from finer_core.text.spans import Document
+from finer_core.text.spans import NO_DETAILS, Details, Document, Span
 
-_FIELDS = frozenset({"id", "text", "spans", "types", "patient"})
+_FIELDS = frozenset({"id", "text", "spans", "types", "patient", "known"})
 _SHAPE = 'Each line must be like {"text": "...", "spans": [{"start": 0, "end": 4, "type": "NAME"}]}.'
 # JSON allows these unescaped, but many programs take them for line ends.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -22,16 +23,24 @@ _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 def encode_line(document: Document) -> bytes:
     """Encode the document as one line of UTF-8, with its line end."""
-    spans = [{"start": span.start, "end": span.end, "type": span.type} for span in document.spans]
+    spans = [_written(span, document.details.get(span, NO_DETAILS)) for span in document.spans]
     if suspected_counting(document.text, [Mention("", s.type, ((s.start, s.end),)) for s in document.spans]):
         # Right offsets that happen to look shifted need their text, or reading would refuse them.
         for written, span in zip(spans, document.spans, strict=True):
             written["text"] = document.text[span.start : span.end]
-    record = {"id": document.id, "text": document.text, "spans": spans, "types": sorted(document.types)}
+    record: dict[str, object] = {"id": document.id, "text": document.text, "spans": spans}
+    record["types"] = sorted(document.types)
     if document.patient is not None:
         record["patient"] = document.patient
+    if document.known:
+        record["known"] = [known._asdict() for known in document.known]
     line = json.dumps(record, ensure_ascii=False)
     return (line if line.isascii() else line.translate(_LINE_BREAKS)).encode() + b"\n"
+
+
+def _written(span: Span, details: Details) -> dict[str, object]:
+    more: dict[str, object] = {"attributes": dict(details.attributes), "codes": list(details.codes)}
+    return {"start": span.start, "end": span.end, "type": span.type} | {k: v for k, v in more.items() if v}
 
 
 def write_jsonl(path: Path, documents: Iterable[Document]) -> None:
@@ -67,6 +76,7 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
             id=_identifier(record, "id", place),
             patient=_identifier(record, "patient", place),
             labels=None if types is None else frozenset(name.strip() for name in types),
+            known=fields.known(record, place),
         )
 
 
@@ -77,7 +87,18 @@ def _mention(value: object, place: str) -> Mention:
         raise FinerError(f'{place}: a span\'s "type" is missing or not a string. {_SHAPE}')
     if span.get("label", label) != label:
         raise FinerError(f'{place}: a span has a "label" that differs from its "type". {_SHAPE}')
-    return fields.mention(place, label, span.get("start"), span.get("end"), span.get("text"))
+    mention = fields.mention(place, label, span.get("start"), span.get("end"), span.get("text"))
+    return replace(mention, details=_details(span))
+
+
+def _details(span: fields.Fields) -> Details:
+    """Return a span's attributes and codes. Another shape is passed over, as any unknown field is."""
+    attributes, codes = span.get("attributes"), span.get("codes")
+    pairs = attributes.items() if isinstance(attributes, dict) else ()
+    return Details(
+        tuple((name, value if isinstance(value, str) else json.dumps(value)) for name, value in pairs),
+        tuple(filter(None, map(fields.name, codes))) if isinstance(codes, list) else (),
+    )
 
 
 def _identifier(record: fields.Fields, key: str, place: str) -> str | None:

@@ -12,10 +12,12 @@ from finer_core.corpus.formats.columns import tabbed_cells
 from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
+from finer_core.text.spans import Details
 
 _PASSAGE = re.compile(r'\s*("?)([^|\s"]+)\|([a-z])\|(.*)', re.IGNORECASE | re.DOTALL)
 _TITLE = re.compile(r'\s*"?[^|\s"]+\|t\|', re.IGNORECASE)
 _OFFSET = re.compile(r"[0-9]{1,12}")
+_NO_CONCEPT = ("", "-", "-1")
 
 
 @dataclass(slots=True)
@@ -56,7 +58,9 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
                 raise _not_a_row(place)
             if all(map(_OFFSET.fullmatch, cells[1:3])) and len(cells) > 4:
                 pieces = ((int(cells[1]), int(cells[2])),)
-                article.mentions.append(Mention(place, cells[4], pieces, cells[3]))
+                ids = (id.strip() for id in re.split(r"[|+;,]", "".join(cells[5:6])))
+                details = Details(codes=tuple(id for id in ids if id not in _NO_CONCEPT))
+                article.mentions.append(Mention(place, cells[4], pieces, cells[3], details))
             # A relation has its name where a mention has its start.
             elif not cells[1][:1].isalpha():
                 raise _not_a_row(place)
