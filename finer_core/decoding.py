@@ -32,6 +32,10 @@ _UTF8 = re.compile(
     rb"(?<![\x80-\xff])(?:[\xc2\xc3\xce][\x80-\xbf]|(?:[\xe2\xef]|\xf0\x9f)[\x80-\xbf]{2}|"
     rb"(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}){4,}+)++(?![\x80-\xff])"
 )
+# The first group is a string or a comment, which stays as it is.
+_NO_BREAK_SPACE = re.compile(
+    r"""(?s)("{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#[^\n]*)|\xa0"""
+)
 # A running node reads its settings again and again.
 _warn_once = lru_cache(256)(logging.getLogger("finer").warning)
 
@@ -88,6 +92,11 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     """Read and `decode` a file that is small enough to hold in memory."""
     with path.open("rb") as file:
         return decode(read_whole(file, place=path), place=path, encoding=encoding)
+
+
+def read_toml_text(path: Path) -> str:
+    """Read a TOML file, and mend the lone CRs and the no-break spaces between tokens that TOML refuses."""
+    return _NO_BREAK_SPACE.sub(lambda match: match[1] or " ", re.sub(r"\r+\n?", "\n", read_text(path)))
 
 
 def read_standard_input(encoding: str | None) -> str:

@@ -1,6 +1,6 @@
 """Offsets in the unit that a caller's language counts in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from finer_core.text.spans import Entity
@@ -27,3 +27,12 @@ def offsets_in(text: str, entities: Sequence[Entity], unit: Unit) -> list[tuple[
         offsets.append((start, end))
         read = entity.end
     return offsets
+
+
+def counted_in(text: str, offsets: Iterable[int], unit: Unit) -> dict[int, int]:
+    """Return each offset in code points, given in any order, with its value in `unit`."""
+    counted, read, units = {}, 0, 0
+    for offset in sorted(set(offsets)):
+        counted[offset] = units = units + length(text[read:offset], unit)
+        read = offset
+    return counted

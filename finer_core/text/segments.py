@@ -23,12 +23,12 @@ _SEAM = r"""
     | (?=\p{Lu}) (?<=(?:\p{Ll}\p{M}*){3})
     | (?=\p{Lu}\p{M}*+\p{Ll}\p{M}*+\p{Ll}) (?<=(?:\p{Lu}\p{M}*){2})
 """
-_UNSPACED = r"[[\p{L}\p{M}]&&[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{scx=Tibetan}\p{Line_Break=SA}]]"
-_SPACED = rf"[\p{{M}}[{_LETTER}--{_UNSPACED}]]"
+UNSPACED = r"[[\p{L}\p{M}]&&[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{scx=Tibetan}\p{Line_Break=SA}]]"
+_SPACED = rf"[\p{{M}}[{_LETTER}--{UNSPACED}]]"
 _CONTEXT_WORD = rf"""
   (?=\S) (?:                                                   # lets the engine skip padding at once
       [A-Z]?[a-z]++ (?!{_SPACED}|{_JOINER})                    # most words, quickly
-    | (?P<run> (?:{_UNSPACED}\p{{M}}*+){{1,48}} )               # no spaces here: the tokenizer cuts it
+    | (?P<run> (?:{UNSPACED}\p{{M}}*+){{1,48}} )               # no spaces here: the tokenizer cuts it
     | {_SPACED} (?: (?!{_SEAM}) {_JOINER}? {_SPACED} )*+
     | \\[nrt] (?:%s)                                         # a line break that an export spelt out
     | {_SIGN}

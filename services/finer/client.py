@@ -9,7 +9,8 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack
@@ -19,9 +20,23 @@ import grpc
 from finer.runtime.channels import TO_TAGGER
 from finer.v1 import tagging_pb2 as pb
 from finer.v1.tagging_pb2_grpc import TaggingServiceStub
+from finer_core.clinical.findings import Assertion, Attributes, Concept, Cue
 from finer_core.errors import FinerError
 
-__all__ = ["AsyncClient", "Client", "Entity", "ModelInfo", "Options", "Result", "TaggingError", "TypeScore"]
+__all__ = [
+    "Assertion",
+    "AsyncClient",
+    "Client",
+    "Concept",
+    "Cue",
+    "Entity",
+    "ModelInfo",
+    "Note",
+    "Options",
+    "Result",
+    "TaggingError",
+    "TypeScore",
+]
 
 _UNITS = {
     "code_points": pb.OFFSET_UNIT_UNSPECIFIED,
@@ -52,11 +67,38 @@ class Options(TypedDict, total=False):
     redaction: Literal["placeholder", "mask"] | None
     model_version: str
     priority: Literal["live", "low"]
+    assertions: bool
+    concepts: bool
+    identifiers: bool
+    surrogates: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Note:
+    """A note with its patient, and that patient's names and numbers as pairs of type and text."""
+
+    text: str
+    patient: str = ""
+    known: Sequence[tuple[str, str]] = ()
+
+
+class _NotAsked:
+    """The clinical attributes of an entity that has none. They are no fields, so `asdict` gives five keys."""
+
+    source: str | None = None
+    assertion: Assertion | None = None
+    section: str | None = None
+    concepts: tuple[Concept, ...] | None = None
+    redacted_start: int | None = None
+    redacted_end: int | None = None
 
 
 @dataclass(frozen=True)
-class Entity:
-    """A mention that the tagger found. `start` and `end` count in the call's `offset_unit`."""
+class Entity(_NotAsked):
+    """A mention that the tagger found. `start` and `end` count in the call's `offset_unit`.
+
+    `assertion`, `section`, `concepts`, `source`, `redacted_start` and `redacted_end` are None unless asked for.
+    """
 
     type: str
     start: int
@@ -65,18 +107,25 @@ class Entity:
     score: float
 
 
+@dataclass(frozen=True)
+class _ClinicalEntity(Attributes, Entity):
+    pass
+
+
 class Result:
     """One note's answer. Reading a failed note's findings raises, so it cannot pass for a clean one."""
 
-    def __init__(self, message: pb.TagResult, model_version: str) -> None:
-        self._message = message
-        self.model_version = model_version
+    def __init__(
+        self, message: pb.TagResult, model_version: str, rules_hash: str = "", *, coded: bool = False
+    ) -> None:
+        self._message, self._coded = message, coded
+        self.model_version, self.rules_hash = model_version, rules_hash
         self.error: str | None = message.error or None
 
     @property
     def entities(self) -> list[Entity]:
         """The entities found in the note. Raises TaggingError if the note failed."""
-        return [Entity(e.type, e.start, e.end, e.text, e.score) for e in self._checked()._message.entities]
+        return [_entity(e, coded=self._coded) for e in self._checked()._message.entities]
 
     @property
     def redacted_text(self) -> str:
@@ -124,6 +173,8 @@ class ModelInfo:
     scores: Mapping[str, TypeScore] = field(default_factory=dict, hash=False)
     graph: str = "tuned"
     windows: str = "sentences"
+    rules_hash: str = ""
+    surrogate_key_id: str = ""
 
 
 class _Connection(Generic[_Channel]):
@@ -184,32 +235,33 @@ class Client(_Connection[grpc.Channel]):
 
     _grpc = grpc
 
-    def tag(self, text: str, *, timeout: float | None = None, **options: Unpack[Options]) -> Result:
+    def tag(self, text: str | Note, *, timeout: float | None = None, **options: Unpack[Options]) -> Result:
         """Tag one note, or raise TaggingError."""
         return self.tag_batch([text], timeout=timeout, **options)[0]._checked()
 
     def tag_batch(
-        self, texts: Iterable[str], *, timeout: float | None = None, **options: Unpack[Options]
+        self, texts: Iterable[str | Note], *, timeout: float | None = None, **options: Unpack[Options]
     ) -> list[Result]:
         """Tag notes in one request, with one model version. A note that failed has an `error`."""
-        return _results(self._call(self._stub.Tag, _request(_template(options), texts), timeout))
+        request = _request(_template(options), texts)
+        return _results(self._call(self._stub.Tag, request, timeout), request)
 
     def tag_stream(
-        self, texts: Iterable[str], *, timeout: float | None = None, **options: Unpack[Options]
+        self, texts: Iterable[str | Note], *, timeout: float | None = None, **options: Unpack[Options]
     ) -> Iterator[Result]:
         """Tag any number of notes in order, at the server's pace. No retries, and no default deadline."""
-        template, failures = _template(options), list[Exception]()
+        sent, failures = _Sent(_template(options)), list[Exception]()
 
         def requests() -> Iterator[pb.TagRequest]:
             try:
-                yield from (_request(template, [text]) for text in _several(texts))
+                yield from (sent.request(text) for text in _several(texts))
             except Exception as error:  # gRPC would log it, with any note that it quotes
                 failures.append(error)
 
         call = self._stub.TagStream(requests(), timeout=timeout)
         try:
             for response in call:
-                yield from _results(response)
+                yield from _results(response, sent.answered())
         except grpc.RpcError as error:
             raise self._failure(error) from None
         finally:
@@ -246,41 +298,44 @@ class AsyncClient(_Connection[grpc.aio.Channel]):
 
     _grpc = grpc.aio
 
-    async def tag(self, text: str, *, timeout: float | None = None, **options: Unpack[Options]) -> Result:
+    async def tag(
+        self, text: str | Note, *, timeout: float | None = None, **options: Unpack[Options]
+    ) -> Result:
         """Tag one note, or raise TaggingError."""
         return (await self.tag_batch([text], timeout=timeout, **options))[0]._checked()
 
     async def tag_batch(
-        self, texts: Iterable[str], *, timeout: float | None = None, **options: Unpack[Options]
+        self, texts: Iterable[str | Note], *, timeout: float | None = None, **options: Unpack[Options]
     ) -> list[Result]:
         """Tag notes in one request, with one model version. A note that failed has an `error`."""
-        return _results(await self._call(self._stub.Tag, _request(_template(options), texts), timeout))
+        request = _request(_template(options), texts)
+        return _results(await self._call(self._stub.Tag, request, timeout), request)
 
     async def tag_stream(
         self,
-        texts: Iterable[str] | AsyncIterable[str],
+        texts: Iterable[str | Note] | AsyncIterable[str | Note],
         *,
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> AsyncIterator[Result]:
         """Tag any number of notes in order, at the server's pace. No retries, and no default deadline."""
-        template, failures = _template(options), list[Exception]()
+        sent, failures = _Sent(_template(options)), list[Exception]()
 
         async def requests() -> AsyncIterator[pb.TagRequest]:
             try:
                 if isinstance(texts, AsyncIterable):
                     async for text in texts:
-                        yield _request(template, [text])
+                        yield sent.request(text)
                 else:
                     for text in _several(texts):
-                        yield _request(template, [text])
+                        yield sent.request(text)
             except Exception as error:  # gRPC would log it, with any note that it quotes
                 failures.append(error)
 
         call = self._stub.TagStream(requests(), timeout=timeout)
         try:
             async for response in call:
-                yield _results(response)[0]
+                yield _results(response, sent.answered())[0]
         except grpc.RpcError as error:
             raise self._failure(error) from None
         finally:
@@ -323,6 +378,10 @@ def _template(options: Options) -> pb.TagRequest:
         redaction=_choice("redaction", _STYLES, options.get("redaction")),
         model_version=options.get("model_version", ""),
         priority=_choice("priority", _PRIORITIES, options.get("priority", "live")),
+        assertions=options.get("assertions"),
+        concepts=options.get("concepts"),
+        identifiers=options.get("identifiers"),
+        surrogates=options.get("surrogates"),
     )
 
 
@@ -332,20 +391,24 @@ def _choice(name: str, choices: dict[Any, _T], value: object) -> _T:
     return choices[value]
 
 
-def _several(values: Iterable[str]) -> Iterable[str]:
+def _several(values: Iterable[_T]) -> Iterable[_T]:
     if isinstance(values, str):
         raise TypeError("expected several strings, not one: put it in a list")
     return values
 
 
-def _request(template: pb.TagRequest, texts: Iterable[str]) -> pb.TagRequest:
+def _request(template: pb.TagRequest, texts: Iterable[str | Note]) -> pb.TagRequest:
     request = pb.TagRequest()
     request.CopyFrom(template)
-    for text in _several(texts):
+    for note in _several(texts):
+        text = note.text if isinstance(note, Note) else note
         if not isinstance(text, str):  # protobuf would send None as an empty note
             raise TypeError(f"a note is a str, not {type(text).__name__}")
         try:
-            request.documents.add(text=text)
+            document = request.documents.add(text=text)
+            if isinstance(note, Note):
+                document.patient = note.patient
+                document.known.extend(pb.Known(type=kind, text=value) for kind, value in note.known)
         except ValueError:  # it carries the note
             raise TaggingError(
                 "a note holds a lone surrogate, so it is not Unicode text. Decode it again."
@@ -353,8 +416,54 @@ def _request(template: pb.TagRequest, texts: Iterable[str]) -> pb.TagRequest:
     return request
 
 
-def _results(response: pb.TagResponse) -> list[Result]:
-    return [Result(result, response.model_version) for result in response.results]
+class _Sent:
+    """A stream's requests, of which it keeps only what their answers are checked against."""
+
+    def __init__(self, template: pb.TagRequest) -> None:
+        self._template, self._with_known = template, deque[bool]()
+
+    def request(self, note: str | Note) -> pb.TagRequest:
+        request = _request(self._template, [note])
+        self._with_known.append(bool(request.documents[0].known))
+        return request
+
+    def answered(self) -> pb.TagRequest:
+        return (
+            _request(self._template, [Note("", known=[("", "")])])
+            if self._with_known.popleft()
+            else self._template
+        )
+
+
+def _results(response: pb.TagResponse, request: pb.TagRequest) -> list[Result]:
+    if not response.rules_hash and (
+        request.assertions
+        or request.concepts
+        or request.identifiers
+        or request.surrogates
+        or any(document.known for document in request.documents)
+    ):
+        message = "this tagger is too old for assertions, concepts, identifiers, surrogates or known values. Upgrade it."
+        raise TaggingError(message, grpc.StatusCode.UNIMPLEMENTED)
+    version, rules = response.model_version, response.rules_hash
+    return [Result(result, version, rules, coded=request.concepts) for result in response.results]
+
+
+def _entity(e: pb.Entity, *, coded: bool) -> Entity:
+    if not e.source:
+        return Entity(e.type, e.start, e.end, e.text, e.score)
+    said, redacted = e.assertion, e.HasField("redacted_start")
+    cues = tuple(Cue(cue.start, cue.end) for cue in said.cues)
+    concepts = tuple(Concept(c.system, c.code, c.display, c.score, c.omop_id) for c in e.concepts)
+    return _ClinicalEntity(
+        *(e.type, e.start, e.end, e.text, e.score),
+        source=e.source,
+        assertion=Assertion(said.certainty, said.time, said.subject, cues) if said.certainty else None,
+        section=e.section or None,
+        concepts=concepts if coded else None,
+        redacted_start=e.redacted_start if redacted else None,
+        redacted_end=e.redacted_end if redacted else None,
+    )
 
 
 def _model(model: pb.GetModelResponse) -> ModelInfo:
@@ -371,6 +480,8 @@ def _model(model: pb.GetModelResponse) -> ModelInfo:
         scores={name: _score(score) for name, score in sorted(model.scores.items())},
         graph=model.graph or "tuned",  # a server of release 0.1.0 sends neither
         windows=model.windows or "sentences",
+        rules_hash=model.rules_hash,
+        surrogate_key_id=model.surrogate_key_id,
     )
 
 

@@ -13,7 +13,8 @@ from finer.aggregator.settings import AggregatorSettings, Schedule
 from finer.aggregator.storage.round_store import RoundStore
 from finer.aggregator.storage.schema import open_database
 from finer.runtime.database import Database
-from finer.runtime.settings import load_settings, read_toml_text, render_settings
+from finer.runtime.settings import load_settings, render_settings
+from finer_core.decoding import read_toml_text
 from finer_core.errors import FinerError
 from finer_core.files import atomic_path, is_locked, locked
 

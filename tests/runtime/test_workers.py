@@ -46,11 +46,11 @@ def with_workers(monkeypatch):
 def test_work_goes_to_the_least_loaded_and_what_is_shared_goes_once_and_is_freed(with_workers):
     async def scenario(workers):
         old, new = Table(), Table()
-        guests = [workers.host(load, Guest, old) for load in (10, 1, 1)]
+        guests = [workers.host(load, Guest, [old]) for load in (10, 1, 1)]
         heavy, light, other = [await guest.call(Guest.where) for guest in guests]
         assert heavy[0] != light[0]
         assert light == other
-        last = workers.host(1, Guest, new)
+        last = workers.host(1, Guest, [new])
         assert await last.call(Guest.tables) == 2
         for guest in guests:
             guest.close()
@@ -65,11 +65,11 @@ def test_an_error_quotes_no_note_and_a_stuck_worker_is_killed(with_workers):
     async def scenario(workers):
         table = Table()
         with pytest.raises(WorkerError, match="unexpected ValueError") as caught:
-            await workers.host(1, Guest, table, "Quorn").call(Guest.where)
+            await workers.host(1, Guest, [table], "Quorn").call(Guest.where)
         assert "Quorn" not in str(caught.value)
         workers._ready[0]._patience = 0  # not from the start, which a busy host makes slow
         with pytest.raises(WorkerError, match="ended"):
-            await workers.host(1, Guest, table).call(Guest.sleep)
+            await workers.host(1, Guest, [table]).call(Guest.sleep)
 
     lost = []
     with_workers(scenario, on_lost=lost.append)

@@ -34,6 +34,7 @@ def serve(
         ),
     ],
     listen: Annotated[str | None, _setting("listen", "HOST:PORT")] = None,
+    http_listen: Annotated[str | None, _setting("http_listen", "HOST:PORT")] = None,
     insecure: Annotated[bool, _setting("insecure")] = False,
     device: Annotated[str | None, _setting("device")] = None,
     precision: Annotated[str | None, _setting("precision")] = None,
@@ -42,6 +43,8 @@ def serve(
     client_ca: Annotated[Path | None, _setting("client_ca")] = None,
     allow: Annotated[list[str] | None, _setting("allow", "NAME")] = None,
     metrics_listen: Annotated[str | None, _setting("metrics_listen", "HOST:PORT")] = None,
+    rules: Annotated[Path | None, _setting("rules", "FILE")] = None,
+    surrogate_key: Annotated[Path | None, _setting("surrogate_key", "FILE")] = None,
     threads: Annotated[int | None, _setting("threads")] = None,
     batch_tokens: Annotated[int | None, _setting("batch_tokens")] = None,
     gpu_memory_mb: Annotated[int | None, _setting("gpu_memory_mb")] = None,
@@ -54,7 +57,7 @@ def serve(
     stall_seconds: Annotated[float | None, _setting("stall_seconds")] = None,
     max_connection_seconds: Annotated[int | None, _setting("max_connection_seconds")] = None,
 ) -> None:
-    """Serve a model over gRPC, without a node."""
+    """Serve a model over gRPC and HTTP, without a node."""
     given = {name: value for name, value in context.params.items() if name != "model" and value is not None}
     with refusing("", ". See finer serve --help."):
         settings = TaggerSettings(**given)

@@ -1,6 +1,5 @@
 """Settings files: TOML, checked against a pydantic model, and overridden by the environment."""
 
-import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,17 +10,12 @@ import tomlkit
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from finer_core.decoding import read_text
+from finer_core.decoding import read_toml_text
 from finer_core.errors import FinerError
 from finer_core.records import refusing
 
 # TOML has no null, so an empty string stands for "not set".
 OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: value or None)]
-
-# The first group is a string or a comment, which stays as it is.
-_NO_BREAK_SPACE = re.compile(
-    r"""(?s)("{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#[^\n]*)|\xa0"""
-)
 
 
 def _known_zone(name: str) -> str:
@@ -61,11 +55,6 @@ class Settings(BaseSettings):
 
 
 S = TypeVar("S", bound=Settings)
-
-
-def read_toml_text(path: Path) -> str:
-    """Read a TOML file, and mend the lone CRs and the no-break spaces between tokens that TOML refuses."""
-    return _NO_BREAK_SPACE.sub(lambda match: match[1] or " ", re.sub(r"\r+\n?", "\n", read_text(path)))
 
 
 def load_settings(kind: type[S], path: Path) -> S:

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -22,7 +22,6 @@ from finer.runtime.failures import describe
 from finer_core.errors import FinerError
 
 T = TypeVar("T")
-S = TypeVar("S")
 R = TypeVar("R")
 P = ParamSpec("P")
 
@@ -70,13 +69,14 @@ class _Worker:
                 answer.set_exception(_lost())
         return self._process.wait()
 
-    def make(self, factory: Callable[..., Any], shared: object, arguments: tuple[Any, ...]) -> int:
-        if shared not in self._shared:
-            self._shared[shared] = key = next(self._keys)
-            self._send("keep", key, shared)
-            weakref.finalize(shared, self._drop_from_any_thread, key).atexit = False
+    def make(self, factory: Callable[..., Any], shared: Sequence[object], arguments: tuple[Any, ...]) -> int:
+        for each in shared:
+            if each not in self._shared:
+                self._shared[each] = key = next(self._keys)
+                self._send("keep", key, each)
+                weakref.finalize(each, self._drop_from_any_thread, key).atexit = False
         key = next(self._keys)
-        self._send("make", key, factory, self._shared[shared], arguments)
+        self._send("make", key, factory, [self._shared[each] for each in shared], arguments)
         return key
 
     def call(
@@ -178,11 +178,11 @@ class Workers:
             self._ready.pop().stop()
 
     def host(
-        self, load: int, factory: Callable[Concatenate[S, ...], T], shared: S, *arguments: object
+        self, load: int, factory: Callable[..., T], shared: Sequence[object], *arguments: object
     ) -> Hosted[T]:
-        """Make `factory(shared, *arguments)` in the worker with the least load.
+        """Make `factory(*shared, *arguments)` in the worker with the least load.
 
-        `shared` goes to each worker once, and stays there while it lives here.
+        Each of `shared` goes to each worker once, and stays there while it lives here.
         """
         if not self._ready:
             raise _lost()
@@ -229,7 +229,7 @@ def _obey(
         if kind == "keep":
             objects[key] = rest[0]
         elif kind == "make":  # put off until its first call, which can report a failure
-            objects[key] = partial(rest[0], objects[rest[1]], *rest[2])
+            objects[key] = partial(rest[0], *map(objects.get, rest[1]), *rest[2])
         elif kind == "drop":
             del objects[key]
         else:

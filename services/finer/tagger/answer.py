@@ -5,11 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from finer.tagger.request import Request
+from finer_core.clinical.rules import Site
 from finer_core.inference.pipeline import Finisher, Part, TaggedNote, slices
 from finer_core.inference.processor import Processor
 from finer_core.text.decode import Logits
 
 Outcome = Literal["tagged", "too_long", "model_failed"]
+
+
+class Served(NamedTuple):
+    """What answers a request: a model version, and the site's rules if they apply."""
+
+    version: str
+    rules_hash: str | None
+    site: Site
 
 
 class Writer(Protocol):
@@ -25,6 +34,9 @@ class Writer(Protocol):
         """Return the response."""
 
 
+MakeWriter = Callable[[Request, Served], Writer]
+
+
 class Progress(NamedTuple):
     """What a slice came to: the notes that ended in it, their entities' types, and at last the response."""
 
@@ -37,12 +49,19 @@ class Answer:
     """Cuts a request into slices for the model, and writes the response from their logits."""
 
     def __init__(
-        self, processor: Processor, request: Request, writer: Callable[[str], Writer], longest: int
+        self,
+        processor: Processor,
+        site: Site,
+        request: Request,
+        writer: MakeWriter,
+        rules_hash: str | None,
+        longest: int,
     ) -> None:
         texts, size = [text or "" for text in request.texts], [0]
-        self._request, self._writer, self._longest = request, writer(processor.release.version), longest
+        self._request, self._longest = request, longest
+        self._writer = writer(request, Served(processor.release.version, rules_hash, site))
         self._size, self._slices = size, slices(processor, texts, lambda: size[0])
-        self._finisher = Finisher(processor, texts, request.options)
+        self._finisher = Finisher(processor, texts, request.options, site, request.about)
         self._ahead: deque[list[Part]] = deque()
         self._found: list[str] = []  # the type of each entity in the note being answered
 

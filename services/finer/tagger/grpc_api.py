@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from finer.tagger.admission import Place
 from finer.tagger.call import Call, Context
 from finer.tagger.connections import Connections
+from finer.tagger.description import describe_model
 from finer.tagger.intake import Intake
 from finer.tagger.messages import SHORT_BYTES, ResponseWriter, parse_request
 from finer.tagger.request import Request, invalid
@@ -21,8 +22,6 @@ from finer.tagger.service import AccessRecord, Caller, TaggingService
 from finer.tagger.streams import Stream, Streams
 from finer.tagger.tls import caller_names
 from finer.v1 import tagging_pb2 as pb
-from finer_core.release.scores import read_scores
-from finer_core.text.scoring import Counts
 
 T = TypeVar("T")
 
@@ -82,21 +81,8 @@ class TaggingServicer:
         async with call.statuses():
             with self._logged("GetModel", call):
                 await self._only_message(call, _parse_model_request)
-                engine = self._service.engine()
-                scores = await asyncio.to_thread(read_scores, engine.release.folder)
-        limits = {name: getattr(self._settings, name) for name in pb.Limits.DESCRIPTOR.fields_by_name}
-        return pb.GetModelResponse(
-            model_version=engine.release.version,
-            types=engine.release.types,
-            device=engine.session.device,
-            precision=engine.session.precision,
-            limits=pb.Limits(**limits),
-            task=engine.release.manifest.task,
-            reasons=engine.reasons,
-            graph=engine.release.manifest.graph,
-            windows=engine.release.manifest.windows,
-            scores={name: _score(counts) for name, counts in scores.items()},
-        ).SerializeToString()
+                model = await describe_model(self._service)
+        return model.SerializeToString()
 
     async def _only_message(self, call: Call, parse: Callable[[bytes], Awaitable[T]]) -> T:
         if (message := await self._intake.read(call, parse, first_of="unary")) is None:
@@ -120,13 +106,3 @@ async def _parse_model_request(data: bytes) -> pb.GetModelRequest:
         if len(data) <= SHORT_BYTES:
             return pb.GetModelRequest.FromString(data)
     raise invalid("not a GetModelRequest. Send an empty one.")
-
-
-def _score(counts: Counts) -> pb.TypeScore:
-    return pb.TypeScore(
-        recall=counts.recall if counts.support else None,
-        precision=counts.precision if counts.predicted else None,
-        support=counts.support,
-        predicted=counts.predicted,
-        correct=counts.correct,
-    )

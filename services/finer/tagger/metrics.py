@@ -44,6 +44,8 @@ MODEL_CREATED = Gauge(
 )
 LOADS = Counter(f"{_PREFIX}model_loads_total", "Attempts to load a release, by outcome.", ["outcome"])
 BEHIND = Gauge(f"{_PREFIX}model_behind", "1 while the promoted release cannot be found or loaded.")
+RULES = Gauge(f"{_PREFIX}rules_info", "1 for the rules in force, if the site has a file.", ["hash"])
+RULES_BEHIND = Gauge(f"{_PREFIX}rules_behind", "1 while the rules file cannot be loaded.")
 CERTIFICATE_EXPIRY = Gauge(
     f"{_PREFIX}certificate_expiry_timestamp_seconds", "When the server's certificate expires; 0 without TLS."
 )

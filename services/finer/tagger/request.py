@@ -3,12 +3,17 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from itertools import chain
+from typing import Any, Protocol, Self
 
 from finer.tagger.errors import RequestError
 from finer.tagger.settings import TaggerSettings
+from finer_core.clinical.annotation import About, types_from_rules
+from finer_core.clinical.known import known_fault
+from finer_core.clinical.rules import Site
 from finer_core.inference.pipeline import TagOptions
 from finer_core.release.manifest import Release
+from finer_core.text.spans import Known
 
 MAX_TYPES = 4096
 
@@ -24,6 +29,14 @@ class Note(Protocol):
     def text(self) -> str | None:
         """Its text, or None if the transport found that to be over the limit."""
 
+    @property
+    def patient(self) -> str:
+        """Whose it is, or empty."""
+
+    @property
+    def known(self) -> Sequence[Any]:
+        """That patient's names and numbers, each with a `type` and a `text`."""
+
 
 @dataclass(frozen=True, repr=False)
 class Request:
@@ -35,6 +48,7 @@ class Request:
     options: TagOptions
     version: str
     low: bool
+    about: Sequence[About] = ()  # of each note, or empty if no note has a patient or known values
 
     @classmethod
     def checked(
@@ -50,28 +64,56 @@ class Request:
         ids = [note.id for note in notes]
         read = (note.text for note in notes)
         texts = [None if text and len(text) > limits.max_note_characters else text for text in read]
-        characters = sum(map(len, [*ids, *filter(None, texts), *options.types, version]))
+        about = _about(notes)
+        characters = sum(map(len, [*ids, *filter(None, texts), *options.types, version, *_strings(about)]))
         if characters > limits.max_request_characters:
             raise too_many_characters(limits)
-        return cls(ids, texts, characters, options, version, low)
+        return cls(ids, texts, characters, options, version, low, about)
 
     @property
     def memory(self) -> int:
         """The bytes that its strings take."""
-        return sum(map(sys.getsizeof, [*self.ids, *self.texts, *self.options.types, self.version]))
+        strings = [*self.ids, *self.texts, *self.options.types, self.version, *_strings(self.about)]
+        return sum(map(sys.getsizeof, strings))
 
-    def check(self, release: Release) -> None:
-        """Raise RequestError unless `release` is the pinned one and has every type that is named."""
+    @property
+    def uses_rules(self) -> bool:
+        """Whether the site's rules apply to any of its notes."""
+        return self.options.clinical or any(each.known for each in self.about)
+
+    def check(self, release: Release, site: Site) -> None:
+        """Raise RequestError unless `release` is the pinned one, and it and `site` can do all that is asked."""
         if self.version and self.version != release.version:
             raise RequestError(
                 "FAILED_PRECONDITION",
                 f"model_version is not the one being served, {release.version}. Pin that one, or none.",
             )
-        if not set(self.options.types).issubset(release.types):
+        if lacking := self.options.lacking(site):
+            raise invalid(lacking) if site.key else RequestError("FAILED_PRECONDITION", lacking)
+        unknown = set(self.options.types).difference(release.types)
+        if unknown and self.uses_rules:
+            unknown -= types_from_rules(self.options, site) | {
+                k.type for each in self.about for k in each.known
+            }
+        if unknown:
             raise invalid(
                 f"`types` names a type that model {release.version} does not have. It has: "
                 f"{', '.join(release.types) or 'none yet'}."
             )
+
+
+def _about(notes: Sequence[Note]) -> list[About]:
+    if not any(note.patient or note.known for note in notes):
+        return []
+    about = [About(note.patient or None, tuple(Known(k.type, k.text) for k in note.known)) for note in notes]
+    for number, each in enumerate(about):
+        if fault := known_fault(each.known):
+            raise invalid(f"document {number}: {fault}")
+    return about
+
+
+def _strings(about: Sequence[About]) -> list[str]:
+    return [part for each in about for part in (each.patient or "", *chain.from_iterable(each.known))]
 
 
 def too_many_characters(limits: TaggerSettings) -> RequestError:

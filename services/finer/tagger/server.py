@@ -1,11 +1,11 @@
-"""The tagger's process: it starts the gRPC server, the batcher and the model watcher."""
+"""The tagger's process: it starts the gRPC and HTTP servers, the batcher, and the watchers of models and rules."""
 
 import asyncio
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 from finer.runtime import logs
@@ -18,6 +18,7 @@ from finer.tagger.batcher import Batcher
 from finer.tagger.grpc_api import SERVICE, TaggingServicer
 from finer.tagger.intake import CHANNEL_OPTIONS
 from finer.tagger.model_watcher import ModelWatcher
+from finer.tagger.rules_watcher import RulesWatcher
 from finer.tagger.service import TaggingService
 from finer.tagger.settings import TaggerSettings
 from finer.tagger.tls import server_credentials
@@ -60,11 +61,16 @@ def _report_lost(status: int) -> None:
     logs.warning("a text worker ended", status=status)
 
 
-async def _serve(model: Path | str, settings: TaggerSettings, on_listening: Callable[[str], None]) -> None:
-    credentials = server_credentials(settings)
-    host, port = split_address(settings.listen, default_host="127.0.0.1" if settings.insecure else "::")
+def _address(listen: str, settings: TaggerSettings) -> str:
+    host, port = split_address(listen, default_host="127.0.0.1" if settings.insecure else "::")
     if settings.insecure and not is_loopback(host):
         logs.warning("notes will cross the network in plaintext", host=host)
+    return join_address(host, port)
+
+
+async def _serve(model: Path | str, settings: TaggerSettings, on_listening: Callable[[str], None]) -> None:
+    credentials = server_credentials(settings)
+    listen, rules = _address(settings.listen, settings), RulesWatcher(settings)
     device, _ = choose_device(settings)  # fail now, not at the first promotion
     models = ModelWatcher(settings)
     following = is_store(Path(model))
@@ -81,16 +87,24 @@ async def _serve(model: Path | str, settings: TaggerSettings, on_listening: Call
     ):
         await workers.start()
         metrics.TEXT_WORKERS.set_function(workers.__len__)
-        servicer = TaggingServicer(TaggingService(settings, models, batcher, helpers, workers), helpers)
-        async with grpc_server(
-            SERVICE,
-            servicer.register,
-            listen=join_address(host, port),
-            credentials=credentials,
-            max_message_bytes=settings.max_message_bytes,
-            # Calls in flight, streams too, outlive the age: gRPC's grace is unbounded by default.
-            options=[*CHANNEL_OPTIONS, *([("grpc.max_connection_age_ms", 1000 * age)] if age else [])],
-        ) as listening:
+        service = TaggingService(settings, models, rules, batcher, helpers, workers)
+        async with (
+            AsyncExitStack() as http,
+            grpc_server(
+                SERVICE,
+                TaggingServicer(service, helpers).register,
+                listen=listen,
+                credentials=credentials,
+                max_message_bytes=settings.max_message_bytes,
+                # Calls in flight, streams too, outlive the age: gRPC's grace is unbounded by default.
+                options=[*CHANNEL_OPTIONS, *([("grpc.max_connection_age_ms", 1000 * age)] if age else [])],
+            ) as listening,
+        ):
+            if settings.http_listen:
+                from finer.tagger.http.server import http_server  # a tagger without it starts sooner
+
+                address = _address(settings.http_listen, settings)
+                await http.enter_async_context(http_server(service, helpers, listen=address, stop=stop))
             on_listening(listening.address)
 
             async def ready() -> None:
@@ -100,7 +114,9 @@ async def _serve(model: Path | str, settings: TaggerSettings, on_listening: Call
             started = asyncio.create_task(
                 models.follow(ReleaseStore(Path(model)), ready) if following else ready()
             )
+            watching = asyncio.create_task(rules.follow())
             await stop.wait()
             started.cancel()
+            watching.cancel()
     if batcher.lost:
         raise FinerError("the device failed, and only a new process can use it again. Restart the tagger.")

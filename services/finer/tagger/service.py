@@ -12,13 +12,15 @@ from finer.runtime import logs
 from finer.runtime.workers import Hosted, WorkerError, Workers
 from finer.tagger import metrics
 from finer.tagger.admission import Admission, Place
-from finer.tagger.answer import Answer, Writer
+from finer.tagger.answer import Answer, MakeWriter
 from finer.tagger.batcher import Batcher
 from finer.tagger.errors import RequestError
 from finer.tagger.model_watcher import ModelWatcher
 from finer.tagger.queue import Job
 from finer.tagger.request import Request
+from finer.tagger.rules_watcher import RulesWatcher
 from finer.tagger.settings import TaggerSettings
+from finer_core.clinical.rules import NO_SITE, Site
 from finer_core.inference.batches import JoinedLogits
 from finer_core.inference.engine import Engine
 from finer_core.text.windows import ModelInput
@@ -30,6 +32,7 @@ AccessRecord = dict[str, object]
 # Below these sizes, handing a request's work over costs more than it saves.
 _WORKER_CHARACTERS, _THREAD_CHARACTERS = 1500, 8000
 _NOTE_CHARACTERS = 500  # what a note costs beside its text
+_RULES_COST = 4  # how many times as much a character costs under the site's rules
 _SLICE_BATCHES = 8
 _TOKENS_IN_HAND = 1 << 16  # shared out between the slices of all requests
 _LEAST_SLICE = 128
@@ -65,12 +68,13 @@ class TaggingService:
         self,
         settings: TaggerSettings,
         models: ModelWatcher,
+        rules: RulesWatcher,
         batcher: Batcher,
         helpers: Executor,
         workers: Workers,
     ) -> None:
         self.settings, self._models, self._batcher, self._helpers = settings, models, batcher, helpers
-        self._workers = workers
+        self._rules, self._workers = rules, workers
         self.admission = Admission(settings)
 
     @contextmanager
@@ -99,6 +103,11 @@ class TaggingService:
             milliseconds = round(1000 * (time.perf_counter() - started), 1)
             logs.access(method=method, code=code, ms=milliseconds, **record)
 
+    @property
+    def site(self) -> Site:
+        """The site's rules and surrogate key as they are now."""
+        return self._rules.site
+
     def engine(self) -> Engine:
         """Return the model being served, or raise RequestError if there is none yet."""
         if self._models.engine is None:
@@ -110,23 +119,23 @@ class TaggingService:
         request: Request,
         record: AccessRecord,
         place: Place,
-        writer: Callable[[str], Writer],
+        writer: MakeWriter,
         *,
         spare: bool,
     ) -> bytes:
-        """Tag a request's notes, and return what the transport's `writer` for a model version makes of them.
+        """Tag a request's notes, and return what the transport's `writer` makes of them.
 
         The transport releases `place` when the call fails or the answer is sent. A `spare` request takes
         only the queue's spare room.
         """
         started = time.perf_counter()
         record |= {"documents": len(request.ids), "characters": request.characters}
-        engine = self.engine()
+        engine, site = self.engine(), self.site
         record["version"] = engine.release.version
-        request.check(engine.release)
+        request.check(engine.release, site)
         self.admission.admit(place, request.characters, spare=spare)
         try:
-            answer = await self._run(request, engine, writer)
+            answer = await self._run(request, engine, site, writer)
         except BaseException:
             self.admission.release(place)
             raise
@@ -134,7 +143,7 @@ class TaggingService:
         metrics.request_seconds("low" if request.low else "live").observe(time.perf_counter() - started)
         return answer
 
-    async def _run(self, request: Request, engine: Engine, writer: Callable[[str], Writer]) -> bytes:
+    async def _run(self, request: Request, engine: Engine, site: Site, writer: MakeWriter) -> bytes:
         """Take a request through the model by slices, so that neither memory nor a cancel waits on its size.
 
         The next slice is always in line already, which keeps the model busy.
@@ -148,7 +157,7 @@ class TaggingService:
             finally:
                 seconds[stage] += time.perf_counter() - started
 
-        answer, ahead = self._answer(request, engine, writer), deque[Job]()
+        answer, ahead = self._answer(request, engine, site, writer), deque[Job]()
         response, all_cut = None, False
         try:
             while response is None:
@@ -177,14 +186,21 @@ class TaggingService:
                 metrics.stage_seconds(stage).observe(total)
 
     def _answer(
-        self, request: Request, engine: Engine, writer: Callable[[str], Writer]
+        self, request: Request, engine: Engine, site: Site, writer: MakeWriter
     ) -> _Here | Hosted[Answer]:
         """Place a request's own work: in a worker process, on a thread, or inline if it is short."""
         size = request.characters + _NOTE_CHARACTERS * len(request.ids)
-        making = (engine.processor, request, writer, self.settings.max_note_characters)
+        uses_rules = request.uses_rules
+        size *= _RULES_COST if uses_rules else 1
+        rules_hash = site.rules.hash if uses_rules or site.own_rules else None
+        shared = (
+            engine.processor,
+            site if uses_rules else NO_SITE,
+        )  # a worker gets vocabularies only if asked
+        making = (request, writer, rules_hash, self.settings.max_note_characters)
         if self._workers and size > _WORKER_CHARACTERS:
-            return self._workers.host(size, Answer, *making)
-        return _Here(Answer(*making), self._helpers if size > _THREAD_CHARACTERS else None)
+            return self._workers.host(size, Answer, shared, *making)
+        return _Here(Answer(*shared, *making), self._helpers if size > _THREAD_CHARACTERS else None)
 
     def _slice_tokens(self, engine: Engine) -> int:
         """Return a slice's size: several batches for each lane, or less when many requests are in hand."""

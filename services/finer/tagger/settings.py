@@ -17,6 +17,9 @@ class TaggerSettings(EngineOptions):
     listen: Address = Field(
         ":50051", description="Where callers connect. With no host: every interface, or loopback if insecure."
     )
+    http_listen: Annotated[Address | None, _OrEmpty] = Field(
+        None, description="Where callers connect over HTTP, under the same TLS. Empty serves none."
+    )
     insecure: bool = Field(False, description="Serve plaintext instead of TLS.")
     tls_cert: Annotated[Path | None, _OrEmpty] = Field(
         None, description="The server's certificate chain, PEM."
@@ -30,6 +33,12 @@ class TaggerSettings(EngineOptions):
     )
     metrics_listen: Annotated[Address | None, _OrEmpty] = Field(
         None, description="Where Prometheus scrapes /metrics. Empty serves none."
+    )
+    rules: Annotated[Path | None, _OrEmpty] = Field(
+        None, description="The site's rules file, read again whenever it changes."
+    )
+    surrogate_key: Annotated[Path | None, _OrEmpty] = Field(
+        None, description="A file of 32 or more random bytes, which settles surrogates and date shifts."
     )
     text_workers: int = Field(
         0, ge=0, le=64, description="Processes that split and decode notes, so that more cores feed a GPU."

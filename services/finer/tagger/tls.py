@@ -1,9 +1,10 @@
 """TLS for the tagger's callers, and the names in their certificates."""
 
 import ssl
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 import grpc
 from cryptography import x509
@@ -12,6 +13,8 @@ from finer.runtime import logs
 from finer.tagger import metrics
 from finer.tagger.settings import TaggerSettings
 from finer_core.errors import FinerError
+
+T = TypeVar("T")
 
 
 def server_credentials(settings: TaggerSettings) -> grpc.ServerCredentials | None:
@@ -32,12 +35,37 @@ def server_credentials(settings: TaggerSettings) -> grpc.ServerCredentials | Non
         raise FinerError(
             "--allow names callers' certificates, so it needs --client-ca to check them against."
         )
-    files = _Files(settings.tls_cert, settings.tls_key, settings.client_ca)
+    files = _Files(settings.tls_cert, settings.tls_key, settings.client_ca, _for_grpc)
     return grpc.dynamic_ssl_server_credentials(
         files.read(),
         files.renewed,  # type: ignore[arg-type]  # the stubs leave out None, which gRPC documents
         require_client_authentication=settings.client_ca is not None,
     )
+
+
+def server_context(settings: TaggerSettings) -> ssl.SSLContext | None:
+    """Return the same for HTTP, from settings that `server_credentials` has accepted."""
+    if not (settings.tls_cert and settings.tls_key):
+        return None
+    files = _Files(settings.tls_cert, settings.tls_key, settings.client_ca, _for_http)
+    first = current = files.read()
+
+    def choose(connection: ssl.SSLObject, *_: object) -> None:
+        nonlocal current
+        connection.context = current = files.renewed() or current
+
+    first.sni_callback = choose  # OpenSSL calls it in every handshake, with a name or without
+    return first
+
+
+def peer_names(certificate: Mapping[str, Any] | None) -> list[str]:
+    """Return what `caller_names` does, from a verified certificate as `ssl` describes it."""
+    subject = (pair for part in (certificate or {}).get("subject", ()) for pair in part)
+    alternatives = (certificate or {}).get("subjectAltName", ())
+    kinds = ("DNS", "URI", "email", "IP Address")
+    return [value for key, value in subject if key == "commonName"][:1] + [
+        v for k, v in alternatives if k in kinds
+    ]
 
 
 def caller_names(auth: Mapping[str, Iterable[bytes]]) -> list[str]:
@@ -46,17 +74,42 @@ def caller_names(auth: Mapping[str, Iterable[bytes]]) -> list[str]:
     return [name.decode(errors="replace") for key in keys for name in auth.get(key, ())]
 
 
-class _Files:
+def _for_grpc(
+    _: ssl.SSLContext, key: Path, chain: bytes, roots: bytes | None
+) -> grpc.ServerCertificateConfiguration:
+    return grpc.ssl_server_certificate_configuration([(key.read_bytes(), chain)], roots)
+
+
+def _for_http(context: ssl.SSLContext, _: Path, __: bytes, roots: bytes | None) -> ssl.SSLContext:
+    # A resumed session would skip the check against authorities that have since changed.
+    context.options |= ssl.OP_NO_TICKET
+    context.num_tickets = 0
+    if roots:
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.load_verify_locations(cadata=roots.decode("ascii", "ignore"))
+    return context
+
+
+class _Files(Generic[T]):
     """The server's TLS files, read again when they change, so that a renewal needs no restart."""
 
-    def __init__(self, certificate: Path, key: Path, authorities: Path | None) -> None:
+    def __init__(
+        self,
+        certificate: Path,
+        key: Path,
+        authorities: Path | None,
+        make: Callable[[ssl.SSLContext, Path, bytes, bytes | None], T],
+    ) -> None:
+        self._make = make
         self._certificate, self._key, self._authorities = certificate, key, authorities
         self._seen = self._stamp()
 
-    def read(self) -> grpc.ServerCertificateConfiguration:
+    def read(self) -> T:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
             # gRPC would only say that it cannot listen, or accept the files and fail every handshake.
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self._certificate, self._key, password="")
+            context.load_cert_chain(self._certificate, self._key, password="")
         except OSError as error:
             cause = (
                 "not a PEM certificate and its unencrypted key"
@@ -69,12 +122,12 @@ class _Files:
             raise FinerError(f"{self._certificate}: expired on {expiry:%Y-%m-%d}. Renew it.")
         roots = _certificates(self._authorities)[0] if self._authorities else None
         metrics.CERTIFICATE_EXPIRY.set(expiry.timestamp())
-        return grpc.ssl_server_certificate_configuration([(self._key.read_bytes(), chain)], roots)
+        return self._make(context, self._key, chain, roots)
 
-    def renewed(self) -> grpc.ServerCertificateConfiguration | None:
+    def renewed(self) -> T | None:
         """Return the new configuration if the files changed and are usable.
 
-        gRPC asks before each handshake. None keeps what it has.
+        A server asks before each handshake. None keeps what it has.
         """
         if (stamp := self._stamp()) == self._seen:
             return None

@@ -124,6 +124,10 @@ class TagRequest(_message.Message):
     REDACTION_FIELD_NUMBER: _builtins.int
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    ASSERTIONS_FIELD_NUMBER: _builtins.int
+    CONCEPTS_FIELD_NUMBER: _builtins.int
+    IDENTIFIERS_FIELD_NUMBER: _builtins.int
+    SURROGATES_FIELD_NUMBER: _builtins.int
     min_score: _builtins.float
     """Return and redact only entities with at least this score, from 0 to 1."""
     offset_unit: Global___OffsetUnit.ValueType
@@ -134,6 +138,17 @@ class TagRequest(_message.Message):
     """Fail unless this version is being served; empty takes any."""
     priority: Global___Priority.ValueType
     """Whether somebody is waiting for the answer."""
+    assertions: _builtins.bool
+    """Any of the next four also applies the site's rules. An older server ignores them: check `rules_hash`.
+
+    Give each entity its `assertion` and `section`.
+    """
+    concepts: _builtins.bool
+    """Give each entity its `concepts`, from the site's vocabularies."""
+    identifiers: _builtins.bool
+    """Also find what the built-in patterns of identifiers do."""
+    surrogates: _builtins.bool
+    """Redact with realistic stand-ins and shifted dates. It implies `identifiers`."""
     @_builtins.property
     def documents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Document]:
         """A note's entities never depend on the other notes."""
@@ -152,10 +167,14 @@ class TagRequest(_message.Message):
         redaction: Global___Redaction.ValueType = ...,
         model_version: _builtins.str = ...,
         priority: Global___Priority.ValueType = ...,
+        assertions: _builtins.bool = ...,
+        concepts: _builtins.bool = ...,
+        identifiers: _builtins.bool = ...,
+        surrogates: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["documents", b"documents", "min_score", b"min_score", "model_version", b"model_version", "offset_unit", b"offset_unit", "priority", b"priority", "redaction", b"redaction", "types", b"types"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assertions", b"assertions", "concepts", b"concepts", "documents", b"documents", "identifiers", b"identifiers", "min_score", b"min_score", "model_version", b"model_version", "offset_unit", b"offset_unit", "priority", b"priority", "redaction", b"redaction", "surrogates", b"surrogates", "types", b"types"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -169,23 +188,59 @@ class Document(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    PATIENT_FIELD_NUMBER: _builtins.int
+    KNOWN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Any label, returned as it came and never logged. It need not be unique."""
     text: _builtins.str
     """The note. It is tagged whole or fails; nothing is cut off."""
+    patient: _builtins.str
+    """Whose note it is. One patient's notes share surrogates and a date shift; without it, each note has its own."""
+    @_builtins.property
+    def known(self) -> _containers.RepeatedCompositeFieldContainer[Global___Known]:
+        """That patient's names and numbers in the record system, at most 256. Each is found wherever it stands."""
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         text: _builtins.str = ...,
+        patient: _builtins.str = ...,
+        known: _abc.Iterable[Global___Known] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "known", b"known", "patient", b"patient", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Document: _TypeAlias = Document  # noqa: Y015
+
+@_typing.final
+class Known(_message.Message):
+    """A name or number of a patient."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    type: _builtins.str
+    """The type of the entities that it gives, such as NAME or MRN."""
+    text: _builtins.str
+    """At most 200 characters."""
+    def __init__(
+        self,
+        *,
+        type: _builtins.str = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Known: _TypeAlias = Known  # noqa: Y015
 
 @_typing.final
 class TagResponse(_message.Message):
@@ -195,8 +250,11 @@ class TagResponse(_message.Message):
 
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
+    RULES_HASH_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """The one version that answered the whole request."""
+    rules_hash: _builtins.str
+    """The rules that were in force. Set if the site has a rules file, or the request asked for what uses rules."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___TagResult]:
         """Check each result's `error`: a note that failed has no entities."""
@@ -206,12 +264,15 @@ class TagResponse(_message.Message):
         *,
         model_version: _builtins.str = ...,
         results: _abc.Iterable[Global___TagResult] | None = ...,
+        rules_hash: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rules_hash", b"_rules_hash", "rules_hash", b"rules_hash"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_version", b"model_version", "results", b"results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rules_hash", b"_rules_hash", "model_version", b"model_version", "results", b"results", "rules_hash", b"rules_hash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__rules_hash: _TypeAlias = _typing.Literal["rules_hash"]  # noqa: Y015
+    _WhichOneofArgType__rules_hash: _TypeAlias = _typing.Literal["_rules_hash", b"_rules_hash"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rules_hash) -> _WhichOneofReturnType__rules_hash | None: ...
 
 Global___TagResponse: _TypeAlias = TagResponse  # noqa: Y015
 
@@ -268,8 +329,14 @@ class Entity(_message.Message):
     END_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    ASSERTION_FIELD_NUMBER: _builtins.int
+    SECTION_FIELD_NUMBER: _builtins.int
+    CONCEPTS_FIELD_NUMBER: _builtins.int
+    REDACTED_START_FIELD_NUMBER: _builtins.int
+    REDACTED_END_FIELD_NUMBER: _builtins.int
     type: _builtins.str
-    """One of the model's types."""
+    """One of the model's types, or a rule's."""
     start: _builtins.int
     """Where the span starts in the note as it was sent, in the request's offset unit."""
     end: _builtins.int
@@ -278,6 +345,22 @@ class Entity(_message.Message):
     """The exact slice of the note. Empty when the request asked for redaction."""
     score: _builtins.float
     """The mean probability of the type over the span's words, from 0 to 1."""
+    source: _builtins.str
+    """What found it: "model", "pattern", "term" or "known". Set whenever the site's rules apply."""
+    section: _builtins.str
+    """The kind of section that it is in, such as "family_history". "allergies" also follows "allergic to"."""
+    redacted_start: _builtins.int
+    """Where its replacement starts in `redacted_text`. Set with `source`, under redaction."""
+    redacted_end: _builtins.int
+    """Where that ends, exclusive."""
+    @_builtins.property
+    def assertion(self) -> Global___Assertion:
+        """Set if the request asked for assertions."""
+
+    @_builtins.property
+    def concepts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Concept]:
+        """Best first, and empty if no concept is like it."""
+
     def __init__(
         self,
         *,
@@ -286,14 +369,137 @@ class Entity(_message.Message):
         end: _builtins.int = ...,
         text: _builtins.str = ...,
         score: _builtins.float = ...,
+        source: _builtins.str | None = ...,
+        assertion: Global___Assertion | None = ...,
+        section: _builtins.str | None = ...,
+        concepts: _abc.Iterable[Global___Concept] | None = ...,
+        redacted_start: _builtins.int | None = ...,
+        redacted_end: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_redacted_end", b"_redacted_end", "_redacted_start", b"_redacted_start", "_section", b"_section", "_source", b"_source", "assertion", b"assertion", "redacted_end", b"redacted_end", "redacted_start", b"redacted_start", "section", b"section", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_redacted_end", b"_redacted_end", "_redacted_start", b"_redacted_start", "_section", b"_section", "_source", b"_source", "assertion", b"assertion", "concepts", b"concepts", "end", b"end", "redacted_end", b"redacted_end", "redacted_start", b"redacted_start", "score", b"score", "section", b"section", "source", b"source", "start", b"start", "text", b"text", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__redacted_end: _TypeAlias = _typing.Literal["redacted_end"]  # noqa: Y015
+    _WhichOneofArgType__redacted_end: _TypeAlias = _typing.Literal["_redacted_end", b"_redacted_end"]  # noqa: Y015
+    _WhichOneofReturnType__redacted_start: _TypeAlias = _typing.Literal["redacted_start"]  # noqa: Y015
+    _WhichOneofArgType__redacted_start: _TypeAlias = _typing.Literal["_redacted_start", b"_redacted_start"]  # noqa: Y015
+    _WhichOneofReturnType__section: _TypeAlias = _typing.Literal["section"]  # noqa: Y015
+    _WhichOneofArgType__section: _TypeAlias = _typing.Literal["_section", b"_section"]  # noqa: Y015
+    _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
+    _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__redacted_end) -> _WhichOneofReturnType__redacted_end | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__redacted_start) -> _WhichOneofReturnType__redacted_start | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__section) -> _WhichOneofReturnType__section | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source) -> _WhichOneofReturnType__source | None: ...
+
+Global___Entity: _TypeAlias = Entity  # noqa: Y015
+
+@_typing.final
+class Assertion(_message.Message):
+    """Whether a mention holds, when, and of whom."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CERTAINTY_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    CUES_FIELD_NUMBER: _builtins.int
+    certainty: _builtins.str
+    """"present", "absent" or "possible"."""
+    time: _builtins.str
+    """"current", "historical" or "hypothetical"."""
+    subject: _builtins.str
+    """"patient" or "other"."""
+    @_builtins.property
+    def cues(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cue]:
+        """The words or headings that make it other than present, current and the patient's."""
+
+    def __init__(
+        self,
+        *,
+        certainty: _builtins.str = ...,
+        time: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        cues: _abc.Iterable[Global___Cue] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "score", b"score", "start", b"start", "text", b"text", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certainty", b"certainty", "cues", b"cues", "subject", b"subject", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Entity: _TypeAlias = Entity  # noqa: Y015
+Global___Assertion: _TypeAlias = Assertion  # noqa: Y015
+
+@_typing.final
+class Cue(_message.Message):
+    """A stretch of the note, in the request's offset unit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    start: _builtins.int
+    """Where it starts."""
+    end: _builtins.int
+    """Where it ends, exclusive."""
+    def __init__(
+        self,
+        *,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cue: _TypeAlias = Cue  # noqa: Y015
+
+@_typing.final
+class Concept(_message.Message):
+    """A code from one of the site's vocabularies."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SYSTEM_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    DISPLAY_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    OMOP_ID_FIELD_NUMBER: _builtins.int
+    system: _builtins.str
+    """The vocabulary's URI."""
+    code: _builtins.str
+    """The code."""
+    display: _builtins.str
+    """Its preferred name."""
+    score: _builtins.float
+    """1 for a name that matches, and less for one that is only alike."""
+    omop_id: _builtins.int
+    """Its OMOP concept id, if the vocabulary has one."""
+    def __init__(
+        self,
+        *,
+        system: _builtins.str = ...,
+        code: _builtins.str = ...,
+        display: _builtins.str = ...,
+        score: _builtins.float = ...,
+        omop_id: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_omop_id", b"_omop_id", "omop_id", b"omop_id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_omop_id", b"_omop_id", "code", b"code", "display", b"display", "omop_id", b"omop_id", "score", b"score", "system", b"system"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__omop_id: _TypeAlias = _typing.Literal["omop_id"]  # noqa: Y015
+    _WhichOneofArgType__omop_id: _TypeAlias = _typing.Literal["_omop_id", b"_omop_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__omop_id) -> _WhichOneofReturnType__omop_id | None: ...
+
+Global___Concept: _TypeAlias = Concept  # noqa: Y015
 
 @_typing.final
 class GetModelRequest(_message.Message):
@@ -349,6 +555,8 @@ class GetModelResponse(_message.Message):
     SCORES_FIELD_NUMBER: _builtins.int
     GRAPH_FIELD_NUMBER: _builtins.int
     WINDOWS_FIELD_NUMBER: _builtins.int
+    RULES_HASH_FIELD_NUMBER: _builtins.int
+    SURROGATE_KEY_ID_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """What a TagRequest's `model_version` must equal."""
     device: _builtins.str
@@ -361,6 +569,10 @@ class GetModelResponse(_message.Message):
     """"tuned" for FINER's own fused graph, or "stock" for an export of transformers' model, which is slower."""
     windows: _builtins.str
     """What the model reads at once: "sentences", or "context" for windows that run across sentences."""
+    rules_hash: _builtins.str
+    """Changes with the site's rules file, any file that it names, and the built-in lists."""
+    surrogate_key_id: _builtins.str
+    """A name for the surrogate key, which replicas must share. Empty without one."""
     @_builtins.property
     def types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The types that it can find."""
@@ -390,10 +602,12 @@ class GetModelResponse(_message.Message):
         scores: _abc.Mapping[_builtins.str, Global___TypeScore] | None = ...,
         graph: _builtins.str = ...,
         windows: _builtins.str = ...,
+        rules_hash: _builtins.str = ...,
+        surrogate_key_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "graph", b"graph", "limits", b"limits", "model_version", b"model_version", "precision", b"precision", "reasons", b"reasons", "scores", b"scores", "task", b"task", "types", b"types", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "graph", b"graph", "limits", b"limits", "model_version", b"model_version", "precision", b"precision", "reasons", b"reasons", "rules_hash", b"rules_hash", "scores", b"scores", "surrogate_key_id", b"surrogate_key_id", "task", b"task", "types", b"types", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
