@@ -13,8 +13,10 @@ from finer_core.errors import FinerError
 from finer_core.files import atomic_path, locked, remove_partials, write_atomic
 from finer_core.records import Record
 from finer_core.release.manifest import MANIFEST, TENSORS, VERSION_PATTERN, Release, open_release
+from finer_core.release.names import TYPE_NAMES, read_type_names
 from finer_core.release.scores import read_scores, write_scores
 from finer_core.text.scoring import Counts
+from finer_core.text.type_names import TypeNames
 
 POINTER = "current.json"
 _LOCK = ".store.lock"
@@ -138,6 +140,18 @@ class ReleaseStore:
         """Return what `record_scores` last kept of a release: nothing if it is missing or damaged."""
         return read_scores(self._path(version))
 
+    def type_names(self) -> TypeNames:
+        """Return what `record_type_names` last kept, if anything. Raises FinerError if it is damaged."""
+        return read_type_names(self.folder)
+
+    def record_type_names(self, names: TypeNames) -> None:
+        """Tell the store's readers what its releases' types are now called, unless it says so already."""
+        with suppress(FinerError):
+            if self.type_names() == names.stated():
+                return
+        with self._lock():
+            write_atomic(self.folder / TYPE_NAMES, names.stated().encode())
+
     def discard(self, version: str) -> None:
         """Delete a damaged release, even the promoted one, so that it can be added again."""
         with self._lock():
@@ -163,7 +177,7 @@ class ReleaseStore:
             shutil.rmtree(path.rename(self.folder / _DISCARDED))
 
     def _path(self, version: str) -> Path:
-        if not re.fullmatch(VERSION_PATTERN, version) or version == POINTER:
+        if not re.fullmatch(VERSION_PATTERN, version) or version in (POINTER, TYPE_NAMES):
             raise FinerError(f"{version!r} is not a version. Use letters, digits, '.', '_' and '-'.")
         return self.folder / version
 

@@ -34,6 +34,14 @@ def armour(kind: str, data: bytes) -> bytes:
 
 def read_armoured(path: Path, kind: str) -> bytes:
     """Undo `armour`, ignoring text around the markers, white space and the `>` of quoted mail."""
+    return read_with_annex(path, kind)[0]
+
+
+def read_with_annex(path: Path, kind: str) -> tuple[bytes, bytes]:
+    """Return what `read_armoured` does, and the file's block of the kind "`kind` annex", or no bytes.
+
+    Release 0.1.0 knows only markers whose kind is one word, so it takes an annex for text around the file.
+    """
     text = " ".join(read_text_file(path).decode().split())
     kinds = _BEGIN.findall(text)
     if not kinds:
@@ -42,7 +50,14 @@ def read_armoured(path: Path, kind: str) -> bytes:
         raise FinerError(f"{path}: holds {len(kinds)} FINER files in one. Save each on its own.")
     if kinds[0] != kind.upper():
         raise FinerError(f"{path}: this is a FINER {kinds[0].lower()}, and a {kind} is needed here.")
-    body, end, _ = _BEGIN.split(text)[-1].partition(f"-----END FINER {kind.upper()}-----")
+    annex = f"{kind} annex"
+    has_annex = f"FINER {annex.upper()}" in text
+    return _block(text, kind, path), _block(text, annex, path) if has_annex else b""
+
+
+def _block(text: str, kind: str, path: Path) -> bytes:
+    begin, finish = (f"-----{edge} FINER {kind.upper()}-----" for edge in ("BEGIN", "END"))
+    body, end, _ = text.partition(begin)[2].partition(finish)
     damaged = FinerError(f"{path}: cut short or changed on its way. Have it sent again, as an attachment.")
     if not end:
         raise damaged

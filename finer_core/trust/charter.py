@@ -1,7 +1,6 @@
 """The charter: who is in the federation and on what terms, signed by the steward."""
 
 import itertools
-import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
@@ -11,15 +10,16 @@ from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 from finer_core.errors import FinerError
 from finer_core.privacy.config import Budget
 from finer_core.records import Record, added_field, sha256_hex
+from finer_core.text.type_names import TypeName, TypeNames, printable_label
 from finer_core.trust import certificates
-from finer_core.trust.armor import armour, read_armoured
+from finer_core.trust.armor import armour, read_with_annex
 from finer_core.trust.keys import fingerprint
 from finer_core.trust.members import SIGNATURE_BYTES, Profile
 from finer_core.trust.signatures import PublicKey, Signer, verify
 
 SUCCESSOR = "steward's successor"
 
-_CHARTER = "charter"
+_CHARTER, _ANNEX = "charter", "charter annex"
 
 Refused = Literal["bad_signature", "foreign", "older", "forked", "expired", "not_a_member"]
 
@@ -33,20 +33,6 @@ class CharterError(FinerError):
 
     def __str__(self) -> str:
         return str(self.args[1])
-
-
-def _label(text: str) -> str:
-    if not 0 < len(text) <= 100 or not text.isprintable() or text != text.strip():
-        raise ValueError("use 1 to 100 printable characters, with no space at either end")
-    return text
-
-
-def _type_name(name: str) -> str:
-    if name == "O":
-        raise ValueError("O marks the words outside any entity, and cannot be a type")
-    if re.search(r",(?! )", name):
-        raise ValueError("give each type on its own, not as a list with commas")
-    return _label(name)
 
 
 class Member(Profile):
@@ -94,13 +80,13 @@ class Charter(Record):
     """One version of the federation's members, types, base model and privacy floor."""
 
     format: Literal[1] = 1
-    name: Annotated[str, AfterValidator(_label)]
+    name: Annotated[str, AfterValidator(printable_label)]
     version: int
     history: tuple[str, ...]  # the digest of every earlier version, so a member that missed some sees a fork
     expires: AwareDatetime
     steward_keys: tuple[StewardKey, ...] = Field(min_length=2)  # retired ones, the signer, its successor
     members: tuple[Member, ...]
-    types: tuple[Annotated[str, AfterValidator(_type_name)], ...] = Field(min_length=1)
+    types: tuple[TypeName, ...] = Field(min_length=1)
     encoder: BaseModelRef
     privacy: PrivacyFloor
 
@@ -171,21 +157,38 @@ class Charter(Record):
             )
 
 
+class Annex(Record):
+    """The types' later names, retirements and definitions, as of one version of the charter.
+
+    It is signed on its own and travels beside the charter, which release 0.1.0 must be able to read.
+    """
+
+    format: Literal[1] = 1
+    charter: str  # the digest of that version
+    types: TypeNames
+
+
 class SignedCharter(NamedTuple):
-    """A charter with the exact bytes in which it was signed."""
+    """A charter and any annex, with the exact bytes in which each was signed."""
 
     charter: Charter
     signed: bytes  # the signature, then the JSON that it covers
+    annex: Annex | None = None  # of this version or an earlier one, and signed by the same key
+    signed_annex: bytes = b""
 
     @classmethod
-    def sign(cls, charter: Charter, steward: Signer) -> Self:
-        """Encode `charter`, and sign it with the steward's key."""
+    def sign(cls, charter: Charter, steward: Signer, types: TypeNames | None = None) -> Self:
+        """Encode `charter` and sign it with the steward's key, and so too an annex that states `types`."""
         body = charter.encode()
-        return cls(charter, steward.sign(_CHARTER, body) + body)
+        signed = steward.sign(_CHARTER, body) + body
+        if types is None:
+            return cls(charter, signed)
+        annex = Annex(charter=sha256_hex(signed), types=types)
+        return cls(charter, signed, annex, steward.sign(_ANNEX, annex.encode()) + annex.encode())
 
     @classmethod
-    def parse(cls, signed: bytes, *, place: object) -> Self:
-        """Decode a charter and verify it under the keys that it names.
+    def parse(cls, signed: bytes, signed_annex: bytes = b"", *, place: object) -> Self:
+        """Decode a charter and any annex, and verify them under the keys that the charter names.
 
         `check_follows` ties those to a pin.
         """
@@ -197,12 +200,21 @@ class SignedCharter(NamedTuple):
         )
         if not endorsed or not verify(charter.steward_keys[-2].signing_key, _CHARTER, body, signature):
             raise CharterError("bad_signature", f"{place}: not signed by its steward. Get a fresh copy.")
-        return cls(charter, signed)
+        if not signed_annex:
+            return cls(charter, signed)
+        signature, body = signed_annex[:SIGNATURE_BYTES], signed_annex[SIGNATURE_BYTES:]
+        if verify(charter.steward_keys[-2].signing_key, _ANNEX, body, signature):
+            annex = Annex.decode(body, place=place)
+            if annex.charter in (*charter.history, sha256_hex(signed)):
+                return cls(charter, signed, annex, signed_annex)
+        raise CharterError(
+            "bad_signature", f"{place}: its annex was not signed for this charter. Get a fresh copy."
+        )
 
     @classmethod
     def read(cls, path: Path) -> Self:
         """Read a charter or welcome file, and verify it as `parse` does."""
-        return cls.parse(read_armoured(path, _CHARTER), place=path)
+        return cls.parse(*read_with_annex(path, _CHARTER), place=path)
 
     @property
     def digest(self) -> str:
@@ -212,7 +224,31 @@ class SignedCharter(NamedTuple):
     @property
     def file_content(self) -> bytes:
         """The signed bytes as armoured text, which `read` takes."""
-        return armour(_CHARTER, self.signed)
+        return armour(_CHARTER, self.signed) + (armour(_ANNEX, self.signed_annex) if self.annex else b"")
+
+    @property
+    def annex_digest(self) -> str:
+        """The hex SHA-256 of the signed annex. Empty without one."""
+        return sha256_hex(self.signed_annex) if self.annex else ""
+
+    @property
+    def annex_version(self) -> int:
+        """The version of the charter with which the annex was signed. 0 without one."""
+        return (*self.charter.history, self.digest).index(self.annex.charter) + 1 if self.annex else 0
+
+    @property
+    def type_names(self) -> TypeNames:
+        """An entry for each of the charter's types, with whatever the annex says of it."""
+        return (self.annex.types if self.annex else TypeNames()).of(self.charter.types)
+
+    def with_newest_annex(self, held: "SignedCharter") -> "SignedCharter":
+        """Return this charter, which follows `held`, with the newer of their annexes.
+
+        An aggregator of release 0.1.0 passes a charter on without one. What a retired key signed is dropped.
+        """
+        if held.charter.generation == self.charter.generation and held.annex_version > self.annex_version:
+            return self._replace(annex=held.annex, signed_annex=held.signed_annex)
+        return self
 
     def check_follows(self, held: "SignedCharter") -> None:
         """Refuse this charter unless it is `held` or a later one from the same steward."""

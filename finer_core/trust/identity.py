@@ -95,9 +95,10 @@ class Identity:
         self._store(offered, may_pin=True)
         return offered
 
-    def accept_charter(self, signed: bytes) -> bool:
-        """Take a newer charter from the pinned steward. False if it is the one already held."""
-        return self._store(SignedCharter.parse(signed, place="the offered charter"), may_pin=False)
+    def accept_charter(self, signed: bytes, signed_annex: bytes = b"") -> bool:
+        """Take a newer charter or annex from the pinned steward. False if both are held already."""
+        offered = SignedCharter.parse(signed, signed_annex, place="the offered charter")
+        return self._store(offered, may_pin=False)
 
     def charter(self) -> SignedCharter:
         """Return the charter in force. Raises CharterError if it has expired or omits this member."""
@@ -160,8 +161,9 @@ class Identity:
             held = self.held_charter() if self.joined or not may_pin else None
             if held:
                 offered.check_follows(held)
+                offered = offered.with_newest_annex(held)
             offered.charter.check_unexpired()
-            if held and held.signed == offered.signed:
+            if held == offered:
                 return False
             write_atomic(self.folder / _CHARTER, offered.file_content)
             return True

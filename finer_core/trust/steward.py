@@ -13,6 +13,7 @@ from finer_core.files import locked, write_atomic
 from finer_core.privacy.config import Budget, stricter
 from finer_core.records import refusing
 from finer_core.text.spans import Document
+from finer_core.text.type_names import TypeNames
 from finer_core.trust import certificates
 from finer_core.trust.charter import (
     SUCCESSOR,
@@ -26,9 +27,11 @@ from finer_core.trust.charter import (
 from finer_core.trust.check_set import CheckSet
 from finer_core.trust.keys import Keys
 from finer_core.trust.members import Profile, Request
+from finer_core.trust.type_changes import TypeChanges
 
 DEFAULT_DAYS = 365
 MAX_DAYS = 3 * 365
+_MAX_ANNEX_BYTES = 1 << 20  # it shares a file, and a message, with the charter
 
 
 class Steward:
@@ -49,6 +52,7 @@ class Steward:
         encoder: BaseModelRef,
         privacy: PrivacyFloor | None = None,
         days: int = DEFAULT_DAYS,
+        allow_similar: bool = False,
     ) -> Self:
         """Make the steward's key and its successor, and sign a first charter, which has no members."""
         steward, first, second = cls(folder), Keys(), Keys()
@@ -59,7 +63,7 @@ class Steward:
             expires=_expiry(days),
             steward_keys=(_steward_key(first, None), _steward_key(second, first)),
             members=(),
-            types=_distinct(types),
+            types=_keys(TypeChanges(add=types, allow_similar=allow_similar).applied_to(TypeNames())),
             encoder=encoder,
             privacy=privacy or PrivacyFloor(),
         )
@@ -131,8 +135,18 @@ class Steward:
 
     def add_types(self, types: Sequence[str]) -> Charter:
         """Append types to the catalogue, skipping those that it already has."""
+        return self.change_types(TypeChanges(add=types))
+
+    def change_types(self, changes: TypeChanges) -> Charter:
+        """Add, rename, retire or define types. The charter gains only keys, and its annex says the rest."""
         with self._amending() as (held, keys):
-            return self._publish(held, keys, types=_distinct([*held.charter.types, *types]))
+            names = changes.applied_to(held.type_names)
+            if len(names.stated().encode()) > _MAX_ANNEX_BYTES:
+                raise FinerError(
+                    f"no charter was signed: the types' names and definitions would take over "
+                    f"{_MAX_ANNEX_BYTES >> 20} MiB. Shorten the definitions."
+                )
+            return self._publish(held, keys, names, types=_keys(names))
 
     def tighten(
         self,
@@ -205,11 +219,16 @@ class Steward:
             raise FinerError(f"{path}: not key {generation} of this charter's steward. Fetch the right file.")
         return keys
 
-    def _publish(self, held: SignedCharter, keys: Keys, **changes: Any) -> Charter:
-        old = held.charter
-        if any(getattr(old, field) != value for field, value in changes.items()):
+    def _publish(
+        self, held: SignedCharter, keys: Keys, names: TypeNames | None = None, **changes: Any
+    ) -> Charter:
+        """Sign the next version if anything changes. A change to the annex alone counts, to order annexes."""
+        old, stated = held.charter, (names or held.type_names).stated()
+        renamed = stated != held.type_names.stated()
+        if renamed or any(getattr(old, field) != value for field, value in changes.items()):
             lineage = {"version": old.version + 1, "history": (*old.history, held.digest)}
-            held = SignedCharter.sign(_charter(**dict(old) | lineage | changes), keys.signing)
+            annexed = stated if stated.entries or held.annex else None
+            held = SignedCharter.sign(_charter(**dict(old) | lineage | changes), keys.signing, annexed)
         held.charter.check_unexpired()
         self._write(held)
         return held.charter
@@ -240,8 +259,8 @@ def _expiry(days: int) -> datetime:
     return _now() + timedelta(days=days)
 
 
-def _distinct(types: Sequence[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name.strip() for name in types))
+def _keys(types: TypeNames) -> tuple[str, ...]:
+    return tuple(entry.key for entry in types.entries)
 
 
 def _steward_key(keys: Keys, predecessor: Keys | None) -> StewardKey:

@@ -66,10 +66,12 @@ def try_on_check_set(home: AggregatorDirectory, card: ModelCard, model: Model) -
     bars = _bars(
         [earlier for earlier in published if not card.withdraws(earlier.ref.version)], documents, found
     )
-    judgement = judge(card.ref.digest, card.trained_types, bars, _Evidence(documents, found), rules)
+    in_use = home.type_names.in_use
+    bars = {name: bars[name] for name in in_use(bars)}
+    judgement = judge(card.ref.digest, in_use(card.trained_types), bars, _Evidence(documents, found), rules)
     # Only a fall counts: a first model that finds nothing may need more rounds, and no site serves it.
     fallen = [
-        (check.type, check.best.f1, check.counts.f1)
+        (home.type_names.name(check.type), check.best.f1, check.counts.f1)
         for check in (judgement.overall, *judgement.checks)
         if check.status == "failed" and check.best and not is_next_to_nothing(check.best, rules)
     ]

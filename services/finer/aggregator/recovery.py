@@ -70,7 +70,7 @@ class Recovery:
         A newest model whose weights no site holds is rolled back, if enough sites answered. Raises FinerError
         if the aggregator cannot go on with what it has.
         """
-        self._take_charter({cache.signed_charter for cache in caches.values()} - {b""})
+        self._take_charter({(c.signed_charter, c.signed_annex) for c in caches.values() if c.signed_charter})
         offers = self._offers(caches)
         tickets = self._tickets({cache.ticket for cache in caches.values()} - {self.ticket})
         rounds = [*(offer.card.round for offer in offers.values()), *(ticket.round for ticket in tickets)]
@@ -85,16 +85,17 @@ class Recovery:
         if quorum and "restored" in self._home.flags:
             self._home.flags.discard("restored")
 
-    def _take_charter(self, offered: Iterable[bytes]) -> None:
-        for signed in offered:
+    def _take_charter(self, offered: Iterable[tuple[bytes, bytes]]) -> None:
+        for signed, annex in offered:
             held = self._home.identity.held_charter()
             try:
-                newer = SignedCharter.parse(signed, place="a site's charter")
+                newer = SignedCharter.parse(signed, annex, place="a site's charter")
                 newer.check_follows(held)
                 newer.charter.check_unexpired()
             except FinerError:
                 continue
             if newer.digest == held.digest:
+                self._home.accept_charter(signed, annex)  # the copy taken first may have lacked the annex
                 continue
             path, version = self._home.uploads / "charter.txt", newer.charter.version
             path.write_bytes(newer.file_content)

@@ -122,8 +122,9 @@ class RoundRunner:
         if self._home.checks.check_set():
             require_packages(self._home)  # before the sites spend an update
         charter, settings = self._home.identity.charter().charter, self._home.settings
+        names = self._home.type_names
         rules = Rules(
-            catalogue=charter.types,
+            catalogue=names.in_use(charter.types),
             min_sites_per_type=charter.privacy.min_sites_per_type,
             tasks=settings.tasks,
             recipe=self._home.recipe,
@@ -138,11 +139,11 @@ class RoundRunner:
             # A round of its own, whose check-in gives the sites time to gate the restored model.
             return _Result("idle", "", again=True)
         if outcome.published:
-            return _published(outcome.published, outcome.decision.new_types, outcome.held_back_by)
+            return self._published(outcome.published, outcome.decision.new_types, outcome.held_back_by)
         if rules.tasks_paused:
             return _Result("idle", "the task has had its rounds; none opens until `finer aggregator resume`")
         known = self._home.registry.latest().types
-        waiting = [name for name in outcome.tally.type_votes if name not in known]
+        waiting = [names.name(key) for key in outcome.tally.type_votes if key not in known]
         detail = "nothing new to learn"
         if waiting:
             detail += f"; {', '.join(waiting)}: annotated by fewer than {rules.min_sites_per_type} sites"
@@ -150,12 +151,12 @@ class RoundRunner:
 
     def _resume(self, round: Round, consortium: RemoteConsortium, guard: ModelGuard) -> _Result:
         if card := self._home.registry.of_round(round.number):
-            return _published(card, ())
+            return self._published(card, ())
         if saved := self._home.pending.load(round.number):
             plan, running = saved
             total = consortium.resume(plan, running)
             card = publish_sum(plan, total, self._home.registry, self._home.settings.update_bound, guard)
-            return _published(card, plan.new_types)
+            return self._published(card, plan.new_types)
         # An aggregator that dies at one step each time would otherwise use up the sites' updates and budgets.
         again = not self._home.rounds.replaces_a_failure(round.number)
         detail = f"the aggregator stopped, or could not write, at step {round.step}"
@@ -177,13 +178,14 @@ class RoundRunner:
             self._home.rounds.record_calls(self._mailbox.last_seen)
         return self.model_version
 
-
-def _published(card: ModelCard, new_types: tuple[str, ...], held_back_by: tuple[str, ...] = ()) -> _Result:
-    task = card.task
-    detail = f"model {card.ref.version} from {card.contributors} sites, task {task.number}"
-    if card.task_rounds == 1:
-        detail += f", opened by {_CAUSES[task.cause]}" + (f" ({', '.join(new_types)})" if new_types else "")
-        detail += f"; model {task.teacher.version} is the teacher" if task.teacher else ""
-    if held_back_by:
-        detail += f"; planned without a feature that an upgrade would give {', '.join(held_back_by)}"
-    return _Result("published", detail, card.ref.version)
+    def _published(
+        self, card: ModelCard, new_types: tuple[str, ...], held_back_by: tuple[str, ...] = ()
+    ) -> _Result:
+        task, added = card.task, ", ".join(map(self._home.type_names.name, new_types))
+        detail = f"model {card.ref.version} from {card.contributors} sites, task {task.number}"
+        if card.task_rounds == 1:
+            detail += f", opened by {_CAUSES[task.cause]}" + (f" ({added})" if added else "")
+            detail += f"; model {task.teacher.version} is the teacher" if task.teacher else ""
+        if held_back_by:
+            detail += f"; planned without a feature that an upgrade would give {', '.join(held_back_by)}"
+        return _Result("published", detail, card.ref.version)

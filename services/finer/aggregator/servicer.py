@@ -46,8 +46,10 @@ class FederationServicer(FederationServiceServicer):
         if self._mailbox.closed.is_set():
             await context.abort(grpc.StatusCode.UNAVAILABLE, "the aggregator is stopping")
         await self._caller(context)  # the site may have been revoked while it waited
+        held = self._home.identity.charter()
         return pb.ListenResponse(
-            charter_digest=self._home.identity.charter().digest,
+            charter_digest=held.digest,
+            annex_digest=held.annex_digest,
             model_version=self._runner.model_version,
             instruction=self._mailbox.deliver(site),
         )
@@ -97,10 +99,12 @@ class FederationServicer(FederationServiceServicer):
         return pb.GetUploadOffsetResponse(offset=upload.received if upload else 0, open=upload is not None)
 
     async def GetCharter(self, request: pb.GetCharterRequest, context: _Context) -> pb.GetCharterResponse:
-        """Return the signed charter, and the aggregator's time for a site to compare clocks."""
+        """Return the signed charter and annex, and the aggregator's time for a site to compare clocks."""
         await self._caller(context)
-        signed = self._home.identity.charter().signed
-        return pb.GetCharterResponse(signed_charter=signed, time_unix_ms=time.time_ns() // 1_000_000)
+        held, now = self._home.identity.charter(), time.time_ns() // 1_000_000
+        return pb.GetCharterResponse(
+            signed_charter=held.signed, signed_annex=held.signed_annex, time_unix_ms=now
+        )
 
     async def GetModelCard(
         self, request: pb.GetModelCardRequest, context: _Context

@@ -10,7 +10,7 @@ from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.aggregator.storage.polls import Poll
 from finer.aggregator.storage.round_store import Round
 from finer.runtime.archive import last_backup
-from finer.runtime.terminal import table
+from finer.runtime.terminal import table, type_label
 from finer_core.federation.features import FEATURES
 from finer_core.files import is_locked
 from finer_core.text.scoring import Scores
@@ -61,6 +61,7 @@ def status(home: AggregatorDirectory) -> dict[str, Any]:
         "running": is_locked(home.lock),
         "charter_version": charter.version,
         "charter_expires": charter.expires.isoformat(),
+        "types": home.type_names.described(),
         "sites": sorted(charter.sites),
         "last_seen": {site: seen.get(site) for site in sorted(charter.sites)},
         "features_held_back": {feature: sites for feature, sites in lacking.items() if sites},
@@ -91,12 +92,13 @@ def status_lines(report: dict[str, Any]) -> list[str]:
         f"Last backup: {_ago(report['last_backup'])}. Disk: {report['disk_free_bytes'] / 1e9:,.1f} GB free",
     ]
     if model := report["model"]:
+        labels = {row["key"]: type_label(row) for row in report["types"]}
         teacher = "" if model["teacher"] is None else f", teacher {model['teacher']}"
         restores = "" if model["restores"] is None else f", a rollback to model {model['restores']}"
         lines += [
             f"Model {model['version']}: task {model['task']}, {model['task_rounds']} rounds"
             f"{teacher}{restores}",
-            f"Types: {', '.join(model['types']) or 'none yet'}",
+            f"Types: {', '.join(labels.get(key, key) for key in model['types']) or 'none yet'}",
             f"Weights kept: {', '.join(map(str, model['kept_versions']))}. "
             f"Newest that the sites accepted: {model['accepted_version']}",
         ]
@@ -156,8 +158,13 @@ def _verdict_lines(report: dict[str, Any]) -> list[str]:
     )
     if poll := report["verdicts"]:
         lines.append(f"Last poll: {summary(poll)}")
+        names = {row["key"]: row["name"] for row in report["types"]}
         rows = [
-            (name, f"{s['support']:,}", *(f"{s[key]:.1f}" for key in ("recall", "precision", "f1")))
+            (
+                names.get(name, name),
+                f"{s['support']:,}",
+                *(f"{s[key]:.1f}" for key in ("recall", "precision", "f1")),
+            )
             for name, s in poll["types"].items()
         ]
         heads = [("type", "mentions", "recall", "prec.", "F1")] if rows else []

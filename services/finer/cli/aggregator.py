@@ -69,7 +69,7 @@ def charter(
     from finer_core.trust.charter import SignedCharter
 
     home, signed = _open(folder), SignedCharter.read(file)
-    home.accept_charter(signed.signed)
+    home.accept_charter(signed.signed, signed.signed_annex)
     say(f"Version {signed.charter.version} of the charter is in force: {len(signed.charter.sites)} sites.")
 
 
@@ -157,12 +157,13 @@ def rollback(
     """Publish an earlier model again, with its types, task and teacher. No task opens until `resume`."""
     from finer.aggregator.rollback import roll_back
 
-    card = roll_back(_open(folder), to)
+    card = roll_back(home := _open(folder), to)
     first, last = card.withdrawn[-1]
+    types = ", ".join(map(home.type_names.name, card.trained_types))
     withdrawn = f"model {first}" if first == last else f"models {first} to {last}"
     say(
         f"Model {card.ref.version} restores model {first - 1}, and withdraws {withdrawn}.",
-        f"Task {card.task.number}. Types: {', '.join(card.trained_types) or 'none'}",
+        f"Task {card.task.number}. Types: {types or 'none'}",
         "Each site follows through its own gate. No task opens until `finer aggregator resume`.",
     )
 

@@ -9,7 +9,13 @@ from finer.cli.output import say
 
 if TYPE_CHECKING:
     from finer.runtime.member import MemberDirectory
+    from finer_core.trust.charter import Charter
+    from finer_core.trust.steward import Steward
 
+StewardDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The steward's folder.")]
+AllowSimilar = Annotated[
+    bool, typer.Option("--allow-similar", help="Take a type's name although it is very like another's.")
+]
 WelcomeFile = Annotated[Path, typer.Argument(metavar="WELCOME", help="The file that the steward sent back.")]
 Fingerprint = Annotated[
     str | None,
@@ -34,3 +40,13 @@ def join(home: "MemberDirectory", welcome: Path, fingerprint: str | None) -> Non
     say(f"{name} is a member of {charter.name}, under version {charter.version} of its charter.")
     if fingerprint is None and not pinned:
         say(f"Confirm this fingerprint with the steward before you go on: {charter.fingerprint}")
+
+
+def next_install(steward: "Steward", charter: "Charter") -> str:
+    """Return the line that tells the steward how a new charter reaches the members."""
+    if charter.aggregator is None:
+        return "Next: admit an aggregator, with the request file from `finer aggregator init`."
+    return (
+        f"Next: send {steward.charter_file} (version {charter.version}) to the aggregator's operator, for "
+        "`finer aggregator charter`. Nodes fetch it from there; nothing needs a restart."
+    )

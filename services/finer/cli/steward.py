@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from finer.cli import public_start
+from finer.cli.membership import AllowSimilar, StewardDir, next_install
 from finer.cli.options import DEFAULT_ENCODER, Encoding, LabelMap
 from finer.cli.output import say
-from finer.runtime.terminal import table
+from finer.cli.steward_types import types_command
+from finer.runtime.terminal import table, type_label
 from finer_core.errors import FinerError
 from finer_core.privacy.config import Budget, Unit
 from finer_core.records import refusing
 
 if TYPE_CHECKING:
-    from finer_core.trust.charter import Charter
+    from finer_core.trust.charter import Charter, SignedCharter
     from finer_core.trust.members import Request
     from finer_core.trust.steward import Steward
 
 app = typer.Typer(no_args_is_help=True, help="Sign the charter: who is in the federation, and on what terms.")
 app.add_typer(public_start.app)
-
-StewardDir = Annotated[Path, typer.Option("--dir", envvar="FINER_DIR", help="The steward's folder.")]
 
 Epsilon = Annotated[
     float | None, typer.Option(help="Require differential privacy at every site, with this total epsilon.")
@@ -62,6 +62,7 @@ def init(
     epsilon: Epsilon = None,
     delta: Delta = None,
     unit: DpUnit = None,
+    allow_similar: AllowSimilar = False,
 ) -> None:
     """Make the steward's keys and the first charter."""
     from finer_core.trust.charter import BaseModelRef, PrivacyFloor
@@ -84,9 +85,10 @@ def init(
         encoder=BaseModelRef(name=source, digest=open_checkpoint(source).digest()),
         privacy=floor,
         days=days,
+        allow_similar=allow_similar,
     )
     charter = steward.current().charter
-    _describe(charter)
+    _describe(steward.current())
     say(
         _successor_advice(steward, charter),
         "Next: the coordinator runs `finer aggregator init` and each hospital `finer node init`. Give the "
@@ -107,7 +109,7 @@ def admit(
     _welcome(steward, charter, requests)
     say(_tolerance(charter))
     if all(request.role == "site" for request in requests):  # an aggregator's welcome file is the charter
-        say(_next_install(steward, charter))
+        say(next_install(steward, charter))
 
 
 @app.command()
@@ -129,7 +131,7 @@ def renew(
     charter = steward.renew(requests, days=days, new_signing_key=new_signing_key)
     if requests:
         _welcome(steward, charter, requests)
-    say(f"The charter expires on {charter.expires:%Y-%m-%d}.", _next_install(steward, charter))
+    say(f"The charter expires on {charter.expires:%Y-%m-%d}.", next_install(steward, charter))
 
 
 @app.command()
@@ -140,20 +142,10 @@ def revoke(
     """Remove members. The aggregator turns them away as soon as it has the new charter."""
     steward = _open(folder)
     charter = steward.revoke(names)
-    say(f"Revoked {', '.join(names)}.", _tolerance(charter), _next_install(steward, charter))
+    say(f"Revoked {', '.join(names)}.", _tolerance(charter), next_install(steward, charter))
 
 
-@app.command("types")
-def types_command(
-    folder: StewardDir,
-    names: Annotated[list[str] | None, typer.Argument(metavar="[TYPE...]", help="Types to add.")] = None,
-) -> None:
-    """List the catalogue of entity types, or add to it. A type cannot be removed."""
-    steward = _open(folder)
-    charter = steward.add_types(names) if names else steward.current().charter
-    say(*charter.types)
-    if names:
-        say(_next_install(steward, charter))
+app.command("types")(types_command)
 
 
 @app.command()
@@ -182,7 +174,7 @@ def privacy(
         say(f"A type needs {charter.privacy.min_sites_per_type} sites, {_type_floor_scope(charter)}.")
     if enforce_type_floor:
         say("Upgrade every member first: one on release 0.1.0 cannot read this charter, and drops out.")
-    say(_next_install(steward, charter))
+    say(next_install(steward, charter))
 
 
 @app.command("check-set")
@@ -198,17 +190,22 @@ def check_set(
 ) -> None:
     """Pin a small public corpus, on which the aggregator tries each model before it publishes it."""
     from finer_core.corpus.catalogued import read_catalogued
+    from finer_core.text.type_names import under_keys
     from finer_core.trust.check_set import MAX_CHARACTERS
 
     if off == (path is not None):
         raise FinerError("give either the check set's PATH or --off.")
     steward, documents = _open(folder), []
     if path:
-        catalogue = steward.current().charter.types
-        documents = read_catalogued(path, catalogue, label_map, encoding, max_characters=MAX_CHARACTERS)
+        keys = steward.current().type_names.imported_as()
+        named = read_catalogued(path, list(keys), label_map, encoding, max_characters=MAX_CHARACTERS)
+        documents = [under_keys(document, keys) for document in named]
+        if not any(document.spans for document in documents):
+            raise FinerError(f"{path}: mentions only retired types. Check the file and --map.")
     pinned = steward.pin_check_set(documents)
     if documents:
-        mentions = Counter(span.type for document in documents for span in document.spans)
+        names = steward.current().type_names
+        mentions = Counter(names.name(span.type) for document in documents for span in document.spans)
         say(f"Check set {pinned.digest[:12]}: {len(documents):,} texts. The aggregator will read them.")
         say(*(f"  {line}" for line in table([("type", "mentions"), *sorted(mentions.items())], "<>")))
     say(
@@ -229,14 +226,14 @@ def rotate(
     say(
         f"Key {charter.generation} now signs. The steward's fingerprint is {charter.fingerprint}.",
         _successor_advice(steward, charter),
-        _next_install(steward, charter),
+        next_install(steward, charter),
     )
 
 
 @app.command()
 def show(folder: StewardDir) -> None:
     """Print the current charter."""
-    _describe(_open(folder).current().charter)
+    _describe(_open(folder).current())
 
 
 def _open(folder: Path) -> "Steward":
@@ -264,12 +261,12 @@ def _read(files: list[Path]) -> list["Request"]:
     return list(requests.values())
 
 
-def _describe(charter: "Charter") -> None:
-    privacy = charter.privacy
+def _describe(held: "SignedCharter") -> None:
+    charter, privacy = held.charter, held.charter.privacy
     rows = [
         ("steward's fingerprint", charter.fingerprint),
         ("base model", f"{charter.encoder.name} ({charter.encoder.digest[:12]})"),
-        ("types", ", ".join(charter.types)),
+        ("types", ", ".join(map(type_label, held.type_names.described()))),
         (
             "privacy floor",
             f"max_colluders {privacy.max_colluders}, min_sites_per_type {privacy.min_sites_per_type} "
@@ -326,13 +323,4 @@ def _successor_advice(steward: "Steward", charter: "Charter") -> str:
     return (
         f"Move {steward.key_file(charter.generation + 1)} to a separate safe place. It is the successor key: "
         "the only way back if this folder's key is lost or stolen."
-    )
-
-
-def _next_install(steward: "Steward", charter: "Charter") -> str:
-    if charter.aggregator is None:
-        return "Next: admit an aggregator, with the request file from `finer aggregator init`."
-    return (
-        f"Next: send {steward.charter_file} (version {charter.version}) to the aggregator's operator, for "
-        "`finer aggregator charter`. Nodes fetch it from there; nothing needs a restart."
     )

@@ -40,6 +40,7 @@ class Cluster:
         A type needs only two annotators, so that four hospitals can each annotate half of the types.
         """
         flags = ["--min-sites-per-type", "2", *(part for name in types for part in ("--type", name))]
+        flags.append("--allow-similar")  # a corpus's labels are no slips
         finer("steward", "init", "--dir", self.steward, "--name", "Demo", "--encoder", encoder, *flags)
         listen, metrics = self._free_address(), self._free_address()
         self.addresses[AGGREGATOR] = {"federation": listen, "metrics": metrics}

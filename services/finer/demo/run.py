@@ -126,7 +126,7 @@ class _Demo:
             if founding:
                 cluster.found(stage.types, encoder=self.encoder, settings=self._aggregator_settings())
             else:
-                finer("steward", "types", "--dir", cluster.steward, "--", *stage.types)
+                finer("steward", "types", "--dir", cluster.steward, "--allow-similar", "--", *stage.types)
             each(self._make_node, joining)
             members = [AGGREGATOR, *joining] if founding else joining
             cluster.admit(members)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from finer_core.errors import FinerError
 from finer_core.files import write_atomic
+from finer_core.text.type_names import TypeNames
 from finer_core.trust.audit import AuditLog
 from finer_core.trust.charter import Charter, CharterError, SignedCharter
 from finer_core.trust.identity import Identity
@@ -60,6 +61,11 @@ class MemberDirectory:
         """The charter that this member holds, even if it has expired."""
         return self.identity.held_charter().charter
 
+    @property
+    def type_names(self) -> TypeNames:
+        """The held charter's types, with the names, retirements and definitions of its annex."""
+        return self.identity.held_charter().type_names
+
     def audit(self) -> AuditLog:
         """Return the member's audit log, whose entries its identity signs."""
         return AuditLog(self.folder / "audit.log", self.identity)
@@ -69,10 +75,10 @@ class MemberDirectory:
         with self._auditing_charter():
             return self.identity.join(charter_file, fingerprint=fingerprint)
 
-    def accept_charter(self, signed: bytes) -> None:
-        """Install a signed charter that follows the held one, and audit its acceptance or refusal."""
+    def accept_charter(self, signed: bytes, signed_annex: bytes = b"") -> None:
+        """Install a charter that follows the held one, with any annex. Audit its acceptance or refusal."""
         with self._auditing_charter():
-            self.identity.accept_charter(signed)
+            self.identity.accept_charter(signed, signed_annex)
 
     def open_base_model(self, folder: Path | None) -> BaseCheckpoint:
         """Open the charter's base model, from `folder` (relative to this one) if given, else by its name.
@@ -91,11 +97,13 @@ class MemberDirectory:
 
     @contextmanager
     def _auditing_charter(self) -> Iterator[None]:
-        before = self.identity.held_charter().digest if self.identity.joined else None
+        before = self.identity.held_charter() if self.identity.joined else None
         try:
             yield
         except CharterError as error:
             self.audit().append("charter_refused", reason=error.reason)
             raise
-        if (held := self.identity.held_charter()).digest != before:
+        if (held := self.identity.held_charter()).digest != (before and before.digest):
             self.audit().append("charter_accepted", version=held.charter.version, digest=held.digest)
+        if held.annex and held.annex != (before and before.annex):
+            self.audit().append("annex_accepted", version=held.annex_version, digest=held.annex_digest)

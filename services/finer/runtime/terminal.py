@@ -1,8 +1,8 @@
 """Notes and tables on a terminal."""
 
 import zlib
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -27,6 +27,12 @@ def table(rows: Iterable[Sequence[object]], align: str) -> list[str]:
         grid.add_row(*(Text(one_line(cell)) for cell in row))
     lines = Console(width=1 << 20, height=1).render_lines(grid, pad=False)
     return ["".join(segment.text for segment in line).rstrip() for line in lines]
+
+
+def type_label(described: Mapping[str, Any]) -> str:
+    """Name one of `TypeNames.described`, with its earlier names and whether it is retired."""
+    notes = [f"was {name}" for name in described["earlier_names"]] + ["retired"] * described["retired"]
+    return f"{described['name']} ({'; '.join(notes)})" if notes else str(described["name"])
 
 
 def highlight(text: str, entities: Sequence["Entity"]) -> Text:

@@ -53,10 +53,13 @@ class ListenResponse(_message.Message):
     CHARTER_DIGEST_FIELD_NUMBER: _builtins.int
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
     INSTRUCTION_FIELD_NUMBER: _builtins.int
+    ANNEX_DIGEST_FIELD_NUMBER: _builtins.int
     charter_digest: _builtins.str
     """SHA-256, in hex, of the aggregator's signed charter."""
     model_version: _builtins.int
     """The newest published model."""
+    annex_digest: _builtins.str
+    """SHA-256, in hex, of that charter's signed annex. Empty if it has none, as always from release 0.1.0."""
     @_builtins.property
     def instruction(self) -> Global___Instruction:
         """Unset when nothing is asked. It is offered again until it is answered or its deadline passes."""
@@ -67,10 +70,11 @@ class ListenResponse(_message.Message):
         charter_digest: _builtins.str = ...,
         model_version: _builtins.int = ...,
         instruction: Global___Instruction | None = ...,
+        annex_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["instruction", b"instruction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["charter_digest", b"charter_digest", "instruction", b"instruction", "model_version", b"model_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annex_digest", b"annex_digest", "charter_digest", b"charter_digest", "instruction", b"instruction", "model_version", b"model_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -385,19 +389,23 @@ class GetCharterResponse(_message.Message):
 
     SIGNED_CHARTER_FIELD_NUMBER: _builtins.int
     TIME_UNIX_MS_FIELD_NUMBER: _builtins.int
+    SIGNED_ANNEX_FIELD_NUMBER: _builtins.int
     signed_charter: _builtins.bytes
     """The steward's Ed25519 signature, then the JSON that it covers."""
     time_unix_ms: _builtins.int
     """The aggregator's clock, in milliseconds since 1970, for `finer doctor`."""
+    signed_annex: _builtins.bytes
+    """The types' later names, retirements and definitions, if any, in the same form as `signed_charter`."""
     def __init__(
         self,
         *,
         signed_charter: _builtins.bytes = ...,
         time_unix_ms: _builtins.int = ...,
+        signed_annex: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["signed_charter", b"signed_charter", "time_unix_ms", b"time_unix_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["signed_annex", b"signed_annex", "signed_charter", b"signed_charter", "time_unix_ms", b"time_unix_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -684,10 +692,13 @@ class Keepsakes(_message.Message):
     TICKET_FIELD_NUMBER: _builtins.int
     SIGNED_CHARTER_FIELD_NUMBER: _builtins.int
     MODELS_FIELD_NUMBER: _builtins.int
+    SIGNED_ANNEX_FIELD_NUMBER: _builtins.int
     ticket: _builtins.bytes
     """The first ticket that the site was given for its highest-numbered round."""
     signed_charter: _builtins.bytes
     """The site's charter, if it is not the one that the check-in names."""
+    signed_annex: _builtins.bytes
+    """With `signed_charter`, its annex, as in GetCharterResponse."""
     @_builtins.property
     def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldModel]:
         """The newest model that the site has heard of, and its teacher. Until its weights have come, its parent too."""
@@ -698,10 +709,11 @@ class Keepsakes(_message.Message):
         ticket: _builtins.bytes = ...,
         signed_charter: _builtins.bytes = ...,
         models: _abc.Iterable[Global___HeldModel] | None = ...,
+        signed_annex: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models", "signed_charter", b"signed_charter", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models", "signed_annex", b"signed_annex", "signed_charter", b"signed_charter", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -134,5 +134,5 @@ def _changing(folder: Path) -> Iterator[tuple["NodeDirectory", "ReleaseManager"]
     before = types()
     yield home, ReleaseManager(home)
     say(*serving_lines(serving_status(home)))
-    if lost := sorted(before - types()):
+    if lost := sorted(map(home.type_names.name, before - types())):
         say(f"It does not find or redact {', '.join(lost)}. Calls that name those types will fail.")

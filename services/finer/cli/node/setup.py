@@ -64,7 +64,8 @@ def init(
 @app.command()
 def join(welcome: WelcomeFile, folder: NodeDir, fingerprint: Fingerprint = None) -> None:
     """Join the federation: pin the steward's key, and install the certificate and the charter."""
-    membership.join(open_node(folder), welcome, fingerprint)
+    membership.join(home := open_node(folder), welcome, fingerprint)
+    home.releases.record_type_names(home.type_names)
 
 
 @app.command()
@@ -109,6 +110,14 @@ def status(folder: NodeDir, as_json: AsJson = False) -> None:
     from finer.node.admin.status import status, status_lines
 
     show_status(status(open_node(folder)), status_lines, as_json=as_json)
+
+
+@app.command()
+def types(folder: NodeDir, as_json: AsJson = False) -> None:
+    """List the entity types, with the steward's definitions of what to annotate, and their earlier names."""
+    from finer.cli.catalogue import show_types
+
+    show_types(open_node(folder).identity.held_charter(), as_json=as_json)
 
 
 def _check_before_starting(home: "NodeDirectory") -> None:

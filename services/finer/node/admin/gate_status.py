@@ -1,5 +1,6 @@
 """The gate's last report, for `finer node status`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from finer.node.releases.gate import unverified_types
@@ -26,8 +27,8 @@ def gate_status(home: NodeDirectory) -> dict[str, Any] | None:
     }
 
 
-def gate_lines(gate: dict[str, Any]) -> list[str]:
-    """Lay out the result of `gate_status` for the terminal."""
+def gate_lines(gate: dict[str, Any], names: Mapping[str, str]) -> list[str]:
+    """Lay out the result of `gate_status` for the terminal, with `names` in place of the types' keys."""
     why = ": it finds next to nothing in this site's notes" if gate["finds_nothing"] else ""
     rows = [("type", "mentions", "recall", "F1", "best F1 before", "", "")]
     for name, row in (*gate["types"].items(), *([(ALL_TYPES, gate["overall"])] if gate["overall"] else ())):
@@ -36,11 +37,19 @@ def gate_lines(gate: dict[str, Any]) -> list[str]:
             for key in ("recall", "f1", "best_f1")
         )
         rows.append(
-            (name, f"{row['support']:,}", recall, f1, best, row["status"], _basis(row["other_notes"]))
+            (
+                names.get(name, name),
+                f"{row['support']:,}",
+                recall,
+                f1,
+                best,
+                row["status"],
+                _basis(row["other_notes"]),
+            )
         )
     lines = [f"Gate: {_VERDICTS[gate['status']]} {gate['release']}, of task {gate['task']}{why}"]
     lines += [f"  {line}" for line in table(rows, "<>>>><<")]
-    if unverified := gate["served_unverified"]:
+    if unverified := [names.get(key, key) for key in gate["served_unverified"]]:
         lines.append(
             f"UNVERIFIED in the served release: {', '.join(unverified)}. This site's notes cannot show that "
             "it finds them. Add annotated ones with `finer node add --holdout`."

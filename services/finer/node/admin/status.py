@@ -11,6 +11,7 @@ from finer.node.privacy.attestation import held_back
 from finer.node.privacy.budget import BudgetTracker, dp_config
 from finer.node.rounds.availability import in_hours
 from finer.node.storage.directory import NodeDirectory
+from finer.runtime.terminal import type_label
 from finer_core.files import is_locked
 
 
@@ -24,6 +25,7 @@ def status(home: NodeDirectory) -> dict[str, Any]:
         "learner_running": is_locked(home.lock),
         "charter_version": charter.version,
         "charter_expires": charter.expires.isoformat(),
+        "types": home.type_names.described(),
         "examples": {
             "training": counts.training,
             "holdout": counts.holdout,
@@ -96,16 +98,20 @@ def status_lines(report: dict[str, Any]) -> list[str]:
     """Lay out the result of `status` for the terminal."""
     examples, hours = report["examples"], report["hours"]
     running = "running" if report["learner_running"] else "NOT running"
+    labels = {row["key"]: type_label(row) for row in report["types"]}
+    annotated = ", ".join(labels.get(key, key) for key in examples["covering"])
     lines = [
         f"{report['site']} in {report['federation']}: the learner is {running}",
         f"Charter: version {report['charter_version']}, expires {report['charter_expires'][:10]}",
         f"Examples: {examples['training']:,} for training, {examples['holdout']:,} held out"
         + (f" ({examples['gold']:,} of them gold)" if examples["gold"] else "")
         + (f", {examples['unannotated']:,} unannotated" if examples["unannotated"] else ""),
-        f"Annotates: {', '.join(examples['covering']) or 'nothing yet; use `finer node add`'}",
+        f"Annotates: {annotated or 'nothing yet; use `finer node add`'}",
         f"Last backup: {report['last_backup'] or 'never'}",
         *privacy_lines(report["privacy"]),
     ]
+    if any(row["earlier_names"] or row["retired"] or row["definition"] for row in report["types"]):
+        lines.insert(2, "Types: the steward has defined, renamed or retired some; see `finer node types`")
     if report["paused"]:
         lines.insert(1, "PAUSED: it sits rounds out until `finer node pause --off`")
     if hours["windows"]:
@@ -115,4 +121,5 @@ def status_lines(report: dict[str, Any]) -> list[str]:
     if report["promoted"] != report["serving"]["release"]:
         lines.append("  The release store does not say so. The learner mends that when it runs.")
     lines.append(tagger_line(report["tagger"], promoted=report["serving"]["release"]))
-    return lines + (gate_lines(report["gate"]) if report["gate"] else [])
+    names = {row["key"]: row["name"] for row in report["types"]}
+    return lines + (gate_lines(report["gate"], names) if report["gate"] else [])

@@ -152,11 +152,8 @@ class Learner:
             self._shown = state
 
     def _act_on(self, news: pb.ListenResponse) -> None:
-        # A refused charter is tried again at each check-in, since a wrong clock may have shown it expired.
-        tried = None if news.instruction.HasField("check_in") else self._heard.charter_digest
-        if news.charter_digest not in (tried, self._home.identity.held_charter().digest):
-            with _log_and_continue("charter"):
-                self._home.accept_charter(self._outbox.downloads().charter())
+        with _log_and_continue("charter"):
+            self._follow_charter(news)
         self._heard = news
         step = news.instruction.WhichOneof("step")
         # Before a check-in, so that the poll has the verdict; never before a step of a sum, which is timed.
@@ -164,6 +161,15 @@ class Learner:
             self._worker.run(lambda: self._catch_up(news.model_version, checking_in=bool(step)))
         if news.HasField("instruction"):
             self._answer(step, news.instruction)
+
+    def _follow_charter(self, news: pb.ListenResponse) -> None:
+        held, heard = self._home.identity.held_charter(), self._heard
+        lacking = news.charter_digest != held.digest or news.annex_digest not in ("", held.annex_digest)
+        tried = (news.charter_digest, news.annex_digest) == (heard.charter_digest, heard.annex_digest)
+        # A refused charter is tried again at each check-in, since a wrong clock may have shown it expired.
+        if lacking and (not tried or news.instruction.HasField("check_in")):
+            offered = self._outbox.downloads().charter()
+            self._home.accept_charter(offered.signed_charter, offered.signed_annex)
 
     def _answer(self, step: str | None, instruction: pb.Instruction) -> None:
         if step == "hand_back":

@@ -72,9 +72,11 @@ class Gate:
         It is safe to repeat after a crash: the verdict is recorded last.
         """
         self.export(card, model)
-        name, bars = release_name(card.ref), self._bars(card)
+        name, bars, in_use = release_name(card.ref), self._bars(card), self._home.type_names.in_use
+        # A retired type may fade, as it must where another has taken its words, and holds no model back.
+        types, bars = in_use(card.trained_types), {key: bars[key] for key in in_use(bars)}
         evidence = SiteEvidence(self._home, self._known)
-        judgement = judge(name, card.trained_types, bars, evidence, self._home.settings.gate)
+        judgement = judge(name, types, bars, evidence, self._home.settings.gate)
         report = GateReport(release=name, card=card, revision=evidence.revision, **vars(judgement))
         self._home.releases.record_scores(name, evidence.scores(name))
         bars |= {
@@ -89,7 +91,7 @@ class Gate:
                 logs.info("model passed, and is not served", release=name, because=hold)
             if report.status == "unverified":
                 logs.warning("model passed unverified: this site's notes cannot tell", release=name)
-            bars = raise_bars(bars, name, card.trained_types, report.checks)
+            bars = raise_bars(bars, name, types, report.checks)
         else:
             logs.warning("model refused by the gate", release=name, failed_types=report.failed)
         self._home.journal.gate.record_report(report, bars)

@@ -24,7 +24,7 @@ def set_incumbent(
 ) -> None:
     """Copy `model` into the node's store under the catalogue's type names, and serve it unless beaten."""
     mapped, source = read_label_map(label_map, encoding) if label_map else {}, resolve_release(model)
-    manifest = _renamed(source, mapped, home.charter.types, place=model)
+    manifest = _renamed(source, mapped, home.type_names.imported_as(), place=model)
     load_engine(source, home.settings.tagger)
     store, name = home.releases, manifest.version
     if not store.is_intact(name):
@@ -48,10 +48,8 @@ def compare_with_incumbent(home: NodeDirectory) -> None:
 
 def _compare(home: NodeDirectory, release: str, incumbent: str) -> IncumbentComparison:
     evidence, store, rules = SiteEvidence(home), home.releases, home.settings.gate
-    found, types = (
-        [evidence.found(name, "holdout") for name in (release, incumbent)],
-        store.get(incumbent).types,
-    )
+    found = [evidence.found(name, "holdout") for name in (release, incumbent)]
+    types = home.type_names.in_use(store.get(incumbent).types) or store.get(incumbent).types
     pairings = {name: pair(evidence.notes("holdout"), found[0], found[1], name) for name in types}
     level = rules.level / len(types)
     behind = {name for name in types if pairings[name].fell(level=level, points=rules.tolerance)}
@@ -71,13 +69,14 @@ def _compare(home: NodeDirectory, release: str, incumbent: str) -> IncumbentComp
 
 
 def _renamed(
-    source: Release, mapped: Mapping[str, str], catalogue: tuple[str, ...], *, place: str
+    source: Release, mapped: Mapping[str, str], keys: Mapping[str, str | None], *, place: str
 ) -> ReleaseManifest:
-    """Return the source's manifest with its labels under the catalogue's names.
+    """Return the source's manifest with its labels under the catalogue's keys.
 
     The graphs know rows, not names. A label that is left out counts as O.
     """
-    resolved = resolve_labels(dict.fromkeys(source.types, place), mapped, catalogue)
+    named = resolve_labels(dict.fromkeys(source.types, place), mapped, list(keys))
+    resolved = {label: name and keys[name] for label, name in named.items()}
     kept = Counter(filter(None, resolved.values()))
     if not kept or max(kept.values()) > 1:
         raise FinerError(

@@ -44,8 +44,9 @@ class ReleaseManager:
             self._advance(state.replace(contest=comparison))
 
     def settle(self) -> None:
-        """Catch up with a change of settings, a crash, or damage to the pointer."""
+        """Catch up with a change of settings or of the types' names, a crash, or damage to the store."""
         with self._home.changing_serving_state() as state:
+            self._home.releases.record_type_names(self._home.type_names)
             self._advance(state)
 
     def give_up(self, release: str) -> None:

@@ -40,8 +40,8 @@ class AggregatorUnreachable(AggregatorError):
 class Downloads(Protocol):
     """The calls that only fetch what the aggregator publishes. `AggregatorClient` says what each does."""
 
-    def charter(self) -> bytes:
-        """Fetch the signed charter."""
+    def charter(self) -> pb.GetCharterResponse:
+        """Fetch the signed charter and annex."""
 
     def card(self, version: int) -> pb.GetModelCardResponse:
         """Fetch a model's signed card."""
@@ -101,10 +101,10 @@ class AggregatorClient:
 
         self._call(send, progress=lambda: arrived)
 
-    def charter(self) -> bytes:
-        """Fetch the signed charter, which the caller must verify."""
+    def charter(self) -> pb.GetCharterResponse:
+        """Fetch the signed charter and annex, which the caller must verify."""
         request = pb.GetCharterRequest()
-        return self._call(lambda: self._stub.GetCharter(request, timeout=_CALL_SECONDS)).signed_charter
+        return self._call(lambda: self._stub.GetCharter(request, timeout=_CALL_SECONDS))
 
     def card(self, version: int) -> pb.GetModelCardResponse:
         """Fetch a model's signed card, which the caller must verify."""

@@ -54,9 +54,11 @@ class RecoveryCache:
         if held is None or held.round < instruction.round:
             ticket = _Ticket(round=instruction.round, ticket=instruction.check_in.ticket)
             write_atomic(self._folder / "ticket.json", ticket.encode())
+        same = charter.digest == instruction.check_in.charter_digest
         return pb.Keepsakes(
             ticket=held.ticket if held else b"",
-            signed_charter=b"" if charter.digest == instruction.check_in.charter_digest else charter.signed,
+            signed_charter=b"" if same else charter.signed,
+            signed_annex=b"" if same else charter.signed_annex,
             models=self._models(),
         )
 

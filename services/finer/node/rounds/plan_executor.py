@@ -94,7 +94,7 @@ class PlanExecutor:
             verdict = Verdict(report.vote, {check.type: check.counts for check in report.checks})
         if self._home.settings.policy.withhold_scores:
             drift, verdict = Drift(0.0, vote=False), None
-        covers = self._home.examples.covered_types()
+        covers = self._home.type_names.in_use(self._home.examples.covered_types())
         return poll_vector(plan, covers=covers, has_new_examples=bool(unseen), drift=drift, verdict=verdict)
 
     def _train(

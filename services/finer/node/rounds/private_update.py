@@ -36,8 +36,9 @@ class PrivateRound:
         """
         declared = self._home.examples.declared()
         imported = max(declared.values(), default=0) > self._home.journal.updates.learned_revision()
+        covers = self._home.type_names.in_use(declared)
         return poll_vector(
-            plan, covers=declared, has_new_examples=imported, drift=Drift(0.0, vote=False), verdict=None
+            plan, covers=covers, has_new_examples=imported, drift=Drift(0.0, vote=False), verdict=None
         )
 
     def update(
