@@ -4,6 +4,7 @@ from bisect import bisect_left
 
 from finer_core.corpus.checking import flatten
 from finer_core.text.spans import Document, Span
+from finer_core.text.type_names import fold
 
 
 def note_identity(text: str) -> bytes:
@@ -17,7 +18,9 @@ def merge(earlier: Document, later: Document) -> tuple[Document, int]:
     Both must have the same `note_identity`. Also returns how many spans were lost to overlaps.
     """
     others = [span for span in earlier.spans if span.type not in later.types]
-    spans, lost = flatten([*others, *_carried(later, earlier.text)])
+    carried = _carried(later, earlier.text)
+    again = {(s.start, s.end, fold(s.type)) for s in carried}  # as when MEDICATION is retired for Medication
+    spans, lost = flatten([*(s for s in others if (s.start, s.end, fold(s.type)) not in again), *carried])
     types, patient = earlier.types | later.types, earlier.patient or later.patient
     return Document(earlier.id, earlier.text, spans, types, patient), len(lost)
 

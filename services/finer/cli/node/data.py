@@ -115,7 +115,8 @@ def add(
             imported, added = import_annotations(
                 paths,
                 store,
-                catalogue=home.charter.types,
+                catalogue=list(keys := home.type_names.imported_as()),
+                keys=keys,
                 covers=[name for names in covers or () for name in names.split(",") if name.strip()],
                 label_map=label_map,
                 patients=patients,

@@ -1,7 +1,7 @@
 """From a site's exported files to its example store, in two passes so that memory does not grow with them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -52,6 +52,7 @@ def import_annotations(
     store: ExampleStore,
     *,
     catalogue: Sequence[str],
+    keys: Mapping[str, str | None] | None = None,
     covers: Sequence[str] = (),
     label_map: Path | None = None,
     patients: Path | None = None,
@@ -69,11 +70,15 @@ def import_annotations(
     Each path is a corpus of its own: without `covers`, a document that declares no coverage covers the types
     found under its path, never those of another export.
 
+    `keys` gives the type under which each of the catalogue's names is stored, or None to leave it out.
     `audit` is called before the import commits, so none goes unrecorded, and again once it has.
     `gold`, `spent`, `look_alikes` and `payers` are as for `ExampleStore.add`.
     """
     budget = None if gold else budget  # its demands concern only notes that train
-    covered = frozenset(catalogue_type(name, catalogue, place="--covers") for name in covers)
+    keys = keys or {name: name for name in catalogue}
+    covered = frozenset(filter(None, (keys[catalogue_type(n, catalogue, place="--covers")] for n in covers)))
+    if covers and not covered:
+        raise FinerError("--covers: names only retired types. `finer node types` lists those in use.")
     if budget and not covered:
         raise FinerError(
             "under differential privacy, the annotated types may not be worked out from the notes. "
@@ -87,6 +92,7 @@ def import_annotations(
             raise FinerError(f"{path}: a pipe cannot be checked first and then read. Save it to a file.")
         survey = survey_corpus(path, options=options, on_document=lambda: progress("Checking", None))
         rename = resolve_labels(survey.labels, mapping, catalogue)
+        rename = {label: name and keys[name] for label, name in rename.items()}
         if covered:
             rename = {label: name if name in covered else None for label, name in rename.items()}
         coverage = covered or frozenset(filter(None, rename.values()))
