@@ -9,6 +9,7 @@ from finer.aggregator.storage.directory import AggregatorDirectory
 from finer.node.remote.client import AggregatorClient
 from finer.node.storage.directory import NodeDirectory
 from finer_core.federation.coordinator import rollback_card
+from finer_core.release.names import TYPE_NAMES
 from finer_core.weights.checkpoint import BaseCheckpoint
 from tests.compat.federation import AGGREGATOR, NEW, PINNED, PLAIN, PRIVATE, SITES
 from tests.compat.trees import PROGRAMS
@@ -23,12 +24,18 @@ OTHER_PROTOCOL = PROGRAMS / "other_protocol.py"
 def test_released_nodes_and_new_ones_finish_a_round_together(
     request, released, today, federation, coordinator
 ):
-    """The steward and the aggregator are of one tree. One site has upgraded, and a new one joins."""
+    """The steward and the aggregator are of one tree. One site has upgraded, and a new one joins.
+
+    Then the steward, upgraded if need be, renames a type, defines it and retires another.
+    """
     coordinator, sites = request.getfixturevalue(coordinator), (*SITES, JOINER)
     federation.make_node(today, JOINER)
     federation.admit(coordinator, JOINER)
-    federation.install_charter(coordinator)
     federation.join(today, JOINER)
+    changes = ("--rename", "DRUG=Medicine", "--define", "Medicine=What is prescribed.", "--retire", "AGE")
+    today.finer("steward", "types", "--dir", federation.steward, *changes)
+    federation.install_charter(coordinator)
+    today.finer(*federation.command(JOINER, "join", federation.steward / "charter.txt"))
     federation.annotate(today, JOINER, NEW)
     federation.start(coordinator, AGGREGATOR)
     federation.start(released, PLAIN, PINNED)
@@ -41,6 +48,21 @@ def test_released_nodes_and_new_ones_finish_a_round_together(
     federation.wait_for_gates(3, sites)
     # A release is named after its model's digest, which a site checks against the weights that it was sent.
     assert len({federation.status(today, site)["gate"]["release"] for site in sites}) == 1
+
+    def knows_the_name(site):
+        return "Medicine (was DRUG)" in today.finer(*federation.command(site, "types"))
+
+    assert [knows_the_name(site) for site in (PLAIN, PRIVATE, JOINER)] == [False, coordinator is today, True]
+    if coordinator is today:
+        # The released code still reads a store that holds the new names.
+        store = federation.folder / PRIVATE / "releases"
+        assert (store / TYPE_NAMES).exists()
+        assert released.json("evaluate", federation.export(PRIVATE, NEW), "--model", store)["models"]
+        # A site that took the charter before it upgraded fetches the annex after.
+        federation.processes[PLAIN].stop()
+        federation.start(today, PLAIN)
+        federation.processes[PLAIN].wait_until(lambda: federation.audit(PLAIN, "annex_accepted"))
+        assert knows_the_name(PLAIN)
 
 
 def test_context_windows_and_16_bits_wait_for_released_nodes_which_still_read_every_card(

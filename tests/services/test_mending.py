@@ -183,6 +183,21 @@ def test_the_check_set_stops_a_ruined_model_where_every_site_withholds_its_verdi
     assert federation.round().model == 4
 
 
+@pytest.mark.slow
+def test_the_check_set_does_not_guard_retired_types(federation, harm, tmp_path):
+    federation = started(federation, node={"policy.withhold_scores": True}, **UNBOUNDED)
+    write_jsonl(public := tmp_path / "public.jsonl", notes(30, seed=99, types=OLD))
+    finer("steward", "check-set", "--dir", federation.steward, public)
+    federation.command(AGGREGATOR, "check-set", federation.steward / "check-set.txt")
+    harm.append(blind)
+    assert "check set fell" in federation.round().detail
+
+    finer("steward", "types", "--dir", federation.steward, *(f"--retire={name}" for name in OLD))
+    federation.install_charter()
+
+    assert federation.round().model == 3
+
+
 def test_a_site_that_keeps_missing_the_upload_locks_nobody_out(federation, monkeypatch):
     federation = federation(sites=THREE, count=20, node={"policy.max_updates_per_model": 1})
     federation.start()

@@ -24,7 +24,7 @@ def test_an_aggregator_restored_from_an_old_backup_takes_back_what_came_after(fe
     federation.start()
     federation.round()
     federation.command(AGGREGATOR, "backup", tmp_path / "backup.tar")
-    finer("steward", "types", "--dir", federation.steward, "DOSE")
+    finer("steward", "types", "--dir", federation.steward, "DOSE", "--rename", "CITY=Town")
     federation.install_charter()
     federation.round(), federation.round()
     for site in THREE:
@@ -43,6 +43,7 @@ def test_an_aggregator_restored_from_an_old_backup_takes_back_what_came_after(fe
     )
     assert federation.ended(last.number + 1).detail == "the aggregator has all that the sites have"
     assert federation.aggregator.registry.latest() == card
+    assert federation.aggregator.type_names.name("CITY") == "Town"
     after = federation.round()
     assert (after.state, after.model, after.dropped) == ("published", 5, {})
     assert federation.aggregator.registry.latest().parent == card.ref

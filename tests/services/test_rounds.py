@@ -158,6 +158,21 @@ def test_a_type_that_one_site_alone_annotates_waits_and_the_round_says_so(federa
     assert "DRUG: annotated by fewer than 3 sites" in federation.command(AGGREGATOR, "round")
 
 
+def test_new_names_reach_running_sites_and_a_retired_type_is_not_learned(federation):
+    federation = federation(sites=("a", "b", "c"), count=10)
+    federation.start()
+    changes = ("--rename", "CITY=Town", "--retire", "AGE", "--define", "Town=Where people live.")
+    finer("steward", "types", "--dir", federation.steward, *changes)
+    federation.install_charter()
+
+    assert "opened by new types (Town)" in federation.round().detail
+    assert federation.aggregator.registry.latest().types == ("CITY",)
+    assert "Types: Town (was CITY)\n" in federation.command(AGGREGATOR, "status")
+    assert "Town (was CITY)\n    Where people live.\n" in federation.command("a", "types")
+    assert federation.node("a").releases.type_names().name("CITY") == "Town"
+    assert [entry["version"] for entry in federation.audit("a", "annex_accepted")] == [4]
+
+
 def test_too_few_sites_fail_the_round_before_anything_is_sent(federation):
     federation = federation(aggregator={"deadlines.check_in": 4})
     federation.start(AGGREGATOR, "a", "b")
