@@ -44,6 +44,7 @@ def test_an_import_takes_every_name_and_leaves_retired_types_out(site, tmp_path)
     labels = ["Medicine", "DRUG", "medicine", "rx", "city", "AGE"]
     assert add(site, "a b c d e f", labels, "--map", label_map) == (["DRUG"] * 4 + ["CITY"], {"DRUG", "CITY"})
     assert add(site, "g h i", ["DRUG", "CITY", "AGE"], "--covers", "Medicine,AGE") == (["DRUG"], {"DRUG"})
+    assert "DRUG is now called Medicine." in site.run("add", site.federation.folder / "one.jsonl")
     with pytest.raises(FinerError, match="only retired types"):
         add(site, "j", ["DRUG"], "--covers", "AGE")
 

@@ -132,11 +132,12 @@ def add(
                 audit=audit.append,
             )
 
-    counts = store.counts()
+    counts, named = store.counts(), home.type_names.name
     lines = [f"Added {added.new:,} new notes; {added.merged:,} merged, {added.unchanged:,} already stored."]
     lines += [f"{count:,} {text}" for name, text in _OUTCOMES.items() if (count := getattr(added, name))]
     for (coverage, origin), count in imported.coverage.most_common():
         lines.append(f"Coverage of {count:,} documents: {', '.join(sorted(coverage))} ({origin}).")
+    lines += [f"{key} is now called {name}." for key in imported.types if (name := named(key)) != key]
     if imported.without_id:
         lines.append(
             f"{imported.without_id:,} notes have no id, so `finer node forget --document` will miss them. "
