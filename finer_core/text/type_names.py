@@ -24,7 +24,8 @@ def printable_label(text: str) -> str:
     return text
 
 
-def _type_name(name: str) -> str:
+def type_name(name: str) -> str:
+    """Return `name` if a type can have it. Raises ValueError if not."""
     if name == "O":
         raise ValueError("O marks the words outside any entity, and cannot be a type")
     if re.search(r",(?! )", name):
@@ -38,7 +39,7 @@ def _definition(text: str) -> str:
     return text
 
 
-TypeName = Annotated[str, AfterValidator(_type_name)]
+TypeName = Annotated[str, AfterValidator(type_name)]
 
 
 def fold(name: str) -> str:

@@ -7,7 +7,7 @@ from itertools import combinations, count
 
 from finer_core.errors import FinerError
 from finer_core.records import refusing
-from finer_core.text.type_names import TypeEntry, TypeNames, fold
+from finer_core.text.type_names import TypeEntry, TypeNames, fold, type_name
 
 _LETTERS_FOR_A_SLIP = (4, 10)  # the lengths from which one slip, and two, leave a name recognisable
 
@@ -86,17 +86,15 @@ class _Draft:
 
     def add(self, name: str) -> None:
         if (entry := self._named(name)) is None:
-            with refusing(f"no charter was signed (type {len(self.entries) + 1}, ", ")."):
-                entry = TypeEntry(key=name)
-            self._check_apart(name, key=name)
-            self.entries[name] = entry
+            self._check_name(name, key=name)
+            self.entries[name] = TypeEntry(key=name)
         elif entry.retired:
             raise _refusal(f"{name} is retired. To use it again, give it to --reinstate.")
 
     def rename(self, entry: TypeEntry, name: str) -> None:
         if name != entry.name:
+            self._check_name(name, key=entry.key)
             self.change(entry, renamed=(*entry.renamed, name))
-            self._check_apart(name, key=entry.key)
 
     def reinstate(self, entry: TypeEntry) -> None:
         for other in self._others(entry.key):
@@ -113,7 +111,11 @@ class _Draft:
     def _others(self, key: str) -> list[TypeEntry]:
         return [entry for entry in self.entries.values() if entry.key != key]
 
-    def _check_apart(self, name: str, *, key: str) -> None:
+    def _check_name(self, name: str, *, key: str) -> None:
+        try:
+            type_name(name)
+        except ValueError as error:
+            raise _refusal(f"{name!r} cannot name a type ({error}).") from None
         for other in self._others(key):
             if taken := next((each for each in other.names if fold(each) == fold(name)), None):
                 was = "" if taken == other.name else f" (now {other.name})"

@@ -20,10 +20,10 @@ def test_a_charter_that_seemed_expired_is_taken_at_the_next_check_in(empty, monk
     federation.install_charter()
     federation.start(AGGREGATOR)
 
-    def accept_while_ahead(self, signed):
+    def accept_while_ahead(self, *signed):
         with monkeypatch.context() as patch:
             patch.setattr(charter, "datetime", Ahead)
-            return accept(self, signed)
+            return accept(self, *signed)
 
     with closing(Learner(federation.node("a"))) as learner:
         with monkeypatch.context() as patch:
