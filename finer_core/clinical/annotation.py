@@ -24,6 +24,10 @@ class Asked(Protocol):
         """The types to return and redact, or none for all."""
 
     @property
+    def names(self) -> Sequence[tuple[str, str]]:
+        """What placeholders call the types that have been renamed."""
+
+    @property
     def offset_unit(self) -> Unit:
         """What masks and offsets into the redacted text count."""
 
@@ -92,7 +96,9 @@ def annotate(text: str, entities: Sequence[Entity], about: About, asked: Asked, 
         attributes = [replace(each, concepts=concepts) for each, concepts in coded]
     if not style:
         return Annotated(finds, attributes, None)
-    redacted, offsets = deidentify(text, finds, style, site, patient=about.patient, unit=asked.offset_unit)
+    redacted, offsets = deidentify(
+        text, finds, style, site, patient=about.patient, unit=asked.offset_unit, names=dict(asked.names)
+    )
     placed = zip(attributes, offsets, strict=True)
     return Annotated(finds, [replace(a, redacted_start=s, redacted_end=e) for a, (s, e) in placed], redacted)
 

@@ -1,6 +1,6 @@
 """Writes a note with each identifier kept, replaced by its type, masked, given a stand-in or shifted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from finer_core.clinical.dates import day_comes_first, shifted
 from finer_core.clinical.findings import Find
@@ -30,7 +30,14 @@ def action_for(type: str, style: str, site: Site) -> Action:
 
 
 def deidentify(
-    text: str, finds: Sequence[Find], style: str, site: Site, *, patient: str | None, unit: Unit
+    text: str,
+    finds: Sequence[Find],
+    style: str,
+    site: Site,
+    *,
+    patient: str | None,
+    unit: Unit,
+    names: Mapping[str, str],
 ) -> tuple[str, list[tuple[int, int]]]:
     """Return the note with each of the sorted, disjoint `finds` replaced, and their offsets in it in `unit`."""
     surrogates = Surrogates(site.key, patient, text) if site.key else None
@@ -38,7 +45,7 @@ def deidentify(
     parts, offsets, read, end = [], [], 0, 0
     for find in finds:
         written, action = text[find.start : find.end], action_for(find.type, style, site)
-        masked, placeholder = "*" * length(written, unit), f"[{find.type}]"
+        masked, placeholder = "*" * length(written, unit), f"[{names.get(find.type) or find.type}]"
         if surrogates and action == "shift":
             cover = shifted(written, surrogates.days, day_first=day_first) or masked
         elif surrogates and action == "surrogate":

@@ -64,17 +64,24 @@ class Origin:
 
 
 def resources(
-    origin: Origin, entities: Iterable[tuple[Mention, Attributes]], rules: Rules
+    origin: Origin,
+    entities: Iterable[tuple[Mention, Attributes]],
+    rules: Rules,
+    names: Iterable[tuple[str, str]],
 ) -> Iterator[Resource]:
-    """Yield a resource for each entity that has one. The entities must have their assertions."""
+    """Yield a resource for each entity that has one. The entities must have their assertions.
+
+    `names` are the renamed types, each as its key and its name. Rules and ids go by the key.
+    """
+    keys = {name: key for key, name in names}
     patient = _reference("Patient", origin.patient)
     note = _reference("DocumentReference", origin.id or origin.digest)
     for entity, attributes in entities:
-        said, kind = attributes.assertion, rules.kind(entity.type)
+        said, kind = attributes.assertion, rules.kind(key := keys.get(entity.type, entity.type))
         if not (said and kind and (name := _resource_type(kind, said, attributes.section))):
             continue
         seed = canonical(
-            [origin.id or "", origin.patient or "", origin.digest, entity.type, entity.start, entity.end]
+            [origin.id or "", origin.patient or "", origin.digest, key, entity.start, entity.end]
         )
         place = [
             {"url": "reference", "valueReference": note},

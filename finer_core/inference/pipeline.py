@@ -5,7 +5,7 @@ The tagger runs the model itself, between `slices` and a `Finisher`, so that req
 """
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,6 +19,7 @@ from finer_core.errors import FinerError
 from finer_core.inference.batches import cost
 from finer_core.inference.processor import Processor
 from finer_core.records import Record, added_field
+from finer_core.release.names import ReleaseNames
 from finer_core.text.decode import Logits
 from finer_core.text.offsets import Unit, counted_in, length, offsets_in
 from finer_core.text.redaction import Style, redact
@@ -42,6 +43,19 @@ class TagOptions(Record):
     concepts: bool = added_field(False)
     identifiers: bool = added_field(False)
     surrogates: bool = added_field(False)
+    names: tuple[tuple[str, str], ...] = added_field(())  # what an answer calls a type; "" leaves it out
+
+    def resolved(self, names: ReleaseNames, others: Container[str]) -> "TagOptions":
+        """Return these options with `types` as the model's own, and with what to call each in the answer.
+
+        `others` are the types that rules find. Raises UnknownType for any further one.
+        """
+        own = [name for name in self.types if names.knows(name) or name not in others]
+        called = names.answers(own, redacting=bool(self.style))
+        keys = [entry.key for entry in names.types.entries if not self.types or (own and entry.key in called)]
+        renamed = tuple((key, called.get(key, "")) for key in keys if called.get(key) != key)
+        types = tuple(names.key(name) if names.knows(name) else name for name in self.types)
+        return self.model_copy(update={"types": types, "names": renamed})
 
     @property
     def clinical(self) -> bool:
@@ -202,6 +216,8 @@ def finish(text: str, found: Sequence[Entity], options: TagOptions, *, origin: i
     style, unit = options.redaction, options.offset_unit
     least = _least_score(options)
     kept = [e for e in found if e.score >= least and (not options.types or e.type in options.types)]
+    if called := dict(options.names):
+        kept = [e._replace(type=name) for e in kept if (name := called.get(e.type, e.type))]
     entities = [
         TaggedEntity(e.type, origin + start, origin + end, "" if style else text[e.start : e.end], e.score)
         for e, (start, end) in zip(kept, offsets_in(text, kept, unit), strict=True)
@@ -215,8 +231,10 @@ def finish_whole(
     """Do as `finish` for a whole note, with the site's rules and whatever clinical is asked for."""
     if not (options.clinical or about.known):
         return finish(text, found, options)
-    least = _least_score(options)
-    finds, attributes, redacted = annotate(text, [e for e in found if e.score >= least], about, options, site)
+    least, called = _least_score(options), dict(options.names)
+    kept = [e for e in found if e.score >= least and called.get(e.type, e.type)]
+    finds, attributes, redacted = annotate(text, kept, about, options, site)
+    finds = [find._replace(type=called.get(find.type) or find.type) for find in finds] if called else finds
     cues = (cue for each in attributes if each.assertion for cue in each.assertion.cues)
     at = counted_in(text, (offset for span in (*finds, *cues) for offset in span[:2]), options.offset_unit)
     entities = [

@@ -23,6 +23,7 @@ class ReleaseNames:
         self.types = names.of(release.types)
         """An entry for each type that the release finds, retired ones too."""
         self._keys = self.types.keys_by_name()
+        self.changed = any(entry.renamed or entry.retired for entry in self.types.entries)
 
     @classmethod
     def read(cls, release: Release) -> "ReleaseNames":
@@ -39,6 +40,10 @@ class ReleaseNames:
         """The definition of each shown type that has one, by its present name."""
         return {e.name: e.definition for e in self.types.entries if e.definition and not e.retired}
 
+    def knows(self, name: str) -> bool:
+        """Return whether a name is, or was, that of one of the release's types."""
+        return name in self._keys
+
     def key(self, name: str) -> str:
         """Return the model's own name for a type's present or earlier name. Raises UnknownType."""
         if name not in self._keys:
@@ -48,17 +53,15 @@ class ReleaseNames:
             )
         return self._keys[name]
 
-    def answers(self, asked: Sequence[str], *, present: bool, redacting: bool) -> dict[str, str]:
+    def answers(self, asked: Sequence[str], *, redacting: bool) -> dict[str, str]:
         """Return the types that an answer keeps, by key, each with what the answer calls it.
 
         A type that was `asked` for is called what the caller first called it, and is kept even if retired.
-        With none asked for, the answer is release 0.1.0's, unless the caller wants `present` names. Those
-        leave retired types out, except when `redacting`, since retiring a type must not uncover its text.
+        With none asked for, types have their present names. Retired ones are then left out, except when
+        `redacting`, since retiring a type must not uncover its text.
         """
         if asked:
             return {self.key(name): name for name in reversed(asked)}
-        if not present:
-            return {entry.key: entry.key for entry in self.types.entries}
         return {entry.key: entry.name for entry in self.types.entries if redacting or not entry.retired}
 
 

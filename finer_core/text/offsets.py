@@ -16,17 +16,11 @@ def length(text: str, unit: Unit) -> int:
 
 
 def offsets_in(text: str, entities: Sequence[Entity], unit: Unit) -> list[tuple[int, int]]:
-    """Return the start and end in `unit` of each of the sorted, disjoint `entities`, in one pass."""
+    """Return the start and end in `unit` of each of `entities`, in one pass over the text."""
     if unit == "code_points" or text.isascii():
         return [(entity.start, entity.end) for entity in entities]
-    offsets = []
-    read = end = 0
-    for entity in entities:
-        start = end + length(text[read : entity.start], unit)
-        end = start + length(text[entity.start : entity.end], unit)
-        offsets.append((start, end))
-        read = entity.end
-    return offsets
+    at = counted_in(text, (offset for entity in entities for offset in entity[:2]), unit)
+    return [(at[entity.start], at[entity.end]) for entity in entities]
 
 
 def counted_in(text: str, offsets: Iterable[int], unit: Unit) -> dict[int, int]:

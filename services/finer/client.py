@@ -175,6 +175,7 @@ class ModelInfo:
     windows: str = "sentences"
     rules_hash: str = ""
     surrogate_key_id: str = ""
+    definitions: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 class _Connection(Generic[_Channel]):
@@ -482,6 +483,7 @@ def _model(model: pb.GetModelResponse) -> ModelInfo:
         windows=model.windows or "sentences",
         rules_hash=model.rules_hash,
         surrogate_key_id=model.surrogate_key_id,
+        definitions=dict(model.definitions),
     )
 
 

@@ -93,14 +93,13 @@ def test_callers_get_the_name_that_they_use_with_no_new_model(site):
     change(site, "--rename", "DRUG=Medicine", "--define", "Medicine=What is prescribed.", "--retire", "CITY")
     names = ReleaseNames.read(release)
 
-    def answers(*asked, present=False, redacting=False):
-        return names.answers(asked, present=present, redacting=redacting)
+    def answers(*asked, redacting=False):
+        return names.answers(asked, redacting=redacting)
 
     assert (names.shown, names.definitions) == (("Medicine",), {"Medicine": "What is prescribed."})
-    assert answers() == {"CITY": "CITY", "DRUG": "DRUG"}
-    assert answers(present=True) == {"DRUG": "Medicine"}
-    assert answers(present=True, redacting=True) == {"CITY": "CITY", "DRUG": "Medicine"}
-    assert answers("DRUG", "CITY", present=True) == {"DRUG": "DRUG", "CITY": "CITY"}
+    assert answers() == {"DRUG": "Medicine"}
+    assert answers(redacting=True) == {"CITY": "CITY", "DRUG": "Medicine"}
+    assert answers("DRUG", "CITY") == {"DRUG": "DRUG", "CITY": "CITY"}
     assert answers("Medicine") == answers("Medicine", "DRUG") == {"DRUG": "Medicine"}
     for unknown in ("SIGN", "medicine", "Oriel"):
         with pytest.raises(UnknownType, match=r"It has: Medicine\.") as caught:

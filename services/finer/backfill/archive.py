@@ -9,7 +9,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from finer.backfill.notes import Batch, Columns, Note
+from finer.backfill.notes import Batch, Columns, Note, Quoting
+from finer.backfill.omop import is_note_id
 from finer.backfill.readers import delimited, jsonl, parquet, text
 from finer_core.corpus.sources import streamed_source, walk
 from finer_core.decoding import Guesses
@@ -43,6 +44,11 @@ class InputOptions(Record):
     shard_notes: int = Field(1000, ge=1, le=100_000)
     max_note_characters: int = Field(1_000_000, ge=1, le=50_000_000)
     encoding: str | None = added_field(None)
+    quoting: Quoting = added_field("double")
+    patient_field: str | None = added_field(None)
+    given_spans: bool = added_field(False)
+    clinical: bool = added_field(False)  # whether each note's patient is read
+    numbered: bool = added_field(False)  # whether a note's id must be a whole number
 
 
 @dataclass
@@ -52,6 +58,7 @@ class Survey:
     digests: list[str] = field(default_factory=list)  # of each batch
     notes: int = 0
     unnamed: int = 0
+    without_patient: int = 0
     characters: int = 0
     failures: int = 0
     first_failure: str = ""
@@ -97,13 +104,30 @@ class Archive:
 
     def notes(self, guesses: Guesses | None = None) -> Iterator[Note]:
         """Yield every note in order, and count in `guesses` the files whose encoding was guessed."""
-        columns = Columns(self.reading.text_field, self.reading.id_field)
-        limit = self.reading.max_note_characters
+        given, limit = self.reading, self.reading.max_note_characters
+        columns = Columns(
+            given.text_field,
+            given.id_field,
+            given.patient_field,
+            given.clinical,
+            given.given_spans,
+            given.quoting,
+        )
+        if self.kind != "jsonl" and given.given_spans:
+            raise FinerError(
+                f"{self.path}: --given-spans needs canonical JSONL, as `finer data convert` writes."
+            )
+        if self.kind == "text" and given.patient_field:
+            raise FinerError(f"{self.path}: text files have no --patient-field. Export the notes as a table.")
         for file, name in self._files():
             source = streamed_source(file, self.reading.encoding)
             for note in _READERS[self.kind](source, _spelt(name), columns):
                 if len(note.text) > limit:
                     yield note.failed("too_long", f"over {limit:,} characters. Raise --max-note-characters.")
+                elif given.numbered and not note.error_code and not is_note_id(note.id):
+                    yield note.failed(
+                        "unreadable", "its id is not a whole number, as OMOP's note_id is. See --id-field."
+                    )
                 else:
                     yield note
             if guesses:  # a text file's name is its note's id, which no log may hold
@@ -130,6 +154,7 @@ class Archive:
             survey.digests.append(batch.digest())
             survey.notes += len(batch.notes)
             survey.unnamed += sum(note.id is None and not note.error_code for note in batch.notes)
+            survey.without_patient += sum(not (note.patient or note.error_code) for note in batch.notes)
             survey.characters += sum(len(note.text) for note in batch.notes)
             survey.failures += len(failed)
             if failed and not survey.first_failure:

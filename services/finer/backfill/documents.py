@@ -30,10 +30,12 @@ def read_documents(
             if not owner.id:
                 raise FinerError(f"{place}: its --patient-field is empty. Fill it in, or use --patients.")
             check_patient(owner.id, place)
+        elif note.patient:
+            check_patient(note.patient, place)
         # As brat and i2b2 name a note, so that one id forgets both copies.
         name = Path(note.source.removesuffix(".gz")).stem if archive.kind == "text" else note.id or ""
         found = True
-        yield Document(name, note.text, (), frozenset(), owner.id if owner else None), place
+        yield Document(name, note.text, (), frozenset(), owner.id if owner else note.patient), place
     if not found:
         raise FinerError(f"{path}: holds no text. Check the export, and --text-field.")
 

@@ -7,16 +7,22 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+from finer_core.clinical.annotation import About
+from finer_core.clinical.known import known_fault
 from finer_core.corpus.formats import fields
 from finer_core.corpus.tables import find_column
 from finer_core.errors import FinerError
-from finer_core.records import Record, canonical
+from finer_core.records import Record, added_field, canonical
+from finer_core.text.spans import Known
 
 ErrorCode = Literal["unreadable", "no_text", "too_long", "model_failed"]
 
 # Each is tried in order, against names without case, spaces or punctuation.
 _TEXT = "text|notetext|reporttext|documenttext|doctext"
 _ID = "noteid|docid|documentid|reportid|id|rowid"
+_PATIENT = "patient|patientid|personid|subjectid|patientnum"
+
+Quoting = Literal["double", "backslash", "single", "none"]
 
 
 class Note(Record):
@@ -27,6 +33,14 @@ class Note(Record):
     text: str = ""
     error_code: ErrorCode | None = None
     error: str = ""
+    patient: str | None = added_field(None)
+    known: tuple[Known, ...] = added_field(())
+    spans: tuple[tuple[int, int, str], ...] = added_field(())  # the record's own, in place of a model's
+
+    @property
+    def about(self) -> About:
+        """Its patient and that patient's known values."""
+        return About(self.patient, self.known)
 
     def failed(self, code: ErrorCode, error: str) -> "Note":
         """Return this note as one that could not be tagged, without its text."""
@@ -48,6 +62,8 @@ class Batch(Record):
         for note in self.notes:
             text = note.text.encode()
             hasher.update(canonical([note.source, note.id, note.error_code, len(text)]) + text)
+            if note.patient or note.known or note.spans:
+                hasher.update(canonical([note.patient, note.known, note.spans]))
         return hasher.hexdigest()
 
 
@@ -56,7 +72,7 @@ def unreadable(source: str, error: str) -> Note:
     return Note(source=source, error_code="unreadable", error=error)
 
 
-def make_note(source: str, name: object, text: object) -> Note:
+def make_note(source: str, name: object, text: object, *, patient: object = None) -> Note:
     """Make a note from an id and a text of any kind. Data frames write the id 12 as 12.0."""
     if isinstance(name, float) and fields.whole_number(name) is None and name == name:
         return unreadable(
@@ -72,15 +88,41 @@ def make_note(source: str, name: object, text: object) -> Note:
         return note.failed("no_text", "its text is missing, null or not a string.")
     if not _is_unicode(text):
         return note.failed("unreadable", "its text is not valid Unicode. Export it again as UTF-8.")
-    return Note(source=source, id=known, text=text)
+    if patient is None:
+        return Note(source=source, id=known, text=text)
+    if (owner := make_note(source, patient, "")).error_code:
+        return note.failed(
+            "unreadable", owner.error.replace("its id", "its patient").replace("--id", "--patient")
+        )
+    return Note(source=source, id=known, text=text, patient=owner.id)
+
+
+def with_known(note: Note, listed: object) -> Note:
+    """Return a note with the values of its record's `known`, or as failed if those are malformed."""
+    try:
+        known = fields.known({"known": listed}, "")
+        fault = known_fault(known) or (
+            "" if _is_unicode("".join(map("".join, known))) else "a known value is not valid Unicode."
+        )
+    except FinerError as error:
+        fault = str(error).removeprefix(": ")
+    return note.failed("unreadable", fault) if fault else note.model_copy(update={"known": known})
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The names of the text's and the id's fields, where the user gave them."""
+    """The names of a record's fields, where the user gave them, and which more are wanted."""
 
     text: str | None = None
     id: str | None = None
+    patient: str | None = None
+    clinical: bool = False  # whether the patient is read, and a malformed `known` fails its note
+    spans: bool = False
+    quoting: Quoting = "double"
+
+    def find_patient(self, names: Sequence[str]) -> int | None:
+        """Return the position of the patient among `names`, if that is wanted."""
+        return _position(tuple(names), self.patient, _PATIENT) if self.clinical else None
 
     def find(self, names: Sequence[str]) -> tuple[int | None, int | None]:
         """Return the positions of the text and the id among `names`."""
@@ -94,6 +136,8 @@ class Columns:
             raise self.no_text(place)
         if self.id and name is None:
             raise self.no_id(place)
+        if self.patient and self.find_patient(names) is None:
+            raise self.no_patient(place)
         return text, name
 
     def no_text(self, place: str) -> FinerError:
@@ -104,6 +148,10 @@ class Columns:
     def no_id(self, place: str) -> FinerError:
         """Make the error for a file without the id's field."""
         return FinerError(f"{place}: has no field or column called {self.id}. Check --id-field.")
+
+    def no_patient(self, place: str) -> FinerError:
+        """Make the error for a file without the patient's field."""
+        return FinerError(f"{place}: has no field or column called {self.patient}. Check --patient-field.")
 
 
 @lru_cache(64)

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 from typing import Literal
 
+from finer.backfill import omop
 from finer.backfill.archive import InputOptions
+from finer.backfill.lines import SUFFIXES, Form
 from finer.backfill.tagging import Failure, Shard
 from finer_core.errors import FinerError, StorageError
 from finer_core.files import NO_SPACE, atomic_path, file_hash, locked, remove_partials, write_atomic
@@ -24,6 +27,11 @@ class Job(Record):
     reading: InputOptions
     wanted: TagOptions
     packed: bool = added_field(False)  # which of the two fp16 graphs
+    output: Form = added_field("jsonl")
+    snippets: bool = added_field(False)
+    rules_hash: str | None = added_field(None)
+    surrogate_key_id: str | None = added_field(None)
+    began: date | None = added_field(None)  # for OMOP's nlp_date
 
 
 class ShardReceipt(Record):
@@ -70,8 +78,9 @@ def needing_space() -> Iterator[None]:
 class Output:
     """A backfill's folder: job.json, the shards and their receipts, the failures and the summary."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, form: Form = "jsonl") -> None:
+        self.folder, self._suffix = folder, SUFFIXES[form]
+        self.table = folder / "note_nlp.csv"
         self.shards = folder / "shards"
         self.failures = folder / "failures.jsonl"
         self._receipts = folder / "receipts"
@@ -96,14 +105,15 @@ class Output:
         return Job.read(self._job) if self._job.exists() else None
 
     def begin(self, job: Job) -> None:
-        """Record the job, and mark the folder incomplete by deleting its summary and failures."""
+        """Record the job, and mark the folder incomplete by deleting what `finish` wrote."""
         self._summary.unlink(missing_ok=True)
         self.failures.unlink(missing_ok=True)
+        self.table.unlink(missing_ok=True)
         write_atomic(self._job, job.encode() + b"\n")
 
     def numbers(self) -> list[int]:
         """Return, in order, the numbers that have a shard or a receipt."""
-        paths = (*self.shards.glob("part-*.jsonl"), *self._receipts.glob("part-*.json"))
+        paths = (*self.shards.glob(f"part-*{self._suffix}"), *self._receipts.glob("part-*.json"))
         return sorted(
             {int(digits) for path in paths if (digits := path.stem.removeprefix("part-")).isdecimal()}
         )
@@ -115,7 +125,7 @@ class Output:
 
     def write(self, shard: Shard) -> None:
         """Write a shard and then its receipt, each atomically."""
-        content = "".join(f"{line}\n" for line in shard.lines).encode()
+        content = "".join(shard.lines).encode()
         receipt = ShardReceipt(
             notes_digest=shard.notes_digest,
             shard_digest=sha256_hex(content),
@@ -131,8 +141,10 @@ class Output:
         self._shard(number).unlink(missing_ok=True)
         self._receipt(number).unlink(missing_ok=True)
 
-    def finish(self, job: Job, shards: int) -> Summary:
-        """Gather the failures, and write the summary that marks the folder complete."""
+    def finish(self, job: Job, shards: int, *, first_id: int = 1) -> Summary:
+        """Gather the failures and any OMOP table, and write the summary that marks the folder complete."""
+        if job.began:
+            omop.write_table(self.table, map(self._shard, range(shards)), first_id=first_id, day=job.began)
         tagged = failed = entities = 0
         with atomic_path(self.failures) as partial, partial.open("wb") as file:
             for receipt in (ShardReceipt.read(self._receipt(number)) for number in range(shards)):
@@ -151,7 +163,7 @@ class Output:
         return summary
 
     def _shard(self, number: int) -> Path:
-        return self.shards / f"part-{number:07}.jsonl"
+        return self.shards / f"part-{number:07}{self._suffix}"
 
     def _receipt(self, number: int) -> Path:
         return self._receipts / f"part-{number:07}.json"

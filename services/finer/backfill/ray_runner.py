@@ -23,6 +23,7 @@ import ray.data
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from finer.backfill.archive import Archive
+from finer.backfill.lines import Work
 from finer.backfill.notes import Batch
 from finer.backfill.output import needing_space
 from finer.backfill.runners import chosen
@@ -30,12 +31,12 @@ from finer.backfill.shard_tagger import ShardTagger
 from finer.backfill.tagging import Shard
 from finer.runtime.address import split_address
 from finer.runtime.failures import describe
+from finer_core.clinical.rules import Site
 from finer_core.errors import FinerError
 from finer_core.files import writing
 from finer_core.inference.engine import Engine
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
-from finer_core.inference.pipeline import TagOptions
 from finer_core.records import Record
 from finer_core.release.manifest import Precision, Release, ReleaseManifest
 
@@ -103,16 +104,16 @@ def _read(_: _Row, archive: Archive, numbers: Set[int], envelope: _Envelope) -> 
 
 
 class _Worker:
-    def __init__(self, model: _Model, wanted: TagOptions, envelope: _Envelope, text_workers: int) -> None:
-        self._model, self._wanted, self._envelope = model, wanted, envelope
-        self._text_workers = text_workers
+    def __init__(self, model: _Model, work: Work, site: Site, envelope: _Envelope, text_workers: int) -> None:
+        self._model, self._work, self._envelope = model, work, envelope
+        self._site, self._text_workers = site, text_workers
         self._tagger: ShardTagger | None = None
 
     def __call__(self, row: _Row) -> _Row:
         try:
             batch = Batch.decode(self._envelope.open(row), place="a batch from Ray")
-            self._tagger = self._tagger or ShardTagger(self._model.load(), self._text_workers)
-            return self._envelope.seal(self._tagger.tag(batch, self._wanted))
+            self._tagger = self._tagger or ShardTagger(self._model.load(), self._site, self._text_workers)
+            return self._envelope.seal(self._tagger.tag(batch, self._work))
         except Exception as error:
             return _failed(error)
 
@@ -171,7 +172,7 @@ class RayRunner:
         held = model.options.model_copy(update={"precision": precision})
         self._model = replace(model, options=held, packed=packed)
 
-    def tag(self, archive: Archive, numbers: Set[int], wanted: TagOptions) -> Iterator[Shard]:
+    def tag(self, archive: Archive, numbers: Set[int], work: Work, site: Site) -> Iterator[Shard]:
         """Yield the shards with these numbers, as the workers finish them."""
         context = ray.data.DataContext.get_current()
         context.target_max_block_size = 1  # each batch is then a block, for whichever worker is free
@@ -185,7 +186,7 @@ class RayRunner:
         )
         shards = batches.map(
             _Worker,
-            fn_constructor_args=(self._model, wanted, envelope, self._text_workers),
+            fn_constructor_args=(self._model, work, site, envelope, self._text_workers),
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(self._workers, len(numbers))),
             **self._needs,
         )

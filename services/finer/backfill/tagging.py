@@ -1,14 +1,13 @@
 """A backfill's work on either side of the model: notes to windows, and logits to a shard's lines."""
 
-import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from finer.backfill.lines import Work
 from finer.backfill.notes import Batch, ErrorCode, Note
-from finer_core.inference.pipeline import Finisher, Part, TaggedNote, TagOptions, slices
+from finer_core.clinical.rules import Site
+from finer_core.inference.pipeline import Finisher, Part, TaggedNote, slices
 from finer_core.inference.processor import Processor
 from finer_core.records import Record
 from finer_core.text.decode import Logits
@@ -24,7 +23,7 @@ class Failure(Record):
 
 
 class Shard(Record):
-    """One batch's output: a JSON line for each tagged note, and the failures. Its repr shows no text."""
+    """One batch's output: the lines of each tagged note, and the failures. Its repr shows no text."""
 
     number: int
     notes_digest: str
@@ -47,8 +46,8 @@ class Lines(NamedTuple):
 class Share:
     """Some consecutive notes of a batch. It touches nothing else, so a worker process can hold it."""
 
-    def __init__(self, processor: Processor, notes: Sequence[Note], wanted: TagOptions) -> None:
-        self._processor, self._notes, self._wanted = processor, notes, wanted
+    def __init__(self, processor: Processor, site: Site, notes: Sequence[Note], work: Work) -> None:
+        self._processor, self._site, self._notes, self._work = processor, site, notes, work
         self._texts, self._parts = [note.text for note in notes], list[Part]()
 
     def cut(self) -> list[bytes]:
@@ -58,19 +57,28 @@ class Share:
 
     def finish(self, logits: Sequence[Logits | None]) -> Lines:
         """Return its output, given the logits of those windows."""
-        lines, failures, count = [], [], 0
-        answers = Finisher(self._processor, self._texts, self._wanted).feed(self._parts, logits)
-        for note, tagged in zip(self._notes, answers, strict=True):
-            if tagged.error:
-                note = note.failed("model_failed", tagged.error)
-            if note.error_code:
-                failures.append(
-                    Failure(id=note.id, source=note.source, error_code=note.error_code, error=note.error)
-                )
-            else:
-                lines.append(_line(note, tagged, self._processor.release.version))
-                count += len(tagged.entities)
-        return Lines(lines, count, failures)
+        about = [note.about for note in self._notes]
+        finisher = Finisher(self._processor, self._texts, self._work.wanted, self._site, about)
+        answers = finisher.feed(self._parts, logits)
+        return lines_of(self._notes, answers, self._work, self._processor.release.version, self._site)
+
+
+def lines_of(
+    notes: Sequence[Note], answers: Iterable[TaggedNote], work: Work, version: str, site: Site
+) -> Lines:
+    """Return the output for some notes, given each one's answer."""
+    lines, failures, count = [], [], 0
+    for note, tagged in zip(notes, answers, strict=True):
+        if tagged.error:
+            note = note.failed("model_failed", tagged.error)
+        if note.error_code:
+            failures.append(
+                Failure(id=note.id, source=note.source, error_code=note.error_code, error=note.error)
+            )
+        else:
+            lines.append(work.lines(note, tagged, version, site))
+            count += len(tagged.entities)
+    return Lines(lines, count, failures)
 
 
 def shard_of(batch: Batch, shares: Sequence[Lines]) -> Shard:
@@ -82,11 +90,3 @@ def shard_of(batch: Batch, shares: Sequence[Lines]) -> Shard:
         entities=sum(share.entities for share in shares),
         failures=tuple(failure for share in shares for failure in share.failures),
     )
-
-
-def _line(note: Note, tagged: TaggedNote, version: str) -> str:
-    found = [e._asdict() | {"score": round(float(np.float32(e.score)), 4)} for e in tagged.entities]
-    record = {"id": note.id, "source": note.source, "model_version": version, "entities": found}
-    if tagged.redacted_text is not None:
-        record["redacted_text"] = tagged.redacted_text
-    return json.dumps(record)

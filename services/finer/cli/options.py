@@ -44,6 +44,25 @@ LookAlikes = Annotated[
 OnlyTypes = Annotated[list[str] | None, typer.Option("--type", help="Only this type; may be repeated.")]
 MinScore = Annotated[float, typer.Option(min=0, max=1, help="Only entities with this score or more.")]
 Mask = Annotated[bool, typer.Option("--mask", help="Redact with asterisks of the same length.")]
+Assertions = Annotated[
+    bool, typer.Option("--assertions", help="Give each entity its certainty, time, subject and section.")
+]
+Concepts = Annotated[
+    bool, typer.Option("--concepts", help="Give each entity codes from the site's vocabularies.")
+]
+Identifiers = Annotated[
+    bool, typer.Option("--identifiers", help="Also find dates, numbers and addresses by built-in patterns.")
+]
+Surrogates = Annotated[
+    bool,
+    typer.Option(
+        "--surrogates", help="Redact with realistic stand-ins and shifted dates. Implies --identifiers."
+    ),
+]
+RulesFile = Annotated[Path | None, typer.Option("--rules", metavar="FILE", help="The site's rules, in TOML.")]
+GivenSpans = Annotated[
+    bool, typer.Option("--given-spans", help="Take each note's own spans for its entities, and run no model.")
+]
 Assignments = Annotated[
     list[str] | None,
     typer.Option(

@@ -11,8 +11,8 @@ import tomlkit
 
 from finer.runtime.archive import Backup, backup_stamp, verify_backup
 from finer.runtime.member import COMMANDS, MemberDirectory, settings_file
-from finer_core.decoding import read_toml_text
 from finer.runtime.weakness import Weakness
+from finer_core.decoding import read_toml_text
 from finer_core.errors import FinerError
 from finer_core.files import write_atomic
 from finer_core.trust.members import Role

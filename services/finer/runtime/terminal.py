@@ -43,9 +43,19 @@ def highlight(text: str, entities: Sequence["Entity"]) -> Text:
         colour = _COLOURS[zlib.crc32(entity.type.encode()) % len(_COLOURS)]
         shown.append(inert(text[read : entity.start]))
         shown.append(inert(text[entity.start : entity.end]), f"bold {colour}")
-        shown.append(f"[{printable(entity.type)}]", f"dim {colour}")
+        shown.append(f"[{one_line(', '.join([entity.type, *qualifiers(entity)]))}]", f"dim {colour}")
         read = entity.end
     return shown.append(inert(text[read:]))
+
+
+def qualifiers(entity: "Entity") -> list[str]:
+    """Return, in words, what keeps an entity from being the patient's present finding, and its best code."""
+    said = entity.assertion
+    axes = (said.certainty, said.time, said.subject) if said else ()
+    words = [value for value in axes if value not in ("present", "current", "patient")]
+    return (
+        words + ["allergy"] * (entity.section == "allergies") + [c.code for c in (entity.concepts or ())[:1]]
+    )
 
 
 def inert(text: str) -> str:

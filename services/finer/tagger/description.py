@@ -10,12 +10,13 @@ from finer_core.text.scoring import Counts
 
 async def describe_model(service: TaggingService) -> pb.GetModelResponse:
     """Describe the model being served. Raises RequestError if there is none yet."""
-    engine, site = service.engine(), service.site
+    engine, names, site = service.engine(), service.names, service.site
     scores = await asyncio.to_thread(read_scores, engine.release.folder)
     limits = {name: getattr(service.settings, name) for name in pb.Limits.DESCRIPTOR.fields_by_name}
     return pb.GetModelResponse(
         model_version=engine.release.version,
-        types=engine.release.types,
+        types=names.shown,
+        definitions=names.definitions,
         device=engine.session.device,
         precision=engine.session.precision,
         limits=pb.Limits(**limits),
@@ -23,7 +24,7 @@ async def describe_model(service: TaggingService) -> pb.GetModelResponse:
         reasons=engine.reasons,
         graph=engine.release.manifest.graph,
         windows=engine.release.manifest.windows,
-        scores={name: _score(counts) for name, counts in scores.items()},
+        scores={names.types.name(key): _score(counts) for key, counts in scores.items()},
         rules_hash=site.rules.hash,
         surrogate_key_id=site.key.id if site.key else "",
     )

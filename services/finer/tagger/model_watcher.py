@@ -4,6 +4,8 @@ import asyncio
 import time
 import weakref
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
 
 from finer.runtime import logs
 from finer.tagger import metrics
@@ -13,7 +15,9 @@ from finer_core.inference.host import return_free_memory
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
 from finer_core.release.manifest import Release
+from finer_core.release.names import ReleaseNames, read_type_names
 from finer_core.release.store import POINTER, ReleaseStore
+from finer_core.text.type_names import TypeNames
 
 _POLL_SECONDS = 0.25
 _RETRY_SECONDS = 30.0  # a load can fail for a passing reason, such as a lack of memory
@@ -27,14 +31,16 @@ class ModelWatcher:
 
     def __init__(self, options: EngineOptions) -> None:
         self.engine: Engine | None = None
-        self._options = options
+        self.names: ReleaseNames  # the engine's, once there is one
+        self._options, self._type_names = options, TypeNames()
 
     async def load(self, release: Release) -> None:
         """Load a release off the event loop, and serve it from the next request on."""
         started = time.monotonic()
         engine = await asyncio.to_thread(self._load, release)
         weakref.finalize(engine.session, _trim_soon, asyncio.get_running_loop()).atexit = False
-        self.engine = engine
+        await self._read_names(release.folder.parent)
+        self.engine, self.names = engine, ReleaseNames(release, self._type_names)
         running = {
             "version": release.version,
             "device": engine.session.device,
@@ -76,7 +82,16 @@ class ModelWatcher:
                     logs.failure(
                         "release not loaded", error, serving=self.engine and self.engine.release.version
                     )
+            if self.engine and await self._read_names(store.folder):
+                self.names = ReleaseNames(self.engine.release, self._type_names)
             await asyncio.sleep(_POLL_SECONDS)
+
+    async def _read_names(self, store: Path) -> bool:
+        """Return whether the store's names for types have changed. Until it is mended, damage changes none."""
+        before = self._type_names
+        with suppress(FinerError, OSError):
+            self._type_names = await asyncio.to_thread(read_type_names, store)
+        return self._type_names != before
 
     def _load(self, release: Release) -> Engine:
         try:

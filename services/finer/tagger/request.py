@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Protocol, Self
 
@@ -13,6 +13,7 @@ from finer_core.clinical.known import known_fault
 from finer_core.clinical.rules import Site
 from finer_core.inference.pipeline import TagOptions
 from finer_core.release.manifest import Release
+from finer_core.release.names import ReleaseNames, UnknownType
 from finer_core.text.spans import Known
 
 MAX_TYPES = 4096
@@ -81,8 +82,11 @@ class Request:
         """Whether the site's rules apply to any of its notes."""
         return self.options.clinical or any(each.known for each in self.about)
 
-    def check(self, release: Release, site: Site) -> None:
-        """Raise RequestError unless `release` is the pinned one, and it and `site` can do all that is asked."""
+    def resolved(self, release: Release, names: ReleaseNames, site: Site) -> "Request":
+        """Return the request with its types as the model knows them.
+
+        Raises RequestError unless `release` is the pinned one, and it and `site` can do all that is asked.
+        """
         if self.version and self.version != release.version:
             raise RequestError(
                 "FAILED_PRECONDITION",
@@ -90,16 +94,14 @@ class Request:
             )
         if lacking := self.options.lacking(site):
             raise invalid(lacking) if site.key else RequestError("FAILED_PRECONDITION", lacking)
-        unknown = set(self.options.types).difference(release.types)
-        if unknown and self.uses_rules:
-            unknown -= types_from_rules(self.options, site) | {
-                k.type for each in self.about for k in each.known
-            }
-        if unknown:
-            raise invalid(
-                f"`types` names a type that model {release.version} does not have. It has: "
-                f"{', '.join(release.types) or 'none yet'}."
-            )
+        if not (self.options.types or names.changed):
+            return self
+        known = {each.type for about in self.about for each in about.known}
+        others = known | types_from_rules(self.options, site) if self.uses_rules else ()
+        try:
+            return replace(self, options=self.options.resolved(names, others))
+        except UnknownType as error:
+            raise invalid(str(error)) from None
 
 
 def _about(notes: Sequence[Note]) -> list[About]:

@@ -23,6 +23,7 @@ from finer.tagger.settings import TaggerSettings
 from finer_core.clinical.rules import NO_SITE, Site
 from finer_core.inference.batches import JoinedLogits
 from finer_core.inference.engine import Engine
+from finer_core.release.names import ReleaseNames
 from finer_core.text.windows import ModelInput
 
 T = TypeVar("T")
@@ -108,6 +109,11 @@ class TaggingService:
         """The site's rules and surrogate key as they are now."""
         return self._rules.site
 
+    @property
+    def names(self) -> ReleaseNames:
+        """What the types of the model being served are called. There must be one."""
+        return self._models.names
+
     def engine(self) -> Engine:
         """Return the model being served, or raise RequestError if there is none yet."""
         if self._models.engine is None:
@@ -132,7 +138,7 @@ class TaggingService:
         record |= {"documents": len(request.ids), "characters": request.characters}
         engine, site = self.engine(), self.site
         record["version"] = engine.release.version
-        request.check(engine.release, site)
+        request = request.resolved(engine.release, self.names, site)
         self.admission.admit(place, request.characters, spare=spare)
         try:
             answer = await self._run(request, engine, site, writer)

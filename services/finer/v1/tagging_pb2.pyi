@@ -155,7 +155,9 @@ class TagRequest(_message.Message):
 
     @_builtins.property
     def types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Return and redact only these types; empty means all. A name that the model lacks is an error."""
+        """Return and redact only these types; empty means all. A name that the model lacks is an error. A renamed
+        type may be asked for by any name that it has had, and then has that name in the answer.
+        """
 
     def __init__(
         self,
@@ -545,6 +547,26 @@ class GetModelResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class DefinitionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
     TYPES_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
@@ -557,6 +579,7 @@ class GetModelResponse(_message.Message):
     WINDOWS_FIELD_NUMBER: _builtins.int
     RULES_HASH_FIELD_NUMBER: _builtins.int
     SURROGATE_KEY_ID_FIELD_NUMBER: _builtins.int
+    DEFINITIONS_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """What a TagRequest's `model_version` must equal."""
     device: _builtins.str
@@ -589,6 +612,10 @@ class GetModelResponse(_message.Message):
     def scores(self) -> _containers.MessageMap[_builtins.str, Global___TypeScore]:
         """How it did on this site's held-out notes, by type. A type that is missing here was not measured."""
 
+    @_builtins.property
+    def definitions(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """What the consortium means by each type that it has defined."""
+
     def __init__(
         self,
         *,
@@ -604,10 +631,11 @@ class GetModelResponse(_message.Message):
         windows: _builtins.str = ...,
         rules_hash: _builtins.str = ...,
         surrogate_key_id: _builtins.str = ...,
+        definitions: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "graph", b"graph", "limits", b"limits", "model_version", b"model_version", "precision", b"precision", "reasons", b"reasons", "rules_hash", b"rules_hash", "scores", b"scores", "surrogate_key_id", b"surrogate_key_id", "task", b"task", "types", b"types", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["definitions", b"definitions", "device", b"device", "graph", b"graph", "limits", b"limits", "model_version", b"model_version", "precision", b"precision", "reasons", b"reasons", "rules_hash", b"rules_hash", "scores", b"scores", "surrogate_key_id", b"surrogate_key_id", "task", b"task", "types", b"types", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

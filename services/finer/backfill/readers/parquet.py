@@ -25,12 +25,13 @@ def read(source: Source, name: str, columns: Columns) -> Iterator[Note]:
             )
             names = file.schema_arrow.names
             text, id = columns.require(names, place=str(path))
-            wanted = [names[n] for n in {text, id} if n is not None]
+            fields = (id, text, columns.find_patient(names))
+            wanted = [names[n] for n in set(fields) if n is not None]
             for rows in file.iter_batches(_ROWS, columns=wanted, use_threads=False):
-                ids = [None] * len(rows) if id is None else _values(rows[names[id]])
-                for known, content in zip(ids, _values(rows[names[text]]), strict=True):
+                cells = ([None] * len(rows) if n is None else _values(rows[names[n]]) for n in fields)
+                for known, content, patient in zip(*cells, strict=True):
                     row += 1
-                    yield make_note(f"{name} row {row}", known, content)
+                    yield make_note(f"{name} row {row}", known, content, patient=patient)
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, OSError) and error.errno is not None:
                 raise

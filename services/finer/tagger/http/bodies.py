@@ -121,6 +121,9 @@ class FhirWriter(WholeNotes):
         for id, text, patient, note in zip(request.ids, request.texts, patients, self.notes, strict=True):
             origin = fhir.Origin(id, patient, text or "", self.served.version)
             resources += fhir.resources(
-                origin, zip(note.entities, note.attributes, strict=True), self.served.site.rules
+                origin,
+                zip(note.entities, note.attributes, strict=True),
+                self.served.site.rules,
+                request.options.names,
             )
         return fhir.bundle(resources)
