@@ -16,11 +16,19 @@ class ReadOptions:
     annotators: tuple[str, ...] = ()
     """Whose version of a note to take where they differ, the most trusted first."""
     layers: tuple[str, ...] = ()
-    """The WebAnno layers that hold mentions, each as LAYER or LAYER.FEATURE."""
+    """The WebAnno or UIMA layers that hold mentions, each as LAYER or LAYER.FEATURE."""
     keep_empty: bool = False
     """Whether a note without a mention was read, in files that do not say."""
     encoding: str | None = None
     """The encoding of the files that are not Unicode, in place of a guess."""
+    text_column: str | None = None
+    """The CoNLL column, by number or heading, or the JSON field that holds the tokens."""
+    tag_column: str | None = None
+    """The same for the tags. It may also name an attribute in CoNLL-U's MISC, or a BioC infon."""
+    tag_names: tuple[str, ...] = ()
+    """The tags that the numbers from 0 stand for."""
+    reviewed: bool = False
+    """Whether a person has reviewed every note that is marked as a model's suggestions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +70,8 @@ class RawDocument:
     from_browser: bool = False
     """Whether a web page may have counted the offsets."""
     known: tuple[Known, ...] = field(default=(), repr=False)
+    suggested: bool = False
+    """Whether the mentions are marked as a model's, which nobody may have reviewed."""
 
     @property
     def untouched(self) -> bool:
@@ -84,3 +94,5 @@ class Format:
     """Whether an export may hold several annotators' versions of one note."""
     clutter: Callable[[Listing], Iterable[str]] = lambda listing: ()
     """The keys of the files that the tool exports along with its annotations."""
+    aliases: tuple[str, ...] = ()
+    """Other names that `--format` takes for it."""

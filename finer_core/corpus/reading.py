@@ -116,6 +116,8 @@ def _raw_documents(path: Path, options: ReadOptions, report: Report) -> Iterator
             for raw in format.read(source, ReadContext(listing, report, options)):
                 if format.versioned and not adjudicator.is_chosen(raw):
                     report.note(Finding.OTHER_VERSION, raw.place)
+                elif raw.suggested and not options.reviewed:
+                    report.note(Finding.UNREVIEWED, raw.place)
                 elif raw.untouched and not options.keep_empty:
                     report.note(Finding.UNTOUCHED, raw.place)
                 else:

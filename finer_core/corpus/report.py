@@ -27,6 +27,11 @@ class Finding(Enum):
     UNLABELLED = "dropped", "spans that were given no label"
     REJECTED_SPAN = "dropped", "spans that an annotator marked as wrong or irrelevant"
     PREDICTED = "dropped", "predictions that no annotator confirmed"
+    UNREVIEWED = (
+        "dropped",
+        'documents that hold a model\'s suggestions (after review, remove each "suggested_by" field or '
+        "FinerSuggested line, or pass --reviewed if all were reviewed)",
+    )
     REJECTED = "dropped", "annotations that were rejected, skipped or cancelled"
     PARTIAL = "dropped", "answers that judge one span or the whole note, and do not mark every mention"
     UNSUBMITTED = "dropped", "documents for which nobody has submitted an annotation"
@@ -61,6 +66,8 @@ class Report:
     """Mentions in the files, by label."""
     mentions: Counter[str] = field(default_factory=Counter)
     """Mentions kept, by type."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """Mentions that the map or the coverage leaves out, by label."""
     layers: set[str] = field(default_factory=set)
     """The WebAnno layers and features that could be chosen."""
     findings: Counter[Finding] = field(default_factory=Counter)

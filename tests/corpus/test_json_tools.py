@@ -61,6 +61,17 @@ def test_label_studio_passes_over_what_is_said_about_a_region(read):
     assert (mentions(corpus), corpus.report.findings) == ([("Vask", "NAME")], {Finding.UNLABELLED: 1})
 
 
+@pytest.mark.parametrize("minimal", [False, True])
+def test_a_taxonomy_labels_only_the_spans_that_have_no_other_label(read, minimal):
+    paths = {(0, 4): ["Role", "Patient"], (9, 13): ["PROBLEM", "Joints"]}
+    values = [{"start": start, "end": end, "taxonomy": [path]} for (start, end), path in paths.items()]
+    results = [*({"type": "taxonomy", "to_name": "text", "value": value} for value in values), VASK]
+    export = task("Vask has gout", {"result": results})
+    if minimal:
+        export = {"text": "Vask has gout", "kind": values, "label": [VASK["value"]]}
+    assert mentions(read({"a": dumps([export])})) == [("Vask", "NAME"), ("gout", "Joints")]
+
+
 def test_doccano_offsets_that_count_a_windows_line_end_as_one_are_repaired(read):
     corpus = read({"a": dumps({"text": "Seen today.\r\nOriel Vask", "label": [[12, 22, "NAME"]]})})
     assert mentions(corpus) == [("Oriel Vask", "NAME")]

@@ -13,6 +13,7 @@ _PIECE = r"[0-9]{1,12}[ \xa0]+[0-9]{1,12}"
 _TEXT_BOUND = re.compile(rf"[Tt]\S*\s+(\S+)\s+({_PIECE}(?: *; *{_PIECE})*)(?:\s(.*))?", re.DOTALL)
 # Relations, events, attributes, normalisations, equivalences and notes mark no text of their own.
 _OTHER = re.compile(r"(?:[REAMN][0-9]\S*|[*#]\S*)(?:\s|$)", re.IGNORECASE)
+_SUGGESTED = re.compile(r"#0\s+FinerSuggested", re.IGNORECASE)
 
 
 def _recognises(source: Source) -> bool:
@@ -30,6 +31,7 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
     # The note holds all that its annotations quote, and so more evidence.
     if note.guess and not note.guess.startswith("utf") and source.encoding != note.guess:
         source.assume(note.guess)
+    suggested = False
     for number, padded in source.lines():
         line, place = padded.strip(), f"{source.place} line {number}"
         if match := _TEXT_BOUND.fullmatch(line):
@@ -38,13 +40,15 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
             mentions.append((line.split(maxsplit=1)[0], Mention(place, match[1], pieces, match[3])))
         elif _OTHER.match(line):
             others.append(line.split(maxsplit=4))
+            suggested |= bool(_SUGGESTED.match(line))
         elif line:
             raise FinerError(
                 f"{place}: not a brat annotation. A mention is written on one line, as "
                 "T1<tab>TYPE START END<tab>its text."
             )
-    # brat makes an empty .ann for every note in a collection.
-    yield RawDocument(source.place, text, _detailed(mentions, others), id=source.stem, submitted=False)
+    # brat makes an empty .ann for every note in a collection. --reviewed vouches for a suggested one.
+    detailed = _detailed(mentions, others)
+    yield RawDocument(source.place, text, detailed, id=source.stem, submitted=suggested, suggested=suggested)
 
 
 def _detailed(mentions: list[tuple[str, Mention]], others: list[list[str]]) -> list[Mention]:

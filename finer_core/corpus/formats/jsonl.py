@@ -15,7 +15,7 @@ from finer_core.errors import FinerError
 from finer_core.files import atomic_path
 from finer_core.text.spans import NO_DETAILS, Details, Document, Span
 
-_FIELDS = frozenset({"id", "text", "spans", "types", "patient", "known"})
+_FIELDS = frozenset({"id", "text", "spans", "types", "patient", "known", "suggested_by"})
 _SHAPE = 'Each line must be like {"text": "...", "spans": [{"start": 0, "end": 4, "type": "NAME"}]}.'
 # JSON allows these unescaped, but many programs take them for line ends.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -77,6 +77,7 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
             patient=_identifier(record, "patient", place),
             labels=None if types is None else frozenset(name.strip() for name in types),
             known=fields.known(record, place),
+            suggested=record.get("suggested_by") is not None,
         )
 
 

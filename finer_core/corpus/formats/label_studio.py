@@ -16,6 +16,7 @@ from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
 _LINK = re.compile(r"(?:[a-z0-9-]+://|/data/)\S+")
+_LABELLING = ("labels", "taxonomy")
 _MIN_KEYS = frozenset({"annotator", "annotation_id", "created_at", "updated_at", "lead_time"})
 
 _Marked = dict[str, list[Mention]]
@@ -66,7 +67,13 @@ def _tasks(source: Source) -> Iterator[tuple[str, Fields, Fields]]:
     """Each task's place, the task and its data."""
     for place, record in records(source):
         if "result" in record and "task" in record:
-            task = fields.as_fields(record["task"], place, '"task"') | {"annotations": [record]}
+            predicted = "model_version" in record and "completed_by" not in record
+            held = {
+                "annotations": [],
+                "completions": [],
+                "predictions" if predicted else "annotations": [record],
+            }
+            task = fields.as_fields(record["task"], place, '"task"') | held
         elif isinstance(record.get("data"), dict):
             task = record
         else:
@@ -86,7 +93,7 @@ def _min_regions(record: Fields) -> list[object]:
         item
         for items in lists
         for item in items
-        if isinstance(item, dict) and "start" in item and any(key.endswith("labels") for key in item)
+        if isinstance(item, dict) and "start" in item and any(key.endswith(_LABELLING) for key in item)
     ]
 
 
@@ -114,14 +121,19 @@ def _marked(annotation: Fields, place: str, report: Report) -> _Marked:
     marked: _Marked = {}
     # Choices and comments about a region repeat its offsets, under its id.
     regions: dict[str | int, bool] = {}
-    for number, result in enumerate(fields.objects(annotation, "result", place)):
-        value = fields.as_fields(result.get("value") or {}, place, 'a result\'s "value"')
+    results = fields.objects(annotation, "result", place)
+    values = [fields.as_fields(each.get("value") or {}, place, 'a result\'s "value"') for each in results]
+    labelled = {_extent(*pair) for pair in zip(results, values, strict=True) if pair[1].get("labels")}
+    for number, (result, value) in enumerate(zip(results, values, strict=True)):
         if value.keys() & {"hypertextlabels", "htmllabels", "paragraphlabels", "startoffset"}:
             raise FinerError(
                 f"{place}: its spans are positions in HTML or in a dialogue. Annotate the notes as plain "
                 "text, with a <Text> tag."
             )
         labels = value.get("labels") or []
+        # On a span that has a label, a taxonomy says more about it, as choices do.
+        if "start" in value and _extent(result, value) not in labelled:
+            labels = _leaves(value.get("taxonomy"))
         if labels and "start" not in value:
             raise FinerError(
                 f"{place}: a span has labels but no offsets. Export the project as JSON, with its text and "
@@ -135,8 +147,19 @@ def _marked(annotation: Fields, place: str, report: Report) -> _Marked:
         for label in labels if isinstance(labels, list) else [labels]:
             mention = fields.mention(place, label, *map(value.get, ("start", "end", "text")))
             marked.setdefault(target, []).append(mention)
-    report.note(Finding.UNLABELLED, place, sum(not labelled for labelled in regions.values()))
+    report.note(Finding.UNLABELLED, place, sum(not named for named in regions.values()))
     return marked
+
+
+def _extent(result: Fields, value: Fields) -> tuple[str, int | None, int | None]:
+    start, end = (fields.whole_number(value.get(edge)) for edge in ("start", "end"))
+    return fields.word(result, "to_name"), start, end
+
+
+def _leaves(taxonomy: object) -> list[object]:
+    """Return the last level of each path that was chosen in a taxonomy."""
+    paths = taxonomy if isinstance(taxonomy, list) else []
+    return [path[-1] if isinstance(path, list) else path for path in paths if path]
 
 
 def _field(data: Fields, target: str, mentions: list[Mention], place: str) -> str:
