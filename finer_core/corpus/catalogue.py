@@ -1,10 +1,13 @@
 """From a site's own labels to the types of the federation's catalogue."""
 
 import difflib
+import fnmatch
+import glob
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from finer_core import limits
@@ -14,6 +17,8 @@ from finer_core.errors import FinerError
 
 LEAVE_OUT = "-"
 _SHOWN = 10
+_NEAR = 0.75
+"""How alike two names must be for one to pass for a slip: two letters of four changed places."""
 
 
 def read_label_map(path: Path, encoding: str | None = None) -> dict[str, str]:
@@ -28,50 +33,106 @@ def read_label_map(path: Path, encoding: str | None = None) -> dict[str, str]:
 def catalogue_type(name: str, catalogue: Sequence[str], *, place: str) -> str:
     """Return the catalogue's spelling of `name`, or refuse a name that it lacks."""
     if (found := _spelling(name, catalogue)) is None:
-        raise FinerError(f"{place}: {_unknown(name, catalogue)}. Name a type of the catalogue.")
+        raise FinerError(
+            f"{place}: {_unknown(name, catalogue)}. Name one of its types: {_listed(catalogue)}."
+        )
     return found
 
 
 def resolve_labels(
-    labels: Mapping[str, str], label_map: Mapping[str, str], catalogue: Sequence[str]
+    labels: Mapping[str, str],
+    label_map: Mapping[str, str],
+    catalogue: Sequence[str],
+    covered: Collection[str] = (),
 ) -> dict[str, str | None]:
     """Return each label's type, or None if it is left out. `labels` gives the place where each was found.
 
-    Every label that has no type is refused at once, so that one edit of the map can settle them all.
+    If types are `covered`, the labels of all others are left out. Otherwise every label that has no type is
+    refused at once, so that one edit of the map can settle them all.
     """
     resolved: dict[str, str | None] = {}
+    unknown: dict[str, str] = {}
+    for label in labels:
+        wanted = _mapped(label, label_map, covered)
+        name = None if wanted is None else _spelling(wanted, catalogue)
+        resolved[label] = name if not covered or name in covered else None
+        if wanted is not None and name is None:
+            unknown[label] = wanted
+    if covered:
+        _check_left_out(unknown, labels, covered, found=set(resolved.values()))
+        return resolved
     problems = []
-    for label, place in labels.items():
-        entry = _spelling(label, list(label_map))
-        wanted = label if entry is None else label_map[entry]
-        if entry is not None and wanted == LEAVE_OUT:
-            resolved[label] = None
-        elif name := _spelling(wanted, catalogue):
-            resolved[label] = name
-        elif not wanted:
-            problems.append(f"{place}: the map gives no type for {label}.")
-        else:
-            through = "" if entry is None else f"the map turns {label} into {wanted}, and "
-            problems.append(f"{place}: {through}{_unknown(wanted, catalogue)}.")
+    for label, wanted in unknown.items():
+        through = "" if wanted == label else f"the map turns {label} into {wanted}, and "
+        cause = through + _unknown(wanted, catalogue) if wanted else f"the map gives no type for {label}"
+        problems.append(f"{labels[label]}: {cause}.")
     if problems:
         more = [f"... and {len(problems) - _SHOWN} more."] if len(problems) > _SHOWN else []
         remedy = (
-            f"Pass --map with a CSV file of label,type rows (the type {LEAVE_OUT} leaves a label out), or "
-            "ask the steward to add the type. Nothing was imported."
+            "Name the types that you want with --covers TYPE, which leaves the others out. Or pass --map "
+            f"with a CSV file of label,type rows (the type {LEAVE_OUT} leaves a label out), or ask the "
+            "steward to add the type. Nothing was imported."
         )
         raise FinerError("\n".join([*problems[:_SHOWN], *more, remedy]))
     return resolved
+
+
+def own_type(
+    label: str, label_map: Mapping[str, str], known: Sequence[str], *, only_known: bool = False
+) -> str | None:
+    """Return the type of `label` where there is no catalogue, spelt as in `known` if it is there."""
+    if not (wanted := _mapped(label, label_map, known if only_known else ())):
+        return None
+    return _spelling(wanted, known) or (None if only_known else wanted)
 
 
 def extended(catalogue: Sequence[str], labels: Iterable[str], label_map: Mapping[str, str]) -> list[str]:
     """Return `catalogue`, and after it each type of `labels` that it has in no spelling."""
     names = list(catalogue)
     for label in labels:
-        entry = _spelling(label, list(label_map))
-        wanted = label if entry is None else label_map[entry]
-        if wanted not in ("", LEAVE_OUT) and not _spelling(wanted, names):
-            names.append(wanted)
+        if (name := own_type(label, label_map, names)) and name not in names:
+            names.append(name)
     return names
+
+
+def _mapped(label: str, label_map: Mapping[str, str], covered: Collection[str]) -> str | None:
+    """Return the name that the map gives `label`, which is its own if none does, or None to leave it out.
+
+    Of the rows with a * the longest that fits applies, but not to a label that --covers names.
+    """
+    entry = _spelling(label, label_map)
+    if entry is None and not _spelling(label, covered):
+        fitting = (each for each in label_map if "*" in each and _fits(label, each))
+        entry = max(fitting, key=len, default=None)
+    if entry is None:
+        return label
+    return None if label_map[entry] == LEAVE_OUT else label_map[entry]
+
+
+def _fits(label: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(_fold(label), "*".join(map(glob.escape, _fold(pattern).split("*"))))
+
+
+def _check_left_out(
+    unknown: Mapping[str, str], places: Mapping[str, str], covered: Collection[str], found: set[str | None]
+) -> None:
+    """Refuse to leave out what may be a covered type under another name. The notes would teach to miss it."""
+    missing = sorted(set(covered) - found)
+    remedy = (
+        "If they are one type, correct --covers or pass --map with a CSV file of label,type rows. If not, "
+        f"map the label, or * for all, to {LEAVE_OUT}."
+    )
+    for label, wanted in unknown.items():
+        if near := _nearest(wanted, missing):
+            raise FinerError(
+                f"{places[label]}: {wanted} would be left out, while nothing is marked {near}, the nearest "
+                f"name in --covers. {remedy}"
+            )
+    if unknown and not any(found):
+        raise FinerError(
+            f"{places[next(iter(unknown))]}: {_listed(unknown)} would be left out, while nothing is marked "
+            f"with a type of --covers ({_listed(missing)}). {remedy}"
+        )
 
 
 def _entries(path: Path, text: str) -> Iterator[tuple[str, str, str]]:
@@ -91,11 +152,12 @@ def _entries(path: Path, text: str) -> Iterator[tuple[str, str, str]]:
         yield str(path), label.strip(), LEAVE_OUT if name is None else name.strip()
 
 
+@lru_cache(maxsize=4 * limits.LABELS)
 def _fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
-def _spelling(name: str, names: Sequence[str]) -> str | None:
+def _spelling(name: str, names: Collection[str]) -> str | None:
     """`name` if it is among `names`, else the only one that differs just in letter case and separators."""
     if name in names:
         return name
@@ -103,9 +165,18 @@ def _spelling(name: str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def _nearest(name: str, names: Iterable[str]) -> str | None:
+    spellings = {_fold(each): each for each in names}
+    near = difflib.get_close_matches(_fold(name[: limits.LABEL_CHARACTERS]), spellings, n=1, cutoff=_NEAR)
+    return spellings[near[0]] if near else None
+
+
+def _listed(names: Collection[str]) -> str:
+    more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
+    return ", ".join(sorted(names)[:_SHOWN]) + more
+
+
 def _unknown(name: str, catalogue: Sequence[str]) -> str:
-    name = name[: limits.LABEL_CHARACTERS]
-    spellings = {_fold(each): each for each in catalogue}
-    nearest = difflib.get_close_matches(_fold(name), spellings, n=1, cutoff=0)
-    hint = f"the nearest name is {spellings[nearest[0]]}" if nearest else "it is empty"
-    return f"{name} is not in the catalogue ({hint})"
+    near = _nearest(name, catalogue)
+    hint = f" (the nearest name is {near})" if near else "" if catalogue else " (it is empty)"
+    return f"{name[: limits.LABEL_CHARACTERS]} is not in the catalogue{hint}"

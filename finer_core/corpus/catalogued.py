@@ -17,9 +17,10 @@ def own_catalogue(
     label_map: Path | None,
     options: ReadOptions,
     *,
+    covered: Sequence[str] = (),
     max_characters: int,
 ) -> list[str]:
-    """Return the `known` types and those that `paths` add. Refuse them quickly if they are too long."""
+    """Return the `known` types, and those `covered` or else those of `paths`. Refuse too much text early."""
     mapping = read_label_map(label_map, options.encoding) if label_map else {}
     report, room = Report(), max_characters
     for path in paths:
@@ -30,7 +31,8 @@ def own_catalogue(
                 raise FinerError(
                     f"{path}: brings the text to over {max_characters:,} characters. Choose a part."
                 )
-    return extended(extended((), known, {}), report.labels, mapping)
+    catalogue = extended((), [*known, *covered], {})
+    return catalogue if covered else extended(catalogue, report.labels, mapping)
 
 
 def read_catalogued(

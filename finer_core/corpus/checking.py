@@ -43,6 +43,7 @@ def check(raw: RawDocument, report: Report, *, relabel: Relabel) -> Document | N
             )
         if (name := relabel(mention.label)) is None:
             report.note(Finding.LEFT_OUT, mention.place)
+            report.left_out[mention.label] += 1
             continue
         for span in _spans(text, mention, name, report):
             report.note(Finding.DUPLICATE, mention.place, span in places)

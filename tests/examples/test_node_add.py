@@ -37,7 +37,7 @@ def add(home, *arguments):
 def test_an_import_is_refused_then_mapped_summarised_and_audited(home, tmp_path):
     write_jsonl(tmp_path / "notes.jsonl", NOTES)
     refused = add(home, "notes.jsonl")
-    assert refused.returncode == 1 and "DOSE is not in the catalogue (the nearest name is" in refused.stderr
+    assert refused.returncode == 1 and "DOSE is not in the catalogue" in refused.stderr
     assert home.examples.revision() == 0
 
     (tmp_path / "map.csv").write_text("DRUG,-\nDOSE,-\nDISEASE,-\n")

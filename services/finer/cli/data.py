@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from finer.cli.options import AsJson, Encoding
+from finer.cli.options import AsJson, Covers, Encoding, LabelMap
 from finer.cli.output import show
+from finer.cli.reading import Reviewed, TagColumn, TagNames, TextColumn, listed, read_options
 from finer.runtime.terminal import table
 from finer_core.corpus.report import Finding, Report
-from finer_core.text.spans import Document
 
 app = typer.Typer(no_args_is_help=True, help="Check and convert annotated notes.")
 
@@ -22,8 +22,8 @@ FormatOption = Annotated[
     typer.Option(
         "--format",
         metavar="NAME",
-        help="brat, conll, doccano, i2b2, jsonl, label-studio, medcattrainer, prodigy, pubtator or webanno. "
-        "Detected if not given.",
+        help="bioc, brat, conll, doccano, huggingface, i2b2, jsonl, label-studio, medcattrainer, prodigy, "
+        "pubtator, spacy, webanno or xmi. Detected if not given.",
     ),
 ]
 Annotators = Annotated[
@@ -37,7 +37,7 @@ Annotators = Annotated[
 Layers = Annotated[
     list[str] | None,
     typer.Option(
-        "--layer", metavar="LAYER[.FEATURE]", help="A WebAnno layer that holds mentions; repeat for each."
+        "--layer", metavar="LAYER[.FEATURE]", help="An INCEpTION layer that holds mentions; repeat for each."
     ),
 ]
 KeepEmpty = Annotated[
@@ -46,26 +46,35 @@ KeepEmpty = Annotated[
 ]
 # With a tenth held out, fewer leave about five to score a type on.
 _RARE_BELOW = 50
+_LABELS_SHOWN = 10
 
 
 @app.command()
 def check(
     path: CorpusPath,
+    covers: Covers = None,
+    label_map: LabelMap = None,
     format: FormatOption = None,
     annotators: Annotators = None,
     layers: Layers = None,
     keep_empty: KeepEmpty = False,
     encoding: Encoding = None,
+    text_column: TextColumn = None,
+    tag_column: TagColumn = None,
+    tag_names: TagNames = None,
+    reviewed: Reviewed = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what a corpus holds, and what importing it would repair or drop. Prints no note text."""
-    from finer_core.corpus.raw_documents import ReadOptions
-    from finer_core.corpus.reading import survey_corpus
+    from finer_core.corpus.selection import Selection
 
-    options = ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding)
-    report = survey_corpus(path, options=options)
+    options = read_options(
+        format, annotators, layers, keep_empty, encoding, text_column, tag_column, tag_names, reviewed
+    )
+    selection = Selection(label_map, listed(covers), options)
+    report = selection.survey(path)
     if as_json:
-        print(json.dumps(_as_json(report)))
+        print(json.dumps(_as_json(report, sorted(selection.types))))
         return
     files = ", ".join(f"{count:,} {name}" for name, count in report.formats.items())
     lines = [f"Files: {files}", f"Documents: {report.documents:,}, {report.with_patient:,} with a patient"]
@@ -73,34 +82,33 @@ def check(
         lines.append(f"Coverage: {count:,} declare {', '.join(sorted(coverage)) or 'no type'}")
     if undeclared := report.documents - report.declared.total():
         lines.append(f"Coverage: {undeclared:,} declare none, and are taken to cover every type below")
-    show(lines + mention_lines(report, report.labels, flag_rare=True) + findings_lines(report))
+    show(lines + mention_lines(report, selection.types, flag_rare=True) + findings_lines(report))
 
 
 @app.command()
 def convert(
     path: CorpusPath,
+    covers: Covers = None,
+    label_map: LabelMap = None,
     format: FormatOption = None,
     annotators: Annotators = None,
     layers: Layers = None,
     keep_empty: KeepEmpty = False,
     encoding: Encoding = None,
+    text_column: TextColumn = None,
+    tag_column: TagColumn = None,
+    tag_names: TagNames = None,
+    reviewed: Reviewed = False,
 ) -> None:
     """Write a corpus as canonical JSONL on standard output. Repairs and drops go to standard error."""
     from finer_core.corpus.formats.jsonl import encode_line
-    from finer_core.corpus.raw_documents import ReadOptions
-    from finer_core.corpus.reading import read_corpus, stream_corpus, survey_corpus
+    from finer_core.corpus.selection import Selection
 
-    options = ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding)
-    if path.is_file() or path.is_dir():
-        # The first pass finds the coverage, and any fault before a line is written.
-        report = survey_corpus(path, options=options)
-        types = frozenset(report.labels)
-        documents: Iterable[Document] = (
-            e.covering(types) for e in stream_corpus(path, Report(), options=options)
-        )
-    else:
-        corpus = read_corpus(path, options=options)
-        report, documents = corpus.report, corpus.documents
+    options = read_options(
+        format, annotators, layers, keep_empty, encoding, text_column, tag_column, tag_names, reviewed
+    )
+    selection = Selection(label_map, listed(covers), options)
+    report, documents = selection.checked(path)
     sys.stdout.buffer.writelines(map(encode_line, documents))
     sys.stdout.buffer.flush()
     show(findings_lines(report)[1:], err=True)
@@ -123,18 +131,24 @@ def findings_lines(report: Report) -> list[str]:
         f"First: {report.first_place[finding]}"
         for finding in Finding
         if finding in report.findings and finding is not Finding.WINDOWS_1252
-    ] + report.guesses.lines()
+    ]
+    if commonest := report.left_out.most_common(_LABELS_SHOWN):
+        more = len(report.left_out) - len(commonest)
+        counts = ", ".join(f"{label} {count:,}" for label, count in commonest)
+        lines.append(f"Left out: {counts}" + f", and {more:,} more labels" * bool(more) + ".")
+    lines += report.guesses.lines()
     return ["", *lines] if lines else []
 
 
-def _as_json(report: Report) -> dict[str, object]:
+def _as_json(report: Report, types: list[str]) -> dict[str, object]:
     return {
         "files": report.formats,
         "documents": report.documents,
         "with_patient": report.with_patient,
         "marked": {label: report.marked[label] for label in sorted(report.labels)},
-        "mentions": {label: report.mentions[label] for label in sorted(report.labels)},
-        "rare": [label for label in sorted(report.labels) if report.mentions[label] < _RARE_BELOW],
+        "mentions": {name: report.mentions[name] for name in types},
+        "left_out": dict(sorted(report.left_out.items())),
+        "rare": [name for name in types if report.mentions[name] < _RARE_BELOW],
         "guessed_encodings": {
             name: {"count": n, "first": report.guesses.first[name]}
             for name, n in report.guesses.counts.items()

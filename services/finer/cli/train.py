@@ -19,6 +19,7 @@ from finer.cli.options import (
     recipe_values,
 )
 from finer.cli.output import progress_bars, say, show
+from finer.cli.reading import Reviewed, TagColumn, TagNames, TextColumn, listed, read_options
 from finer_core.errors import FinerError
 from finer_core.inference.options import DeviceChoice, EngineOptions
 from finer_core.records import refusing
@@ -74,6 +75,10 @@ def train(
     layers: Layers = None,
     keep_empty: KeepEmpty = False,
     encoding: Encoding = None,
+    text_column: TextColumn = None,
+    tag_column: TagColumn = None,
+    tag_names: TagNames = None,
+    reviewed: Reviewed = False,
 ) -> None:
     """Train a tagger on this machine, into a store that `finer serve` follows. Run it again to add types."""
     if paths and folder:
@@ -90,26 +95,30 @@ def train(
     from finer.backfill.archive import InputOptions
     from finer.node.annotations.importer import import_annotations
     from finer_core.corpus.catalogued import own_catalogue
-    from finer_core.corpus.raw_documents import ReadOptions
     from finer_core.files import locked
     from finer_core.release.store import ReleaseStore
 
     home, store = open_node(folder) if folder else None, ReleaseStore(out)
     options = home.settings.tagger if home and device == "auto" else EngineOptions(device=device)
-    covered = [name.strip() for names in covers or () for name in names.split(",") if name.strip()]
+    covered = listed(covers)
     with locked(lock_of(out), busy=f"{out}: another run is training into it. Wait for that to end."):
         served = store.current()
         start = _start(served, encoder, recipe, home)
         recipe = _for_model(recipe, start)
         notes = Notes.of(home.examples) if home else Notes()
         if paths:
-            reading = ReadOptions(format, tuple(annotators or ()), tuple(layers or ()), keep_empty, encoding)
-            known = [*start.model.labels.types, *covered]
+            reading = read_options(
+                format, annotators, layers, keep_empty, encoding, text_column, tag_column, tag_names, reviewed
+            )
+            known = start.model.labels.types
+            catalogue = own_catalogue(
+                paths, known, label_map, reading, covered=covered, max_characters=MAX_CHARACTERS
+            )
             with passing_store() as examples:
                 imported, _ = import_annotations(
                     paths,
                     examples,
-                    catalogue=own_catalogue(paths, known, label_map, reading, max_characters=MAX_CHARACTERS),
+                    catalogue=catalogue,
                     covers=covered,
                     label_map=label_map,
                     patients=patients,
