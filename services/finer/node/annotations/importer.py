@@ -86,9 +86,7 @@ def import_annotations(
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise FinerError(f"{path}: a pipe cannot be checked first and then read. Save it to a file.")
         survey = survey_corpus(path, options=options, on_document=lambda: progress("Checking", None))
-        rename = resolve_labels(survey.labels, mapping, catalogue)
-        if covered:
-            rename = {label: name if name in covered else None for label, name in rename.items()}
+        rename = resolve_labels(survey.labels, mapping, catalogue, covered)
         coverage = covered or frozenset(filter(None, rename.values()))
         if not coverage:
             raise FinerError(
