@@ -4,16 +4,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from finer_core.corpus.formats import (
+    bioc,
     brat,
     conll,
     doccano,
+    huggingface,
     i2b2,
     jsonl,
     label_studio,
     medcattrainer,
     prodigy,
     pubtator,
+    spacy,
     webanno,
+    xmi,
 )
 from finer_core.corpus.formats.unsupported import why_unsupported
 from finer_core.corpus.raw_documents import Format
@@ -22,7 +26,10 @@ from finer_core.corpus.sources import Listing, Source, plain_source
 from finer_core.errors import FinerError
 
 # In the order of detection. Among the JSON formats the canonical one has the loosest test; of all, CoNLL.
-_MODULES = (brat, i2b2, webanno, pubtator, medcattrainer, label_studio, prodigy, doccano, jsonl, conll)
+_MODULES = (
+    *(brat, xmi, bioc, i2b2, webanno, pubtator),
+    *(medcattrainer, label_studio, prodigy, huggingface, spacy, doccano, jsonl, conll),
+)
 FORMATS: dict[str, Format] = {module.FORMAT.name: module.FORMAT for module in _MODULES}
 _NAMES = ", ".join(sorted(FORMATS))
 
@@ -32,7 +39,7 @@ def format_named(name: str | None) -> Format | None:
     if name is None:
         return None
     for format in FORMATS.values():
-        if format.name.replace("-", "") == "".join(filter(str.isalnum, name.lower())):
+        if "".join(filter(str.isalnum, name.lower())) in (format.name.replace("-", ""), *format.aliases):
             return format
     raise FinerError(f"there is no format {name!r}. Choose from {_NAMES}.")
 

@@ -34,12 +34,18 @@ class Finding(Enum):
     )
     REJECTED = "dropped", "annotations that were rejected, skipped or cancelled"
     PARTIAL = "dropped", "answers that judge one span or the whole note, and do not mark every mention"
+    PARTLY_TAGGED = "dropped", "spaCy paragraphs in which a token's tag is unknown"
     UNSUBMITTED = "dropped", "documents for which nobody has submitted an annotation"
     UNTOUCHED = "dropped", "documents with no mention, which nobody may have read (--keep-empty keeps them)"
     OTHER_VERSION = "dropped", "further versions of a note (the curated, preferred or last one is kept)"
     BLANK_NOTE = "dropped", "documents without text"
     UNCOVERED = "dropped", "documents that cover none of the types being imported"
     UNREAD_FILE = "dropped", "files that hold no annotations in a format being read"
+    UNTAGGED_FILE = "dropped", "CoNLL-U files in which no column or attribute holds tags (see --tag-column)"
+    JOINED_BLOCKS = (
+        "kept",
+        "files in which one -DOCSTART- joins many blocks (warning: remove it if each block is a note)",
+    )
     INSIDE_WORD = "kept", "spans that begin or end inside a word"
     NO_MENTION = "kept", "documents with no mention, taken to have none of the types they cover"
     LOOKALIKE = "kept", "labels that differ from an earlier one only in letter case"
@@ -69,7 +75,7 @@ class Report:
     left_out: Counter[str] = field(default_factory=Counter)
     """Mentions that the map or the coverage leaves out, by label."""
     layers: set[str] = field(default_factory=set)
-    """The WebAnno layers and features that could be chosen."""
+    """The WebAnno or UIMA layers and features that could be chosen."""
     findings: Counter[Finding] = field(default_factory=Counter)
     first_place: dict[Finding, str] = field(default_factory=dict)
     guesses: Guesses = field(default_factory=Guesses)

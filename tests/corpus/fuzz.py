@@ -20,13 +20,17 @@ from finer_core.corpus.patients import PatientList
 from finer_core.corpus.raw_documents import ReadOptions
 from finer_core.corpus.reading import read_corpus
 from finer_core.errors import FinerError
-from tests.corpus.samples import ANN, CONLL, JSONL, NOTE, tarred, zipped
+from tests.corpus.samples import ANN, CONLL, CONLLU, JSONL, NOTE, tarred, zipped
 from tests.corpus.writers import SPANS, WRITERS
 
 _PAIR = {"a.ann": ANN, "a.txt": NOTE}
 SEEDS = {
     "jsonl": [JSONL.encode()],
-    "conll": [CONLL.encode()],
+    "conll": [
+        CONLL.encode(),
+        CONLLU.encode(),
+        b"Sentence #,Word,POS,Tag\n1,Zo,NN,B-A\n,is,VB,O\n2,Al,NN,B-A\n",
+    ],
     "brat": [ANN.encode()],
     "archives": [zipped(_PAIR), tarred(_PAIR)],
     "tables": [b"document;patient\n1;p\n", b"label,type\nA,B\n", b'{"A": "B", "C": null}'],

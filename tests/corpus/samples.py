@@ -10,6 +10,21 @@ ANN += "R1\tTakes Arg1:T1 Arg2:T2\nT3\tNAME 37 47\tOriel Vask\n"
 CONLL = (
     "Zoë\tB-NAME\nQuorn\tI-NAME\ntook\tO\nzelvamol\tB-DRUG\n\nOriel\tB-NAME\nVask\tI-NAME\nis\tO\nwell\tO\n"
 )
+CONLLU = "# newdoc id = n1\n# text = Zoë Quorn's zelvamol.\n" + "".join(
+    f"{id}\t{form}\t_\tX\t_\tCase=Nom\t0\tdep\t_\t{misc}\n" if id else "\n"
+    for id, form, misc in [
+        ("1", "Zoë", "NE=B-NAME"),
+        ("2-3", "Quorn's", "_"),
+        ("2", "Quorn", "NE=I-NAME|SpaceAfter=No"),
+        ("3", "'s", "_"),
+        ("3.1", "unsaid", "_"),
+        ("4", "zelvamol", "SpaceAfter=No|NE=B-DRUG"),
+        ("5", ".", "_"),
+        ("", "", ""),
+        ("1", "Oriel", "NE=B-NAME"),
+        ("2", "Vask", "NE=I-NAME"),
+    ]
+)
 MENTIONS = [("Zoë Quorn", "NAME"), ("zelvamol", "DRUG"), ("Oriel Vask", "NAME")]
 
 

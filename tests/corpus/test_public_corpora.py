@@ -65,6 +65,14 @@ SAMPLES = {
     "medcattrainer/deid_train_data.json": (60, 385, 385, {}),
     "medcattrainer/medcat_trainer_export_FAKE_CONCEPTS.json": (3, 8, 8, {"TRIMMED": 3}),
     "medcattrainer/supervised_mct_export.json": (5, 14, 14, {"END_SHORT": 1}),
+    "spacy/ner-token-per-line.json": (1, 7, 7, {}),
+    "spacy/ner-token-per-line-conll2003.iob": (1, 7, 7, {}),
+    "flair/NER-de-train.tsv": (2, 5, 5, {}),
+    "flair/train.conllu": (4, 11, 11, {}),
+    "flair/train.conllup": (5, 14, 14, {}),
+    "bioc/everything.xml": (2, 5, 4, {"DUPLICATE": 1}),
+    "bioc/everything.json": (2, 5, 4, {"DUPLICATE": 1}),
+    "cassis/cas_with_smileys.xmi": (1, 5, 5, {}),
     # 76 tokens, of which two pairs are one mention each.
     "webanno-tsv/coref.tsv": (1, 74, 74, {}),
     "webanno-tsv/testCrossSentenceSpanWithFeatureValue.tsv": (1, 1, 1, {}),
@@ -102,6 +110,14 @@ def test_webanno_samples_without_usable_labels_are_read_by_layer(corpora, name, 
     assert (corpus.documents[0].text, mentions(corpus)) == (text, [(each, "Span") for each in marked])
 
 
+def test_bc5cdr_is_the_same_in_bioc_as_in_pubtator(corpora):
+    bioc, pubtator = (
+        read_corpus(corpora / f"bc5cdr/bioc/CDR_sample.gold.{s}") for s in ("BioC.xml", "PubTator")
+    )
+    assert bioc.documents == pubtator.documents
+    assert [d.details for d in bioc.documents] == [d.details for d in pubtator.documents]
+
+
 def test_meddocan_is_the_same_in_xml_as_in_brat(corpora):
     brat = {d.id: (d.text, d.spans) for d in read_corpus(corpora / "meddocan/dev.tar.gz").documents}
     xml = read_corpus(corpora / "meddocan/xml")
@@ -113,7 +129,7 @@ def test_meddocan_is_the_same_in_xml_as_in_brat(corpora):
     ("name", "cause"),
     [
         ("formats/label-studio/chart-review/labelstudio-export.json", "record 1: .*no offsets"),
-        ("bc5cdr/bioc", "BioC XML, which FINER does not read"),
+        ("formats/cassis/data.json", "UIMA JSON, which FINER does not read"),
         ("asq-phi/synthetic_clinical_queries.txt", "not in a format"),
     ],
 )

@@ -75,9 +75,9 @@ def test_conll_keeps_its_spans_through_conversion(note, scheme, separator):
 @settings(max_examples=25)
 @given(notes)
 def test_each_tools_export_keeps_its_spans_through_conversion(tool, note):
-    if tool in ("doccano", "doccano relations", "prodigy"):
-        # Offsets that carry no text are told apart by the edges of words.
-        note = [([f"a{token}b" for token in tokens], name, gap or " ") for tokens, name, gap in note]
+    if tool in ("doccano", "doccano relations", "prodigy", "spacy", "spacy document"):
+        # Offsets that carry no text are told apart by the edges of words, so no shift may reach the next.
+        note = [([f"{'a' * 20}{token}b" for token in tokens], name, gap or " ") for tokens, name, gap in note]
     text, spans = build(note)
     assume(spans)
     [document] = read_and_convert({"a": WRITERS[tool](text, spans)})

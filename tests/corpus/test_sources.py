@@ -96,13 +96,10 @@ def test_what_an_archive_puts_on_disk_is_not_in_the_clear():
 @pytest.mark.parametrize(
     ("name", "content", "format"),
     [
-        ("b.xml", "<!DOCTYPE collection SYSTEM 'BioC.dtd'><collection><text/></collection>", "BioC XML"),
-        ("b.json", '{"source": "", "documents": [{"passages": []}]}', "BioC JSON"),
-        ("b.xmi", '<?xml version="1.0"?><xmi:XMI xmlns:xmi="x"/>', "UIMA XMI"),
         ("b.json", '{"%TYPES": {}}', "UIMA JSON"),
         ("b.xml", '<GateDocument version="3"/>', "GATE XML"),
         ("b.xml", '<annotations textSource="a.txt"/>', "Knowtator"),
-        ("b.jsonl", '{"tokens": ["Vask"], "ner_tags": [1]}', "JSON with a tag for each token"),
+        ("b.iob", "Vask|B-PER is|O well|O", "sentences of word.tag pairs"),
         ("b.tsv", "#id=1\n#text=Vask\n1-1\tVask\tB-PER\n", "WebAnno TSV 1 or 2"),
         ("b.con", 'c="gout" 1:0 1:0||t="problem"', "an i2b2 2010"),
         ("b.csv", "annotation_id,annotator,id,label,lead_time,text\n", "Label Studio's CSV"),

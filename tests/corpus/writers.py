@@ -106,6 +106,77 @@ def webanno(text, spans):
     return "\n".join([*lines, ""])
 
 
+def huggingface(text, spans):
+    """A token between spaces, or a span's edges."""
+    edges = sorted({0, len(text), *(edge for s in spans for edge in (s.start, s.end))})
+    tokens, tags = [], []
+    for start, end in pairwise(edges):
+        label = next((s.type for s in spans if s.start == start), None)
+        for n, token in enumerate(text[start:end].split()):
+            tokens.append(token)
+            tags.append(f"{'I' if n else 'B'}-{label}" if label else "O")
+    return dumps({"id": "1", "text": text, "tokens": tokens, "ner_tags": tags})
+
+
+def spacy(text, spans):
+    return dumps([[text, {"entities": [[s.start, s.end, s.type] for s in spans]}]], 1)
+
+
+def spacy_document(text, spans):
+    return dumps({"text": text, "ents": [{"start": s.start, "end": s.end, "label": s.type} for s in spans]})
+
+
+def spacy_paragraphs(text, spans):
+    record = json.loads(huggingface(text, spans))
+    tokens = [{"orth": t, "ner": tag} for t, tag in zip(record["tokens"], record["ner_tags"], strict=True)]
+    return dumps([{"id": 0, "paragraphs": [{"raw": text, "sentences": [{"tokens": tokens}]}]}], 1)
+
+
+def bioc(text, spans):
+    marked = [
+        {
+            "infons": {"type": s.type, "identifier": "D1"},
+            "text": text[s.start : s.end],
+            "locations": [{"offset": 50 + s.start, "length": s.end - s.start}],
+        }
+        for s in spans
+    ]
+    passages = [{"offset": 50, "text": text, "annotations": marked}]
+    return dumps({"source": "", "documents": [{"id": "7", "passages": passages}]}, 1)
+
+
+def bioc_xml(text, spans):
+    """With offsets in bytes."""
+    marked = "".join(
+        f'<annotation><infon key="type">{s.type}</infon><location offset="{len(text[: s.start].encode())}" '
+        f'length="{len(text[s.start : s.end].encode())}"/><text>{escape(text[s.start : s.end])}</text>'
+        "</annotation>\n"
+        for s in spans
+    )
+    written = escape(text, {"\r": "&#13;", "\n": "&#10;"})
+    return (
+        "<?xml version='1.0' encoding='UTF-8'?><!DOCTYPE collection SYSTEM 'BioC.dtd'>\n<collection>\n"
+        f"<document><id>7</id>\n<passage><offset>0</offset><text>{written}</text>\n{marked}</passage>\n"
+        "</document>\n</collection>\n"
+    )
+
+
+def xmi(text, spans, more=""):
+    marked = "".join(
+        f'<ner:NamedEntity xmi:id="{n}" sofa="1" begin="{utf16(text, s.start)}" end="{utf16(text, s.end)}" '
+        f'value="{s.type}"/>\n'
+        for n, s in enumerate(spans, 10)
+    )
+    return (
+        '<xmi:XMI xmlns:xmi="http://www.omg.org/XMI" xmlns:cas="http:///uima/cas.ecore"\n'
+        'xmlns:tcas="http:///uima/tcas.ecore" xmlns:own="http:///webanno/custom.ecore"\n'
+        'xmlns:ner="http:///de/tudarmstadt/ukp/dkpro/core/api/ner/type.ecore">\n'
+        f'<tcas:DocumentAnnotation xmi:id="2" sofa="1" begin="0" end="{utf16(text, len(text))}"/>\n'
+        f'{marked}{more}<cas:Sofa xmi:id="1" sofaID="_InitialView" sofaString={quoteattr(text)}/>\n'
+        "</xmi:XMI>\n"
+    )
+
+
 # Each name starts with that of its format.
 WRITERS = {
     "label-studio": label_studio,
@@ -119,4 +190,11 @@ WRITERS = {
     "i2b2": i2b2,
     "pubtator": pubtator,
     "webanno": webanno,
+    "huggingface": huggingface,
+    "spacy": spacy,
+    "spacy document": spacy_document,
+    "spacy paragraphs": spacy_paragraphs,
+    "bioc": bioc,
+    "bioc xml": bioc_xml,
+    "xmi": xmi,
 }

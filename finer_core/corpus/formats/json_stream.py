@@ -19,7 +19,7 @@ from finer_core.corpus.formats.fields import Fields, as_fields
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
-_TO_BRACKET = re.compile(r"[^{}\[]*[{}\[]?")
+_TO_BRACKET = re.compile(r"[^{}\[\]]*[{}\[\]]?")
 _CLOSING_QUOTE = re.compile(r'(?<!\\)(?:\\\\)*+"')
 # ijson is shown ASCII alone, without what it would refuse: a last comma, NaN, a long number, a surrogate.
 _PRINTABLE = bytes(byte if byte > 31 else 32 if chr(byte).isspace() else 63 for byte in range(256))
@@ -30,7 +30,7 @@ _SPACE = re.compile(r"[\s\ufeff\x1a]")
 _DEPTH = 1000
 _STEP = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 # Lists under these names hold a whole export.
-_BULK = re.compile(r"(^|\.) *(projects|documents) *$", re.IGNORECASE)
+_BULK = re.compile(r"(^|\.) *(projects|documents|pubtator3) *$", re.IGNORECASE)
 
 
 class JsonStream:
@@ -55,12 +55,17 @@ class JsonStream:
         """Read to the end of the object that the last `event` opened, and return it."""
         if event != "start_map":
             return as_fields(None, place, "a record")
+        return as_fields(self.value(event), place, "a record")
+
+    def value(self, event: str) -> object:
+        """Read to the end of the object or the array that the last `event` opened, and return it."""
         self._record, outside = io.StringIO(), self.depth - 1
+        self._record.write("{" if event == "start_map" else "[")
         next(event for event in self._events if self.depth == outside)
-        return as_fields(self._decode(self._record), place, "a record")
+        return self._decode(self._record)
 
     def _decode(self, record: io.StringIO) -> object:
-        text, self._record, self._since_record = "{" + record.getvalue(), None, 0
+        text, self._record, self._since_record = record.getvalue(), None, 0
         try:
             return json.loads(text, strict=False)
         except json.JSONDecodeError as error:
@@ -103,7 +108,7 @@ class JsonStream:
             self._since_record += len(piece)
             if self._since_record > limits.LINE_CHARACTERS:
                 raise self._invalid(f"or a record of more than {limits.LINE_CHARACTERS:,} characters")
-            if piece.endswith(("{", "}", "[")):
+            if piece.endswith(("{", "}", "[", "]")):
                 yield rest
                 rest = ""
         yield rest

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from finer_core import limits
-from finer_core.corpus.formats.columns import tabbed_cells
+from finer_core.corpus.formats.cells import tabbed_cells
 from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
 from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
@@ -30,6 +30,12 @@ class _Article:
 
     def raw(self) -> RawDocument:
         return RawDocument(self.place, "\n".join(self.passages), self.mentions, self.id, submitted=False)
+
+
+def concept_ids(written: str) -> tuple[str, ...]:
+    """Return the ids of a mention's concepts, as PubTator lists them."""
+    ids = (id.strip() for id in re.split(r"[|+;,]", written))
+    return tuple(id for id in ids if id not in _NO_CONCEPT)
 
 
 def _recognises(source: Source) -> bool:
@@ -58,8 +64,7 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
                 raise _not_a_row(place)
             if all(map(_OFFSET.fullmatch, cells[1:3])) and len(cells) > 4:
                 pieces = ((int(cells[1]), int(cells[2])),)
-                ids = (id.strip() for id in re.split(r"[|+;,]", "".join(cells[5:6])))
-                details = Details(codes=tuple(id for id in ids if id not in _NO_CONCEPT))
+                details = Details(codes=concept_ids("".join(cells[5:6])))
                 article.mentions.append(Mention(place, cells[4], pieces, cells[3], details))
             # A relation has its name where a mention has its start.
             elif not cells[1][:1].isalpha():

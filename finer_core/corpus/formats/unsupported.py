@@ -7,24 +7,25 @@ from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
 _CONVERT = "Convert it to canonical JSONL or brat."
-_FROM_INCEPTION = "Export it as WebAnno TSV 3."
-_BIOC = "Export it as PubTator, or convert it to brat."
+_FROM_INCEPTION = "Export it as WebAnno TSV 3 or UIMA XMI."
 
 # What the start of the file holds, the format's name, and the remedy.
 _XML = (
-    (r"(?s)BioC\.dtd|<collection[\s>].*<(?:source|document)[\s>]", "BioC XML", _BIOC),
-    (r"<xmi:XMI[\s>]", "UIMA XMI", _FROM_INCEPTION),
     (r"<GateDocument[\s>]", "GATE XML", _CONVERT),
     (r"<annotations\s+textSource", "Knowtator or eHOST XML", _CONVERT),
 )
 _JSON = (
     (r'"%(?:TYPES|HEADER|FEATURE_STRUCTURES)"|"_referenced_fss"|"_views"', "UIMA JSON", _FROM_INCEPTION),
-    (r'"ner_tags"\s*:', "JSON with a tag for each token", "Write it as CoNLL, with the tags by name."),
 )
 _TEXT = (
     (r"(?m)^#text=.*\s+1-1\t(?![0-9]+-[0-9]+\t)", "WebAnno TSV 1 or 2", _FROM_INCEPTION),
     (r'\Ac=".*" [0-9]+:[0-9]+ [0-9]+:[0-9]+\|\|t=', "an i2b2 2010 concept list", _CONVERT),
     (r"\A(?=.*\bannotation_id\b).*\blead_time\b", "Label Studio's CSV", "Export the project as JSON."),
+    (
+        r"\A(?:\S+[|/](?:O|[BI]-[\w-]+) +){2}\S+[|/][OBI]",
+        "sentences of word|tag pairs",
+        "Put each token on a line of its own, with its tag.",
+    ),
 )
 
 
@@ -46,10 +47,7 @@ def _identify(source: Source) -> tuple[str, str] | None:
         # What follows may be a note, which can hold anything.
         signs, head = list(_XML), head.partition("<TEXT")[0]
     elif head.startswith(("{", "[")):
-        record = outline(source)
-        if "passages" in record or ("documents" in record and record.keys() & {"source", "key", "infons"}):
-            return "BioC JSON", _BIOC
-        signs = [] if "spans" in record else list(_JSON)
+        signs = [] if "spans" in outline(source) else list(_JSON)
     else:
         signs = list(_TEXT)
     return next(((name, remedy) for sign, name, remedy in signs if re.search(sign, head)), None)

@@ -6,14 +6,13 @@ token goes by its offsets, which are in UTF-16 units. The text between sentences
 
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 from finer_core import limits
-from finer_core.corpus.formats.columns import tabbed_cells
+from finer_core.corpus.formats.cells import tabbed_cells
+from finer_core.corpus.formats.inception import project_files, read_version
 from finer_core.corpus.formats.webanno_layers import Column, choose_columns
 from finer_core.corpus.raw_documents import Format, Mention, RawDocument, ReadContext
-from finer_core.corpus.report import Finding
-from finer_core.corpus.sources import Listing, Source
+from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
 _HEADER = re.compile(r'"?#\s*FORMAT\s*=\s*WebAnno TSV 3', re.IGNORECASE)
@@ -24,8 +23,6 @@ _NUMBERED = re.compile(r"(.*)\[([0-9]{1,12})\]", re.DOTALL)
 _ESCAPE = re.compile(r"\\(u[0-9A-Fa-f]{4}|.)", re.DOTALL)
 _ESCAPED = {"t": "\t", "n": "\n", "r": "\r", "f": "\f", "b": "\b"}
 _WORD_CHARACTER = re.compile(r"[^\W_]")
-_PROJECT_FILE = re.compile(r"(.*/|)exportedproject[0-9]*\.json")
-_PROJECT_FOLDERS = ("annotation", "curation")
 
 
 class _Note:
@@ -96,25 +93,7 @@ def _recognises(source: Source) -> bool:
 
 
 def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
-    path = PurePosixPath(source.place)
-    # A project's export has annotation/NOTE/USER.tsv, and the note as it was uploaded as INITIAL_CAS.tsv.
-    in_project = path.parent.parent.name in _PROJECT_FOLDERS or path.parent.suffix == ".txt"
-    if path.stem == "INITIAL_CAS":
-        context.report.note(Finding.UNSUBMITTED, source.place)
-        return
-    text, marked = _parse(source, context)
-    for mention in marked:
-        context.report.note(Finding.UNLABELLED, mention.place, not mention.label)
-    curated = path.stem == "CURATION_USER" or path.parent.parent.name == "curation"
-    yield RawDocument(
-        source.place,
-        text,
-        [mention for mention in marked if mention.label],
-        id=path.parent.stem if in_project else path.stem,
-        submitted=curated,
-        annotator=path.stem if in_project else path.parent.name,
-        curated=curated,
-    )
+    return read_version(source.place, lambda: _parse(source, context), context.report)
 
 
 def _parse(source: Source, context: ReadContext) -> tuple[str, list[Mention]]:
@@ -191,10 +170,4 @@ def _mismatch(place: str) -> FinerError:
     return FinerError(f"{place}: this token is not in its place in the #Text above. Export the file again.")
 
 
-def _project_files(listing: Listing) -> Iterator[str]:
-    roots = tuple(match[1] for key in listing if (match := _PROJECT_FILE.fullmatch(key)))
-    annotations = tuple(f"{root}{folder}/" for root in roots for folder in _PROJECT_FOLDERS)
-    return (key for key in listing if key.startswith(roots) and not key.startswith(annotations))
-
-
-FORMAT = Format("webanno", (), _recognises, _read, versioned=True, clutter=_project_files)
+FORMAT = Format("webanno", (), _recognises, _read, versioned=True, clutter=project_files)

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from finer_core.corpus.formats.inception import choose_layers, is_default
 from finer_core.corpus.raw_documents import ReadContext
-from finer_core.errors import FinerError
 
 _FIRST_COLUMN = 3
-_BUILT_IN = "de.tudarmstadt.ukp."
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,18 +44,9 @@ def choose_columns(headers: Sequence[str], context: ReadContext, *, place: str) 
         if kind.upper() == "T_SP":
             whole = Column(plain[0].index if plain else index, layer, "")
             offered += [whole, *plain] if plain else []
-            if not path.startswith(_BUILT_IN):
-                candidates += plain
-            elif layer == "NamedEntity":
-                candidates += [column for column in plain if column.feature == "value"]
+            candidates += [column for column in plain if is_default(path, column.feature)]
         index += len(features)
-    context.report.layers.update(column.name for column in offered)
-    if wanted := context.options.layers:
-        names = {name.strip().casefold() for name in wanted}
-        return list(dict.fromkeys(column for column in offered if column.name.casefold() in names)), index
-    if len(candidates) > 1 and any(column.feature for column in candidates):
-        raise FinerError(
-            f"{place}: the labels could be in any of {', '.join(column.name for column in candidates)}. "
-            "Choose with --layer LAYER.FEATURE, or with --layer LAYER to label spans by their layer's name."
-        )
-    return candidates, index
+    chosen = choose_layers([c.name for c in offered], [c.name for c in candidates], context, place=place)
+    return list(
+        dict.fromkeys(c for c in (offered if context.options.layers else candidates) if c.name in chosen)
+    ), index
