@@ -37,6 +37,8 @@ def align(raw: RawDocument, report: Report) -> tuple[str, Sequence[Mention]]:
     proves a repair, so offsets that look shifted are refused, unless a browser's known habits explain them.
     """
     text, mentions = raw.text, raw.mentions
+    if raw.exact:
+        return _without_bom(text, mentions)
     quoted = any(mention.quote is not None for mention in mentions)
     misfits = [mention for mention in mentions if not fits(text, mention)]
     if quoted and misfits:
@@ -143,7 +145,7 @@ def _recount(text: str, mentions: Sequence[Mention], *, quoted: bool) -> Iterato
     elif quoted:
         marks.append("a byte order mark that the text has lost")
     units = [""] if text.isascii() else list(_UNITS)
-    paddings = ["", *(name for name, pattern in _PADDING.items() if quoted and pattern.search(text))]
+    paddings = ["", *(name for name, pattern in _PADDING.items() if pattern.search(text))]
     for padding, unit, line_end, mark in product(paddings, units, _LINE_ENDS, marks):
         if not (unit or line_end or mark or padding):
             continue

@@ -69,6 +69,8 @@ class RawDocument:
     """Whether a reviewer made this the note's final version."""
     from_browser: bool = False
     """Whether a web page may have counted the offsets."""
+    exact: bool = False
+    """Whether the reader itself worked out the offsets, so that they need no check or repair."""
     known: tuple[Known, ...] = field(default=(), repr=False)
     suggested: bool = False
     """Whether the mentions are marked as a model's, which nobody may have reviewed."""

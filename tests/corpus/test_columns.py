@@ -48,6 +48,8 @@ def table(row, *, outside="O", between="\n", sentences=CONLL):
         "Sentence #,Word,POS,Tag\n" + table("{first},{token},NN,{tag}", between=""),
         "\tSentence #\tWord\tTag\n" + table("{s}{n}\t{first}\t{token}\t{tag}", between=""),
         "word;label;doc_id;remark\n" + table("{token};{tag};n{s};", between=""),
+        "sep=;\nWard 4;;\nSent;Word;Tag\n" + table("{first};{token};{tag}").replace("\n", "\n;;\n", 1),
+        table("{n}\t{token}\t\tX\t_\t_\t0\tdep\t_\tname={tag}").replace("\n", "\n\n", 1),
         "Word,Tag,Entity\n" + table("{token},VVFIN,{tag}"),
         "word\tner\tguess\n" + table("{token}\t{tag}\tB-DRUG"),
         "# global.columns = ID FORM NE OTHER\n" + table("{n}\t{token}\t{tag}\tB-X"),

@@ -54,6 +54,11 @@ def test_label_studio_finds_the_note_its_id_and_its_patient_among_the_data(read)
     assert [(d.id, d.text, d.patient) for d in documents] == [("1", "Well.", None), ("9", "Vask", "p")]
 
 
+def test_label_studio_keeps_the_spans_of_two_tags_that_show_one_note(read):
+    results = [VASK, region(9, 13, "PROBLEM", "gout", to_name="again")]
+    assert len(mentions(read({"a": dumps([task("Vask has gout", {"result": results})])}))) == 2
+
+
 def test_label_studio_passes_over_what_is_said_about_a_region(read):
     about = {"id": "r", "type": "choices", "value": {"start": 0, "end": 4, "choices": ["Denied"]}}
     results = [about, VASK | {"id": "r"}, about | {"id": "s"}, {"type": "relation", "labels": ["Of"]}]

@@ -5,6 +5,7 @@ import pytest
 from finer_core.corpus.raw_documents import ReadOptions
 from finer_core.corpus.reading import read_corpus, survey_corpus
 from finer_core.corpus.report import Finding
+from finer_core.corpus.selection import load_selected
 from finer_core.errors import FinerError
 from tests.corpus.samples import mentions
 
@@ -50,6 +51,12 @@ def test_every_maccrobat_mention_is_kept_or_accounted_for(corpora):
     assert dropped == {"NESTED": 343, "SAME_EXTENT": 122, "DUPLICATE": 5, "CROSSING": 1}
     assert report.findings[Finding.SPLIT] == 39
     assert report.mentions.total() == 25189 + 39 - sum(dropped.values())
+
+
+def test_one_type_of_maccrobat_needs_no_map(corpora):
+    corpus = load_selected(corpora / "maccrobat/maccrobat.tar.gz", covers=["Medication"])
+    assert (len(corpus.documents), corpus.types) == (200, {"Medication"})
+    assert (len(corpus.report.left_out), corpus.report.left_out.total()) == (40, 25189 - 1080)
 
 
 # Documents, mentions marked, mentions kept, and what was repaired or dropped.

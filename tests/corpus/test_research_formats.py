@@ -119,6 +119,7 @@ def test_of_a_projects_xmi_the_curated_version_is_read(read):
         (dumps({"mots": ["Secret"], "classes": ["B-NAME"]}), "no flat lists .*--text-column"),
         (dumps({"tokens": ["s3://notes/Secret.txt"], "ner_tags": ["O"]}), "holds links"),
         (dumps([PAIR, ["Secret"]]), "record 2: not a pair"),
+        (dumps([[" Secret has gout", {"entities": [[0, 6, "A"], [11, 15, "A"]]}]]), "no white space before"),
         (dumps([["Secret", {"cats": {}}]]), '"entities" is missing'),
         (dumps([["Secret", {"entities": ["U-NAME"]}]]), "by their offsets"),
         (
@@ -131,7 +132,7 @@ def test_of_a_projects_xmi_the_curated_version_is_read(read):
         (xmi("Secret", [], DRUG), "line 5: begin and end"),
         (xmi("Secret", []).replace("sofaString", "sofaURI"), "has 0 texts"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_an_export_that_cannot_be_used_is_refused_with_the_cause_and_no_text(read, export, cause):
     with pytest.raises(FinerError, match=cause) as error:

@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 
 from finer.cli.data import app
 from finer_core.corpus.catalogue import catalogue_type, resolve_labels
+from finer_core.corpus.catalogued import own_catalogue
+from finer_core.corpus.reading import DEFAULTS
 from finer_core.corpus.report import Finding
 from finer_core.corpus.selection import load_selected
 from finer_core.errors import FinerError
@@ -62,6 +64,13 @@ def test_a_corpus_is_loaded_as_an_import_would_keep_it(notes):
     assert [d.types for d in corpus.documents] == [{"NAME", "DATE"}] * 3
     assert corpus.report.findings[Finding.UNCOVERED] == 1
     assert load_selected(notes).types == {"NAME", "name", "DRUG", "Place"}
+
+
+def test_training_alone_adds_no_type_beyond_the_coverage(notes):
+    assert own_catalogue([notes], ["DATE"], None, DEFAULTS, covered=["drug"], max_characters=99) == [
+        "DATE",
+        "drug",
+    ]
 
 
 def test_check_counts_what_is_kept_and_what_is_left_out(notes):

@@ -17,6 +17,7 @@ from finer_core.corpus.sources import Source
 from finer_core.errors import FinerError
 
 _NEW_DOCUMENT = re.compile(r'\s*"?#\s*newdoc\b(?:\s+id\s*=([^"]*))?')
+_FIRST_WORD = re.compile(r"[01](?![0-9])")
 _RANGE = re.compile(r"[0-9]{1,9}-([0-9]{1,9})")
 
 
@@ -97,7 +98,7 @@ def _plain_rows(source: Source, table: Table) -> Iterator[Sequence[str]]:
     for _, line in source.lines():
         if not (line.lstrip().startswith("#") or DOCUMENT_START.match(line)):
             cells = table.cells(line)
-            if len(cells) == table.width and tuple(cells) != table.heading_row:
+            if len(cells) == table.width and tuple(cells) not in table.header:
                 yield cells
 
 
@@ -105,25 +106,26 @@ def _rows(source: Source, table: Table, layout: Layout) -> Iterator[tuple[int, _
     # With its tags among the attributes, a file is CoNLL-U to the letter, and says how its text was spaced.
     exact = bool(layout.tag.attribute)
     sentence: dict[int, str] = {}
-    covered = 0
+    covered, ended = 0, False
     for number, line in source.lines():
         if marker := DOCUMENT_START.match(line) or (exact and _NEW_DOCUMENT.match(line)):
             yield number, _DocumentStart((marker[1] or "").strip() or None)
             continue
         if not (cells := table.cells(line)):
-            covered = 0
-            yield number, None
+            ended = True
             continue
-        if _is_comment(line, cells, table, layout) or tuple(cells) == table.heading_row:
+        if _is_comment(line, cells, table, layout) or tuple(cells) in table.header:
             continue
         if len(cells) != table.width:
             raise FinerError(
                 f"{source.place} line {number}: {len(cells)} column(s) where {table.width} were expected. "
                 "Give every token its own line with a tag, and separate the columns by tabs."
             )
-        if changed := {n: cells[n] for n in layout.sentence if cells[n] not in ("", sentence.get(n))}:
-            sentence |= changed
+        changed = {n: cells[n] for n in layout.sentence if cells[n] not in ("", sentence.get(n))}
+        if changed or (ended and not _continues(cells, table, layout)):
+            sentence, covered = sentence | changed, 0
             yield number, None
+        ended = False
         tag = layout.tag.value(cells)
         if table.numbered and not cells[0].isdecimal():
             # A row such as 4-5 repeats the words below it, and one such as 4.1 is a word left unsaid.
@@ -136,6 +138,15 @@ def _rows(source: Source, table: Table, layout: Layout) -> Iterator[tuple[int, _
         if cells[layout.text]:
             glued = exact and "SpaceAfter=No" in cells[layout.tag.position]
             yield number, _Token(cells[layout.text], tag, "" if glued else " ")
+
+
+def _continues(cells: list[str], table: Table, layout: Layout) -> bool:
+    """Say whether a row shows that it starts no sentence, so that a blank line above it is a slip."""
+    if layout.tag.attribute and table.conllu:
+        return _FIRST_WORD.match(cells[0]) is None
+    return any(
+        table.headings and table.headings[n].startswith("sent") and not cells[n] for n in layout.sentence
+    )
 
 
 def _is_comment(line: str, cells: list[str], table: Table, layout: Layout) -> bool:

@@ -39,6 +39,7 @@ def read_version(
         submitted=curated,
         annotator=path.stem if _in_project(path) else path.parent.name,
         curated=curated,
+        exact=True,
     )
 
 

@@ -42,8 +42,11 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
             if not marked and usual is None:
                 usual = _usual_field(source)
             user = annotation.get("completed_by")
+            by_field: _Marked = {}
             for target, mentions in (marked or {usual or "": []}).items():
-                text = str(data[_field(data, target, mentions, place)])
+                by_field.setdefault(_field(data, target, mentions, place), []).extend(mentions)
+            for field, mentions in by_field.items():
+                text = str(data[field])
                 if _LINK.fullmatch(text):
                     raise FinerError(
                         f"{place}: holds a link to its note, not the text. Put each note's text in the "

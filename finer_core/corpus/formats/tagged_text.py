@@ -52,10 +52,9 @@ class TaggedText:
     def finished(self) -> Iterator[RawDocument]:
         """Yield the document, unless it has no token."""
         if self._parts:
-            text = "".join(self._parts)
-            # Their own text shows that the offsets need no repair.
-            quoted = [Mention(m.place, m.label, m.pieces, text[slice(*m.pieces[0])]) for m in self._mentions]
-            yield RawDocument(self._place, text, quoted, self.id, self.patient)
+            yield RawDocument(
+                self._place, "".join(self._parts), self._mentions, self.id, self.patient, exact=True
+            )
 
 
 def gaps_in(text: object, tokens: Sequence[str]) -> list[str] | None:

@@ -19,6 +19,7 @@ CONLLU_HEADINGS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "depr
 
 _SAMPLE_LINES = 1000
 _WIDEST = 1000
+_MOST_TITLES = 5
 _SEPARATORS = ("\t", ",", ";", "|")
 _DECLARATION = re.compile(r'\s*"?#\s*global\.columns\s*=([^"]*)', re.IGNORECASE)
 _WORD_ID = re.compile(r"[0-9]{1,9}(?:[-.][0-9]{1,9})?")
@@ -33,7 +34,8 @@ class Table:
     separator: str
     """A tab stands for spaces as well, on a line that has no tab."""
     width: int
-    heading_row: tuple[str, ...] = ()
+    header: frozenset[tuple[str, ...]] = frozenset()
+    """The heading row, and any titles above it."""
     headings: tuple[str, ...] = ()
     """One for each column, folded, or none."""
     sample: Sequence[Sequence[str]] = field(default=(), repr=False)
@@ -59,7 +61,7 @@ class Table:
             # Under headings, a cell may be empty.
             if self.separator == "\t":
                 cells = [plain_cell(cell) for cell in line.rstrip().split("\t")]
-            return cells + [""] * (self.width - len(cells))
+            return cells + [""] * (self.width - len(cells)) if self.header else cells
         return cells
 
     @property
@@ -114,28 +116,28 @@ def find_table(source: Source, named: Collection[str] = ()) -> Table | None:
 
 def _table(lines: list[str], separator: str, declared: list[str], named: Collection[str]) -> Table | None:
     rows = [(line, cells) for line in lines if (cells := split_cells(line, separator))]
-    headed = len(rows) > 1 and _is_heading(rows[0][1], [cells for _, cells in rows[1:]], named)
-    heading = rows.pop(0) if headed else ("", [])
+    count = _header_rows([cells for _, cells in rows], named)
+    header, rows = rows[:count], rows[count:]
     if not rows:
         return None
     spaced = separator == "\t" and not any("\t" in line.strip() for line, _ in rows)
     width = _width([cells for _, cells in rows], spaced=spaced)
-    names = heading[1] or declared
-    if separator in heading[0] and not spaced:
+    names = header[-1][1] if header else declared
+    if not names and separator == "\t" and _is_conllu([line for line, _ in rows]):
+        names = list(CONLLU_HEADINGS)
+        width = len(names)
+    elif header and separator in header[-1][0] and not spaced:
         width = max(width, len(names))
     if not 2 <= width <= _WIDEST:
         return None
     headings = tuple(map(fold_heading, names)) if len(names) == width else ()
-    table = Table(separator, width, tuple(heading[1]), headings)
+    table = Table(separator, width, frozenset(tuple(cells) for _, cells in header), headings)
     sample = [cells for line, _ in rows if len(cells := table.cells(line)) == width]
     if len(sample) < len(rows) / 2:
         return None
     ids = [cells[0] for cells in sample]
     numbered = width > 2 and all(map(_WORD_ID.fullmatch, ids)) and 2 * sum(map(str.isdigit, ids)) > len(ids)
-    if numbered and width == len(CONLLU_HEADINGS) and not names and _has_conllu_cells(sample):
-        headings = CONLLU_HEADINGS
-    conllu = bool(headings) and not headed
-    return replace(table, headings=headings, sample=sample, numbered=numbered, conllu=conllu)
+    return replace(table, sample=sample, numbered=numbered, conllu=bool(headings) and not header)
 
 
 def _width(rows: list[list[str]], *, spaced: bool) -> int:
@@ -144,6 +146,16 @@ def _width(rows: list[list[str]], *, spaced: bool) -> int:
     if spaced and not unlabelled and _has_fillers(rows):
         return 4
     return Counter(map(len, unlabelled or rows)).most_common(1)[0][0]
+
+
+def _header_rows(rows: list[list[str]], named: Collection[str]) -> int:
+    """Count the rows down to the heading row, if there is one. No title above it has a tag."""
+    for n, cells in enumerate(rows[:-1][: _MOST_TITLES + 1]):
+        if _is_heading(cells, rows[n + 1 :] if n == 0 else [], named):
+            return n + 1
+        if any(is_tag(cell) or cell in OUTSIDE for cell in cells):
+            break
+    return 0
 
 
 def _is_heading(cells: list[str], rows: list[list[str]], named: Collection[str]) -> bool:
@@ -166,5 +178,13 @@ def _has_fillers(rows: Sequence[Sequence[str]]) -> bool:
     return all(tuple(cells[1:3]) == ("-X-", "_") for cells in rows)
 
 
-def _has_conllu_cells(rows: Sequence[Sequence[str]]) -> bool:
-    return any("_" in cells for cells in rows) and not all(cells[1].isdigit() for cells in rows)
+def _is_conllu(lines: list[str]) -> bool:
+    """Say whether the lines have CoNLL-U's ten columns, of which only the first is a counter."""
+    split = (line.strip().split("\t" if "\t" in line else None) for line in lines)
+    rows = [[cell.strip('" ') for cell in cells] for cells in split if len(cells) == len(CONLLU_HEADINGS)]
+    return (
+        2 * len(rows) > len(lines)
+        and all(_WORD_ID.fullmatch(cells[0]) for cells in rows)
+        and any("_" in cells for cells in rows)
+        and not all(cells[1].isdigit() for cells in rows)
+    )

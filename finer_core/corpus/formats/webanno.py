@@ -124,9 +124,7 @@ def _parse(source: Source, context: ReadContext) -> tuple[str, list[Mention]]:
                     first = marked.get(key) or Mention(place, label, ((start, end),))
                     whole = (min(start, first.pieces[0][0]), max(end, first.pieces[0][1]))
                     marked[key] = Mention(first.place, first.label, (whole,))
-    text = note.text()
-    quoted = ((m, text[slice(*m.pieces[0])]) for m in marked.values())
-    return text, [Mention(m.place, m.label, m.pieces, quote) for m, quote in quoted]
+    return note.text(), list(marked.values())
 
 
 def _locate(note: _Note, cells: list[str], width: int, place: str) -> tuple[int, int]:

@@ -90,16 +90,18 @@ def _parse(source: Source, context: ReadContext) -> tuple[str, list[Mention]]:
                 f"{whole.place}: the note is not as long as it was when it was annotated, so its offsets "
                 "cannot be trusted. Export it again, and do not edit the file."
             )
-    chosen = choose_layers(*_layers(spans), context, place=source.place)
+    chosen: dict[str, list[str]] = {}
+    for name in sorted(choose_layers(*_layers(spans), context, place=source.place)):
+        layer, _, feature = name.partition(".")
+        chosen.setdefault(layer, []).append(feature)
     mentions = []
     for span in spans:
-        for name in sorted(name for name in chosen if name.partition(".")[0] == span.layer):
+        for feature in chosen.get(span.layer, ()):
             if span.features.get(_PREDICTED) == "true":
                 context.report.note(Finding.PREDICTED, span.place)
-                continue
-            feature, (start, end) = name.partition(".")[2], offsets.extent(span)
-            label = span.features.get(feature, "").strip() if feature else span.layer
-            mentions.append(Mention(span.place, label, ((start, end),), text[start:end]))
+            else:
+                label = span.features.get(feature, "").strip() if feature else span.layer
+                mentions.append(Mention(span.place, label, (offsets.extent(span),)))
     return text, mentions
 
 
