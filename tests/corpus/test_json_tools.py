@@ -54,11 +54,27 @@ def test_label_studio_finds_the_note_its_id_and_its_patient_among_the_data(read)
     assert [(d.id, d.text, d.patient) for d in documents] == [("1", "Well.", None), ("9", "Vask", "p")]
 
 
+def test_label_studio_keeps_the_spans_of_two_tags_that_show_one_note(read):
+    results = [VASK, region(9, 13, "PROBLEM", "gout", to_name="again")]
+    assert len(mentions(read({"a": dumps([task("Vask has gout", {"result": results})])}))) == 2
+
+
 def test_label_studio_passes_over_what_is_said_about_a_region(read):
     about = {"id": "r", "type": "choices", "value": {"start": 0, "end": 4, "choices": ["Denied"]}}
     results = [about, VASK | {"id": "r"}, about | {"id": "s"}, {"type": "relation", "labels": ["Of"]}]
     corpus = read({"a": dumps([task("Vask", {"result": results})])})
     assert (mentions(corpus), corpus.report.findings) == ([("Vask", "NAME")], {Finding.UNLABELLED: 1})
+
+
+@pytest.mark.parametrize("minimal", [False, True])
+def test_a_taxonomy_labels_only_the_spans_that_have_no_other_label(read, minimal):
+    paths = {(0, 4): ["Role", "Patient"], (9, 13): ["PROBLEM", "Joints"]}
+    values = [{"start": start, "end": end, "taxonomy": [path]} for (start, end), path in paths.items()]
+    results = [*({"type": "taxonomy", "to_name": "text", "value": value} for value in values), VASK]
+    export = task("Vask has gout", {"result": results})
+    if minimal:
+        export = {"text": "Vask has gout", "kind": values, "label": [VASK["value"]]}
+    assert mentions(read({"a": dumps([export])})) == [("Vask", "NAME"), ("gout", "Joints")]
 
 
 def test_doccano_offsets_that_count_a_windows_line_end_as_one_are_repaired(read):

@@ -79,6 +79,7 @@ def import_annotations(
     covered = frozenset(filter(None, (keys[catalogue_type(n, catalogue, place="--covers")] for n in covers)))
     if covers and not covered:
         raise FinerError("--covers: names only retired types. `finer node types` lists those in use.")
+    covered_names = [name for name in catalogue if keys[name] in covered]
     if budget and not covered:
         raise FinerError(
             "under differential privacy, the annotated types may not be worked out from the notes. "
@@ -91,10 +92,8 @@ def import_annotations(
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise FinerError(f"{path}: a pipe cannot be checked first and then read. Save it to a file.")
         survey = survey_corpus(path, options=options, on_document=lambda: progress("Checking", None))
-        rename = resolve_labels(survey.labels, mapping, catalogue)
+        rename = resolve_labels(survey.labels, mapping, catalogue, covered_names)
         rename = {label: name and keys[name] for label, name in rename.items()}
-        if covered:
-            rename = {label: name if name in covered else None for label, name in rename.items()}
         coverage = covered or frozenset(filter(None, rename.values()))
         if not coverage:
             raise FinerError(
