@@ -37,6 +37,7 @@ def as_released(open_store, tmp_path):
                 "DROP TABLE spellings; DROP TABLE reserved; DROP INDEX gold_notes; PRAGMA user_version = 2;"
                 "ALTER TABLE notes DROP COLUMN gold; ALTER TABLE state DROP COLUMN unfolded;"
                 "ALTER TABLE notes DROP COLUMN unannotated_since;"
+                "ALTER TABLE notes DROP COLUMN origin; DROP TABLE former_texts;"
             )
         return open_store()
 

@@ -1,34 +1,19 @@
 """`finer node add`: import notes, annotated or not."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers, findings_lines, mention_lines
-from finer.cli.options import Covers, Encoding, LabelMap, LookAlikes, NodeDir, Patients, open_node
+from finer.cli.data import Annotators, FormatOption, KeepEmpty, Layers
+from finer.cli.options import AsJson, Covers, Encoding, LabelMap, LookAlikes, NodeDir, Patients, open_node
 from finer.cli.output import progress_bars, show
 from finer_core.corpus.ids import Verdict
 from finer_core.errors import FinerError
 from finer_core.records import refusing
 
 app = typer.Typer()
-
-_OUTCOMES = {
-    "repeated": "documents repeat another's text and were merged with it.",
-    "overlaps": "spans overlap others in the notes they were merged with: dropped.",
-    "in_training": "notes are NOT held out: they are stored for training, and were left as they are. If no "
-    "model has learned from them, forget them with `finer node forget`, and add them again.",
-    "gold_set_aside": "gold notes are set aside, neither scored nor trained on: their text or patient has "
-    "been in training.",
-    "kept_out": "notes will not train, since a gold set has their text or patient. Gold spans are kept.",
-    "look_alikes_judged": "sets of patient ids look alike. The store remembers what --look-alikes said.",
-    "respelled": "notes were stored under another spelling of their patient's id.",
-    "shared_text_judged": "patients have another's text. The ledger remembers what --shared-text said.",
-    "charged_lost_rounds": "notes have paid for the private rounds that they may have been in.",
-    "left_without_patient": "of those are stored as annotated notes that name no patient, and still name "
-    "none, so `finer node forget --patient` will miss them. Add their annotations again with --patients.",
-}
 
 
 @app.command()
@@ -52,6 +37,16 @@ def add(
     match: Annotated[
         str | None, typer.Option(metavar="PATTERN", help="Their files' names, in a folder.")
     ] = None,
+    add_only: Annotated[
+        bool, typer.Option("--add-only", help="Keep every stored span, and add those that overlap none.")
+    ] = False,
+    amended: Annotated[
+        bool,
+        typer.Option("--amended", help="Replace the text of a stored note with the same id and most words."),
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be added, changed and removed. Change nothing.")
+    ] = False,
     look_alikes: LookAlikes = None,
     shared_text: Annotated[
         Verdict | None,
@@ -66,9 +61,10 @@ def add(
     layers: Layers = None,
     keep_empty: KeepEmpty = False,
     encoding: Encoding = None,
+    as_json: AsJson = False,
 ) -> None:
     """Add notes to the node's sealed store: all of them, or none. The node may be running."""
-    if unannotated and any((covers, label_map, holdout, annotators, layers, keep_empty)):
+    if unannotated and any((covers, label_map, holdout, annotators, layers, keep_empty, add_only)):
         raise typer.BadParameter("--unannotated notes have no labels: leave out the options for those.")
     if not unannotated and any((text_field, id_field, patient_field, match)):
         raise typer.BadParameter(
@@ -77,9 +73,11 @@ def add(
 
     from finer.backfill.archive import InputOptions
     from finer.backfill.documents import read_documents
+    from finer.cli.node.import_summary import import_lines, import_record
     from finer.node.annotations.importer import import_annotations, import_unannotated
     from finer.node.privacy.budget import dp_config
     from finer.node.storage.example_payers import PayerCheck
+    from finer.node.storage.examples import Corrections
     from finer_core.corpus.patients import PatientList
     from finer_core.corpus.raw_documents import ReadOptions
 
@@ -92,6 +90,7 @@ def add(
         home.ledger.groups(),
         PayerCheck(home.ledger, "patient" in units, shared_text, lost_rounds),
     )
+    corrections = Corrections(add_only, amended, dry_run)
     with progress_bars("documents", every=10_000) as progress:
         if unannotated:
             given = {"input_format": format, "match": match, "text_field": text_field, "id_field": id_field}
@@ -108,6 +107,7 @@ def add(
                 spent=spent,
                 look_alikes=look_alikes,
                 payers=payers,
+                corrections=corrections,
                 progress=progress,
                 audit=audit.append,
             )
@@ -127,40 +127,12 @@ def add(
                 spent=spent,
                 look_alikes=look_alikes,
                 payers=payers,
+                corrections=corrections,
                 progress=progress,
                 audit=audit.append,
             )
 
-    counts = store.counts()
-    lines = [f"Added {added.new:,} new notes; {added.merged:,} merged, {added.unchanged:,} already stored."]
-    lines += [f"{count:,} {text}" for name, text in _OUTCOMES.items() if (count := getattr(added, name))]
-    for (coverage, origin), count in imported.coverage.most_common():
-        lines.append(f"Coverage of {count:,} documents: {', '.join(sorted(coverage))} ({origin}).")
-    if imported.without_id:
-        lines.append(
-            f"{imported.without_id:,} notes have no id, so `finer node forget --document` will miss them. "
-            "Add them again with --id-field."
-        )
-    if imported.without_patient and unannotated:
-        lines.append(
-            f"{imported.without_patient:,} notes name no patient, so `finer node forget --patient` will miss "
-            "them, and a held-out patient's may train. Add them again with --patient-field or --patients."
-        )
-    elif imported.without_patient:
-        lines.append(
-            f"{imported.without_patient:,} documents name no patient, so one patient's notes may fall in "
-            "both training and the hold-out. Pass --patients to prevent that."
-        )
-    if split := store.split_patients():
-        lines.append(
-            f"{split:,} patients may be stored twice, under ids that look alike. Each id has its own side "
-            "and privacy budget."
-        )
-    if not unannotated:
-        lines += mention_lines(imported.report, imported.types, flag_rare=False)
-        lines += findings_lines(imported.report)
-    aside = f", {counts.set_aside:,} set aside" if counts.set_aside else ""
-    aside += f", {counts.unannotated:,} unannotated" if counts.unannotated else ""
-    gold = f" ({counts.gold:,} of them gold)" if counts.gold else ""
-    total = f"The store has {counts.training:,} notes for training, {counts.holdout:,} held out{gold}{aside}."
-    show([*lines, "", total])
+    if as_json:
+        print(json.dumps(import_record(imported, added, store, dry_run=dry_run)))
+    else:
+        show(import_lines(imported, added, store, unannotated=unannotated, dry_run=dry_run))

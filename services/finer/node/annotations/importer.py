@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from finer.node.storage.example_payers import PayerCheck
-from finer.node.storage.examples import AddResult, ExampleStore
+from finer.node.storage.example_tally import AddResult
+from finer.node.storage.examples import AS_USUAL, Corrections, ExampleStore
 from finer_core.corpus.catalogue import catalogue_type, read_label_map, resolve_labels
 from finer_core.corpus.ids import Verdict
 from finer_core.corpus.patients import PatientList
@@ -61,6 +62,7 @@ def import_annotations(
     spent: Collection[bytes] = (),
     look_alikes: Verdict | None = None,
     payers: PayerCheck | None = None,
+    corrections: Corrections = AS_USUAL,
     progress: Progress = lambda stage, total: None,
     audit: Callable[..., object] = lambda event, **fields: None,
 ) -> tuple[ImportSummary, AddResult]:
@@ -70,7 +72,7 @@ def import_annotations(
     found under its path, never those of another export.
 
     `audit` is called before the import commits, so none goes unrecorded, and again once it has.
-    `gold`, `spent`, `look_alikes` and `payers` are as for `ExampleStore.add`.
+    `gold`, `spent`, `look_alikes`, `payers` and `corrections` are as for `ExampleStore.add`.
     """
     budget = None if gold else budget  # its demands concern only notes that train
     covered = frozenset(catalogue_type(name, catalogue, place="--covers") for name in covers)
@@ -111,7 +113,8 @@ def import_annotations(
                 yield document
 
     def record(event: str, added: AddResult) -> None:
-        audit(event, types=imported.types, gold=gold, **_answers(look_alikes, payers), **asdict(added))
+        if not corrections.dry_run:
+            audit(event, types=imported.types, gold=gold, **_answers(look_alikes, payers), **added.counts())
 
     added = store.add(
         documents(),
@@ -120,6 +123,7 @@ def import_annotations(
         spent=spent,
         look_alikes=look_alikes,
         payers=None if gold else payers,
+        corrections=corrections,
         place=lambda: imported.last_place,
         on_stored=lambda: progress("Storing", total),
         before_commit=lambda added: record("examples_adding", added),
@@ -136,6 +140,7 @@ def import_unannotated(
     spent: Collection[bytes] = (),
     look_alikes: Verdict | None = None,
     payers: PayerCheck | None = None,
+    corrections: Corrections = AS_USUAL,
     progress: Progress = lambda stage, total: None,
     audit: Callable[..., object] = lambda event, **fields: None,
 ) -> tuple[ImportSummary, AddResult]:
@@ -151,13 +156,15 @@ def import_unannotated(
             yield document
 
     def record(event: str, added: AddResult) -> None:
-        audit(event, types=[], unannotated=True, **_answers(look_alikes, payers), **asdict(added))
+        if not corrections.dry_run:
+            audit(event, types=[], unannotated=True, **_answers(look_alikes, payers), **added.counts())
 
     added = store.add(
         documents(),
         spent=spent,
         look_alikes=look_alikes,
         payers=payers,
+        corrections=corrections,
         place=lambda: imported.last_place,
         on_stored=lambda: progress("Storing", None),
         before_commit=lambda added: record("examples_adding", added),

@@ -7,7 +7,7 @@ commits, so training never has to leave out one patient's note because of anothe
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -52,10 +52,19 @@ class PayerCheck:
     shared_text: Verdict | None = None
     lost_rounds: LostRounds | None = None
 
-    def settle(self, connection: sqlite3.Connection, revision: int, places: Places) -> dict[str, int]:
+    def settle(
+        self,
+        connection: sqlite3.Connection,
+        revision: int,
+        places: Places,
+        *,
+        amended: Mapping[bytes, bytes],
+        dry_run: bool,
+    ) -> dict[str, int]:
         """Check the notes that the open transaction stored at `revision`, and count what was answered.
 
-        Raises FinerError, with the ledger unchanged, if an answer is needed and was not given.
+        `amended` maps former texts to their new ones, which take over what those have spent. The ledger is
+        unchanged after a `dry_run`, and after the FinerError for an answer that is needed and was not given.
         """
         groups, repeats = self.ledger.groups(), self._repeats(connection, revision)
         if repeats and self.shared_text is None:
@@ -66,14 +75,22 @@ class PayerCheck:
                 "are different patients, pass --shared-text distinct."
             )
         renamed = _renamed(connection, repeats, groups, places) if self.shared_text == "same" else {}
-        unknown = self._unknown(connection, {*groups, *renamed.values()})
+        heirs = {content for former, content in amended.items() if former in groups}
+        unknown = self._unknown(connection, {*groups, *renamed.values(), *heirs})
+        answered = {"shared_text_judged": len(repeats), "charged_lost_rounds": len(unknown)}
+        if dry_run:
+            return answered
+        if amended and groups:
+            self.ledger.remember_texts()
+        # Where several versions become one, it takes over from the one that has paid longest.
+        renamed |= dict(sorted(amended.items(), key=lambda texts: groups.get(texts[0], 0)))
         if renamed:
             self.ledger.rename(renamed)
         if self.per_patient and self.shared_text == "distinct":
             self.ledger.call_common(content for (content,) in connection.execute(_SHARED))
         if unknown:
             self.ledger.charge_gap(unknown)
-        return {"shared_text_judged": len(repeats), "charged_lost_rounds": len(unknown)}
+        return answered
 
     def _repeats(self, connection: sqlite3.Connection, revision: int) -> dict[bytes, set[bytes]]:
         """Return, for each patient who brings another's text into training, who had it before."""

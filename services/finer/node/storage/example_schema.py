@@ -64,11 +64,21 @@ MIGRATIONS = (
         # The revision at which the note came without annotations. Until it gets some, it is set aside.
         "ALTER TABLE notes ADD COLUMN unannotated_since INTEGER",
     ),
+    (
+        # The hash of an amended note's first text, which goes on choosing its side.
+        "ALTER TABLE notes ADD COLUMN origin BLOB",
+        # The texts that a note had before it was amended. They outlast it, as its tombstone does.
+        """CREATE TABLE former_texts (
+            content BLOB NOT NULL,
+            note INTEGER NOT NULL,
+            PRIMARY KEY (content, note)) WITHOUT ROWID""",
+        "CREATE INDEX former_texts_by_note ON former_texts (note)",
+    ),
 )
 STAGING = (
     "CREATE TEMP TABLE staged (number INTEGER PRIMARY KEY, content, patient, coverage, sealed)",
     "CREATE INDEX temp.staged_by_content ON staged (content, patient)",
     "CREATE INDEX temp.staged_by_patient ON staged (patient)",
-    "CREATE TEMP TABLE staged_names (note, name, fold, PRIMARY KEY (note, name)) WITHOUT ROWID",
+    "CREATE TEMP TABLE staged_names (note, name, fold, place, PRIMARY KEY (note, name)) WITHOUT ROWID",
     "CREATE TEMP TABLE staged_ids (key UNIQUE, fold, sealed)",
 )

@@ -1,8 +1,8 @@
 """Which side a note is on: training, the hold-out, or set aside.
 
-A keyed hash of the patient, else of the text, holds out a tenth. A gold set reserves its texts and patients,
-which then never train. Whatever has been in training cannot be a fair test, and is set aside instead. So is
-an unannotated note, until it is annotated. Each function works within an import's transaction.
+A keyed hash of the patient, else of the note's first text, holds out a tenth. A gold set reserves its texts
+and patients, which then never train. Whatever has been in training cannot be a fair test, and is set aside
+instead. So is an unannotated note, until it is annotated. Each function works within an import's transaction.
 """
 
 import sqlite3
@@ -55,7 +55,7 @@ def unannotated_for_training(connection: sqlite3.Connection, *, upto: int) -> li
     """Return the numbers of the unannotated notes whose patient and text belong to no hold-out."""
     query = f"""
         SELECT number FROM notes AS it WHERE side = 'aside' AND {UNANNOTATED} AND revision <= ?
-        AND coalesce(patient, content) >= ?
+        AND coalesce(patient, origin, content) >= ?
         AND NOT EXISTS (SELECT 1 FROM reserved WHERE key IN (it.content, it.patient))
         AND NOT EXISTS (SELECT 1 FROM notes INDEXED BY notes_by_content
                         WHERE content = it.content AND side = 'holdout')"""
@@ -67,19 +67,45 @@ def is_reserved(connection: sqlite3.Connection, key: bytes | None) -> bool:
     return connection.execute("SELECT 1 FROM reserved WHERE key = ?", (key,)).fetchone() is not None
 
 
-def place(connection: sqlite3.Connection, content: bytes, patient: bytes | None, *, gold: bool) -> Side:
-    """Choose a note's side. If that is training, its text leaves the hold-out for good."""
+def inherit(connection: sqlite3.Connection, former: bytes, content: bytes, spent: Container[bytes]) -> None:
+    """Let an amended text count as trained on, or as reserved by a gold set, if its `former` text does."""
+    if _has_trained(connection, former):
+        _train_on(connection, content)
+    elif is_reserved(connection, former) and not (content in spent or _has_trained(connection, content)):
+        connection.execute("INSERT OR IGNORE INTO reserved VALUES (?)", (content,))
+
+
+def place(
+    connection: sqlite3.Connection,
+    content: bytes,
+    patient: bytes | None,
+    *,
+    gold: bool,
+    origin: bytes | None = None,
+) -> Side:
+    """Choose a note's side. If that is training, its text leaves the hold-out for good.
+
+    `origin` is the hash of an amended note's first text.
+    """
     gold_text, gold_patient = is_reserved(connection, content), is_reserved(connection, patient)
     if gold:
         return "holdout" if gold_text and (gold_patient or not patient) else "aside"
-    if gold_patient or (patient or content) < _HELD_OUT_BELOW:
-        if connection.execute("SELECT 1 FROM trained WHERE content = ?", (content,)).fetchone() is None:
+    if gold_patient or (patient or origin or content) < _HELD_OUT_BELOW:
+        if not _has_trained(connection, content):
             return "holdout"
         return "aside" if patient else "training"
     if gold_text:
         return "aside"
+    _train_on(connection, content)
+    return "training"
+
+
+def _has_trained(connection: sqlite3.Connection, content: bytes) -> bool:
+    return connection.execute("SELECT 1 FROM trained WHERE content = ?", (content,)).fetchone() is not None
+
+
+def _train_on(connection: sqlite3.Connection, content: bytes) -> None:
     if connection.execute("INSERT OR IGNORE INTO trained VALUES (?)", (content,)).rowcount:
         connection.execute(
             "UPDATE notes INDEXED BY notes_by_content SET side = 'aside' WHERE content = ?", (content,)
         )
-    return "training"

@@ -12,14 +12,16 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from finer.node.storage import example_ids, example_sides, tombstones
+from finer.node.storage.example_amendments import Amendments
 from finer.node.storage.example_codec import ExampleCodec, IdKind, NoteKeys, key_check
 from finer.node.storage.example_import import ExampleImport
 from finer.node.storage.example_payers import PayerCheck
 from finer.node.storage.example_schema import MIGRATIONS, STAGING, UNANNOTATED
+from finer.node.storage.example_tally import AddResult, ImportTally
 from finer.runtime.database import Database
 from finer_core.corpus.ids import Verdict
 from finer_core.text.spans import Document
@@ -44,32 +46,18 @@ class ExampleCounts:
 
 
 @dataclass(frozen=True, slots=True)
-class AddResult:
-    """What an import did, in notes. One given twice in the import counts once, and once as `repeated`."""
+class Corrections:
+    """How an import treats the notes that are already stored."""
 
-    new: int
-    merged: int
-    unchanged: int
-    repeated: int
-    overlaps: int
-    """Spans lost because they overlap a span from another annotation of the same note."""
-    revision: int
-    in_training: int
-    """Notes of a gold set that are stored for training, and were left as they are."""
-    gold_set_aside: int
-    """Gold notes that are no fair test, since their text or patient has been in training."""
-    kept_out: int
-    """Notes of an ordinary import that will not train, since a gold set has their text or patient."""
-    look_alikes_judged: int
-    """Sets of patient ids that look alike, to which the operator's verdict was applied."""
-    respelled: int
-    """Notes whose patient was stored under another spelling of the same id."""
-    shared_text_judged: int
-    """Patients with another's text, to whom the operator's verdict was applied."""
-    charged_lost_rounds: int
-    """Notes whose units were charged for rounds whose payers the ledger had lost."""
-    left_without_patient: int
-    """Annotated notes that an unannotated import would have given a patient."""
+    add_only: bool = False
+    """Whether every stored span stays, and those that overlap one are dropped."""
+    amended: bool = False
+    """Whether a document replaces the text of a stored note with its id and most of its words."""
+    dry_run: bool = False
+    """Whether the import only works out its result, and changes nothing."""
+
+
+AS_USUAL = Corrections()
 
 
 class ExampleStore:
@@ -112,6 +100,25 @@ class ExampleStore:
         for number in numbers:
             query = f"SELECT content, sealed FROM notes WHERE number = ? AND {UNANNOTATED}"
             yield from map(self._codec.open, self._database.rows(query, number))
+
+    def annotated_texts(self) -> Iterator[str]:
+        """Yield the text of every annotated note, on any side, unsealing one at a time."""
+        with self._database.read() as connection:
+            for row in connection.execute(f"SELECT content, sealed FROM notes WHERE NOT {UNANNOTATED}"):
+                yield self._codec.open(row).text
+
+    def still_unannotated(self, notes: Iterable[Document]) -> list[Document]:
+        """Return those of `notes` that `unannotated` would yield now."""
+        with self._database.read() as connection:
+            numbers = set(
+                example_sides.unannotated_for_training(connection, upto=_state(connection)["revision"])
+            )
+            query = "SELECT number FROM notes WHERE content = ? AND patient IS ?"
+            return [
+                note
+                for note in notes
+                if any(number in numbers for (number,) in connection.execute(query, self.keys(note)))
+            ]
 
     def covered_types(self) -> frozenset[str]:
         """Return the types that some training document covers."""
@@ -174,6 +181,7 @@ class ExampleStore:
         spent: Collection[bytes] = (),
         look_alikes: Verdict | None = None,
         payers: PayerCheck | None = None,
+        corrections: Corrections = AS_USUAL,
         place: Callable[[], str] = lambda: "the import",
         on_stored: Callable[[], None] = lambda: None,
         before_commit: Callable[[AddResult], object] = lambda added: None,
@@ -181,7 +189,8 @@ class ExampleStore:
         """Import all of `documents`, or none if reading them or `before_commit` fails.
 
         Two documents are one note when their texts agree but for white space and they do not name different
-        patients. The later one replaces the earlier one's spans of the types that it covers.
+        patients. The later one replaces the earlier one's spans of the types that it covers, unless
+        `corrections` says otherwise.
         `declared` is the coverage that the operator stated for the whole import, if any. A `gold` set
         never trains, and declares nothing. `spent` is the keys of the privacy ledger's units.
 
@@ -191,7 +200,9 @@ class ExampleStore:
         declared = frozenset() if gold else declared
         probe = self._sealer.seal(b"", context=b"probe")
         with self._database.connect() as connection:
-            run = ExampleImport(connection, self._codec, gold=gold)
+            tally = ImportTally(connection, self._codec)
+            run = ExampleImport(connection, self._codec, tally, gold=gold, add_only=corrections.add_only)
+            amendments = Amendments(connection, self._codec, tally, gold=gold, spent=spent)
             patients = example_ids.PatientCheck(connection, self._codec, spent)
             for schema, kibibytes in _IMPORT_CACHE.items():
                 connection.execute(f"PRAGMA {schema}.cache_size = -{kibibytes}")
@@ -201,7 +212,7 @@ class ExampleStore:
             for statement in STAGING:
                 connection.execute(statement)
             for document in documents:
-                run.stage(document)
+                run.stage(document, place())
                 if document.patient:
                     patients.stage(document.patient, place())
             connection.execute("COMMIT")
@@ -213,7 +224,8 @@ class ExampleStore:
                 )
             revision = _state(connection)["revision"]
             example_ids.fold_stored(connection, self._codec)
-            run.tally.update(patients.settle(look_alikes))
+            tally.counts.update(patients.settle(look_alikes))
+            amended = amendments.settle(revision + 1, apply=corrections.amended)
             connection.execute(
                 "INSERT OR IGNORE INTO spellings (key, fold) SELECT name, fold FROM staged_names ORDER BY 1"
             )
@@ -222,15 +234,22 @@ class ExampleStore:
                 run.store(staged, revision + 1, declared)
                 on_stored()
             if payers:
-                run.tally.update(payers.settle(connection, revision + 1, patients.places))
-            if run.tally["new"] or run.tally["merged"]:
+                answered = payers.settle(
+                    connection, revision + 1, patients.places, amended=amended, dry_run=corrections.dry_run
+                )
+                tally.counts.update(answered)
+            if tally.counts["new"] or tally.counts["merged"] or amended:
                 revision += 1
                 connection.execute("UPDATE state SET revision = ?", (revision,))
             connection.executemany("REPLACE INTO declared VALUES (?, ?)", [(t, revision) for t in declared])
-            counted = {field.name: run.tally[field.name] for field in fields(AddResult)}
-            added = AddResult(**counted | {"revision": revision})
+            added = tally.result(revision)
+            if corrections.dry_run:
+                connection.execute("ROLLBACK")
+                return added
             before_commit(added)
             connection.execute("COMMIT")
+        if amended:
+            self._scrub()
         return added
 
     def drop_training(self, *, upto: int, within: frozenset[str], sparing: Collection[NoteKeys] = ()) -> int:

@@ -71,6 +71,8 @@ def withdraw(connection: sqlite3.Connection, ids: Sequence[Sequence[tuple[Kind, 
             "SELECT since, revision, content FROM traces WHERE note = ?", (note,)
         ).fetchone()
         finding.add(("content", content))
+        query = "SELECT content FROM former_texts WHERE note = ?"
+        finding.update(("content", former) for (former,) in connection.execute(query, (note,)))
         if since is not None:
             revisions.add((since, last))
     if notes:
@@ -89,18 +91,21 @@ def withdraw(connection: sqlite3.Connection, ids: Sequence[Sequence[tuple[Kind, 
 def erase(connection: sqlite3.Connection, notes: Sequence[int]) -> None:
     """Delete these notes' tombstones, and the hashes of their texts and patients that no other note has."""
     for note in notes:
-        for (content,) in set(
-            connection.execute("DELETE FROM traces WHERE note = ? RETURNING content", (note,))
-        ):
+        for (content,) in {
+            *connection.execute("DELETE FROM traces WHERE note = ? RETURNING content", (note,)),
+            *connection.execute("DELETE FROM former_texts WHERE note = ? RETURNING content", (note,)),
+        }:
             connection.execute(
                 "DELETE FROM trained WHERE content = ?1 "
                 "AND NOT EXISTS (SELECT 1 FROM notes WHERE content = ?1) "
+                "AND NOT EXISTS (SELECT 1 FROM former_texts WHERE content = ?1) "
                 "AND NOT EXISTS (SELECT 1 FROM traces WHERE content = ?1)",
                 (content,),
             )
     if notes:
         connection.execute(
             "DELETE FROM reserved WHERE NOT EXISTS (SELECT 1 FROM notes WHERE content = key) "
+            "AND NOT EXISTS (SELECT 1 FROM former_texts WHERE content = key) "
             "AND NOT EXISTS (SELECT 1 FROM notes WHERE patient = key)"
         )
         connection.execute("UPDATE state SET unscrubbed = unscrubbed + 1")
