@@ -19,17 +19,19 @@ def report(home: NodeDirectory) -> str:
     """
     charter, dp = home.charter, dp_config(home)
     budget = dp.budget if dp else None
+    audited = [entry for entry, _ in read_verified(home.audit().path, home.identity.public_key)]
+    suggested = [entry.fields["notes"] for entry in audited if entry.event == "notes_suggested"]
     sections = {
-        "What leaves this site": _leaving(home, budget),
+        "What leaves this site": _leaving(home, budget, suggested),
         "Policy in force": _policy(home, budget),
         "What is served": _served(home),
         "Privacy spent": _spent(home),
-        "What is kept": _kept(home, budget),
+        "What is kept": _kept(home, budget, [entry.event for entry in audited]),
         "Weaker than at a new site": [
             f"{found[0].upper()}{found[1:]}. {remedy}" for found, remedy in weaknesses(home)
         ]
         or ["Nothing was found."],
-        "Remaining risks": _risks(home, budget),
+        "Remaining risks": _risks(home, budget, suggested),
     }
     lines = [
         f"# Privacy report: {home.identity.name} in {charter.name}",
@@ -51,7 +53,7 @@ def report(home: NodeDirectory) -> str:
     )
 
 
-def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
+def _leaving(home: NodeDirectory, budget: Budget | None, suggested: list[int]) -> list[str]:
     settings, floor = home.settings, home.charter.privacy
     route = ", through the configured proxy" if settings.proxy else ""
     fewest = max(floor.fewest_to_hide, settings.policy.min_sites)
@@ -85,6 +87,12 @@ def _leaving(home: NodeDirectory, budget: Budget | None) -> list[str]:
         "Handed back, so that a restored aggregator can catch up: its own ticket, model cards and weights, "
         "and the charter. Which ones does not depend on this site's notes.",
     ]
+    if suggested:
+        points.append(
+            f"NOTE TEXT HAS LEFT THE SEALED STORE: `finer node suggest` ran {len(suggested):,} time(s), and "
+            f"wrote {sum(suggested):,} notes, with their ids and patients, to unsealed files on this host. "
+            "No forgetting reaches those files, or the annotation tool that they went into."
+        )
     if home.journal.serving.state().paused:
         points.append("This site is PAUSED: nothing masked leaves it until `finer node pause --off`.")
     return points
@@ -143,9 +151,8 @@ def _spent(home: NodeDirectory) -> list[str]:
     ]
 
 
-def _kept(home: NodeDirectory, budget: Budget | None) -> list[str]:
+def _kept(home: NodeDirectory, budget: Budget | None, entries: list[str]) -> list[str]:
     counts, policy = home.examples.counts(), home.settings.policy
-    entries = [entry.event for entry, _ in read_verified(home.audit().path, home.identity.public_key)]
     retention = (
         "until `finer node forget` removes them"
         if policy.keep_examples == "always"
@@ -170,7 +177,7 @@ def _kept(home: NodeDirectory, budget: Budget | None) -> list[str]:
     ]
 
 
-def _risks(home: NodeDirectory, budget: Budget | None) -> list[str]:
+def _risks(home: NodeDirectory, budget: Budget | None, suggested: list[int]) -> list[str]:
     floor = home.charter.privacy
     if budget:
         risks = [
@@ -180,6 +187,11 @@ def _risks(home: NodeDirectory, budget: Budget | None) -> list[str]:
             "Epsilon does not cover how long any step takes, whether training meets the memory "
             "cap or fails, whether anything is left to train on, or that notes were added or forgotten.",
         ]
+        if suggested:
+            risks.append(
+                "Before this budget, `finer node suggest` chose notes by comparing patients' notes. Epsilon "
+                "does not cover what the choice of those notes shows of the others."
+            )
     else:
         risks = [
             "Without differential privacy, a published model can memorise details of notes, and every "

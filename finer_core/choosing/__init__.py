@@ -1,0 +1,1 @@
+"""Chooses the notes that are worth annotating."""
