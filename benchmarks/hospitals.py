@@ -11,7 +11,7 @@ import json
 import random
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -92,8 +92,9 @@ def run(spec: str, corpora: Path, *, tune: bool) -> dict[str, Any]:
     return {"micro": last.micro_f1, "macro": last.macro_f1, "falls": falls, "cpu_seconds": seconds}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def resume(run: Callable[..., dict[str, Any]], description: str | None) -> None:
+    """Make each run that the command line names, unless its --out has that run already."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("corpora", type=Path, help="the folder of public corpora")
     parser.add_argument("runs", nargs="+")
     parser.add_argument("--out", type=Path, required=True, help="gets a line of JSON for each run")
@@ -110,4 +111,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    resume(run, __doc__)
