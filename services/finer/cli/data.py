@@ -1,14 +1,26 @@
 """`finer data`: look at annotations, and convert them, without a node."""
 
 import json
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from finer.cli.options import AsJson, Covers, Encoding, LabelMap
+from finer.cli.annotating import (
+    IdField,
+    Match,
+    OutFolder,
+    PatientField,
+    PlainNotes,
+    SuggestingModel,
+    TextField,
+    To,
+    check_destination,
+    pre_annotated,
+    write_out,
+)
+from finer.cli.options import AsJson, Covers, Encoding, LabelMap, OnlyTypes, Patients
 from finer.cli.output import show
 from finer.cli.reading import Reviewed, TagColumn, TagNames, TextColumn, listed, read_options
 from finer.runtime.terminal import table
@@ -99,18 +111,47 @@ def convert(
     tag_column: TagColumn = None,
     tag_names: TagNames = None,
     reviewed: Reviewed = False,
+    to: To = "jsonl",
+    out: OutFolder = None,
+    model: SuggestingModel = None,
+    types: OnlyTypes = None,
+    text_field: TextField = None,
+    id_field: IdField = None,
+    patient_field: PatientField = None,
+    match: Match = None,
+    patients: Patients = None,
 ) -> None:
-    """Write a corpus as canonical JSONL on standard output. Repairs and drops go to standard error."""
-    from finer_core.corpus.formats.jsonl import encode_line
+    """Write a corpus as canonical JSONL, Label Studio tasks or brat. Repairs and drops go to standard error."""
     from finer_core.corpus.selection import Selection
+    from finer_core.corpus.writers.outgoing import Outgoing
 
+    labelled = (
+        covers,
+        label_map,
+        annotators,
+        layers,
+        keep_empty,
+        text_column,
+        tag_column,
+        tag_names,
+        reviewed,
+    )
+    if model and any(labelled):
+        raise typer.BadParameter("--model reads notes without labels: leave out the options for those.")
+    if not model and any((types, text_field, id_field, patient_field, match, patients)):
+        raise typer.BadParameter(
+            "--type, --text-field, --id-field, --patient-field, --match and --patients go with --model."
+        )
+    check_destination(to, out)
+    if model:
+        notes = PlainNotes(path, format, text_field, id_field, patient_field, match, patients, encoding)
+        write_out(pre_annotated(notes, model, types), to, out)
+        return
     options = read_options(
         format, annotators, layers, keep_empty, encoding, text_column, tag_column, tag_names, reviewed
     )
-    selection = Selection(label_map, listed(covers), options)
-    report, documents = selection.checked(path)
-    sys.stdout.buffer.writelines(map(encode_line, documents))
-    sys.stdout.buffer.flush()
+    report, documents = Selection(label_map, listed(covers), options).checked(path)
+    write_out(map(Outgoing, documents), to, out)
     show(findings_lines(report)[1:], err=True)
 
 

@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from finer_core.corpus.writers.label_studio import prediction
-
 from finer.tagger.answer import MakeWriter, Served
 from finer.tagger.http.bodies import WholeNotes, tag_request
 from finer.tagger.request import Request, invalid
 from finer.tagger.settings import TaggerSettings
+from finer_core.corpus.writers.label_studio import prediction
 from finer_core.text.spans import Entity
 from finer_core.text.type_names import fold
 

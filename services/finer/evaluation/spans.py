@@ -1,4 +1,4 @@
-"""Scores of models on an annotated corpus, as a table and as JSON."""
+"""Scores of models' spans on an annotated corpus, as a table and as JSON."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -10,6 +10,7 @@ from finer_core.export.resolve import resolve_release
 from finer_core.inference.loading import load_engine
 from finer_core.inference.options import EngineOptions
 from finer_core.inference.pipeline import find_entities
+from finer_core.release.names import ReleaseNames
 from finer_core.text.scoring import Counts, Scores, missed, score
 from finer_core.text.spans import Document, Entity
 
@@ -44,32 +45,48 @@ def node_holdout(
 
 
 def evaluate_model(
-    model: str, documents: Sequence[Document], wanted: frozenset[str], options: EngineOptions
+    model: str,
+    documents: Sequence[Document],
+    wanted: frozenset[str],
+    options: EngineOptions,
+    *,
+    any_types: bool = False,
 ) -> Evaluation:
-    """Tag `documents` with a model, and score it on the `wanted` types."""
+    """Tag `documents` with a model, and score it on the `wanted` types, under any name that they have had.
+
+    A model that has none of them is refused, unless `any_types` will do.
+    """
     release = resolve_release(model)
-    known = frozenset(release.types)
-    if known.isdisjoint(wanted):
+    called = {
+        entry.key: next(filter(wanted.__contains__, entry.names), entry.name)
+        for entry in ReleaseNames.read(release).types.entries
+    }
+    known = frozenset(called.values())
+    if known.isdisjoint(wanted) and not any_types:
         raise FinerError(
             f"{model}: tags {listed(known)}, and none of {listed(wanted)}. Names must match exactly: "
-            "choose another model, or rename the corpus's types."
+            "choose another model, or rename the corpus's types with --map."
         )
     found = find_entities(load_engine(release, options), [document.text for document in documents])
-    tagged = list(zip(documents, found, strict=True))
+    renamed = ([entity._replace(type=called[entity.type]) for entity in each] for each in found)
+    tagged = list(zip(documents, renamed, strict=True))
     return Evaluation(release.version, known, tagged, score(tagged))
 
 
 def score_lines(evaluations: Sequence[Evaluation]) -> list[str]:
-    """Lay out the scores of one or two models. A type that one lacks is a dash, and missed in the totals."""
+    """Lay out the scores of one or two models. A type that one lacks is a dash, and missed in the totals.
+
+    Two models' difference is given only over the types that both have.
+    """
     per_type = evaluations[0].scores.per_type
     shared = frozenset(per_type).intersection(*(e.types for e in evaluations))
     rows: list[tuple[str, object, list[tuple[float | None, ...]]]] = []
     for name, counts in per_type.items():
         cells = [_figures(e.scores.per_type[name]) if name in e.types else (None,) * 3 for e in evaluations]
         rows.append((name, counts.support, cells))
-    totals = {"": frozenset(per_type)} | (
-        {", shared types": shared} if 0 < len(shared) < len(per_type) else {}
-    )
+    totals = {", shared types": shared} if 0 < len(shared) < len(per_type) else {}
+    totals[""] = frozenset(per_type)
+    unlike = ("micro", "macro") if len(shared) < len(per_type) else ()
     for suffix, types in totals.items():
         scores = [e.scores.only(types) for e in evaluations]
         rows.append((f"micro{suffix}", scores[0].micro.support, [_figures(s.micro) for s in scores]))
@@ -84,7 +101,9 @@ def score_lines(evaluations: Sequence[Evaluation]) -> list[str]:
     grid: list[list[object]] = [["type", "spans", *heads, "B - A" * two]]
     for name, support, cells in rows:
         before, after = cells[0][2], cells[-1][2]
-        change = f"{after - before:+.1f}" if two and before is not None and after is not None else ""
+        change = ""
+        if two and before is not None and after is not None and name not in unlike:
+            change = f"{after - before:+.1f}"
         grid.append(
             [name, support, *("-" if f is None else f"{f:.1f}" for cell in cells for f in cell), change]
         )
@@ -97,19 +116,20 @@ def _figures(counts: Counts) -> tuple[float | None, ...]:
     return counts.precision, counts.recall, counts.f1
 
 
+def counts_record(counts: Counts) -> dict[str, float]:
+    """Return counts with their ratios, as `finer evaluate --json` prints them."""
+    ratios = {"precision": counts.precision, "recall": counts.recall, "f1": counts.f1}
+    return asdict(counts) | {name: round(ratio, 2) for name, ratio in ratios.items()}
+
+
 def score_record(evaluation: Evaluation, *, show_missed: bool) -> dict[str, object]:
     """Return a model's scores as `finer evaluate --json` prints them."""
-
-    def described(counts: Counts) -> dict[str, float]:
-        ratios = {"precision": counts.precision, "recall": counts.recall, "f1": counts.f1}
-        return asdict(counts) | {name: round(ratio, 2) for name, ratio in ratios.items()}
-
     scores = evaluation.scores
     record: dict[str, object] = {
         "model_version": evaluation.version,
-        "micro": described(scores.micro),
+        "micro": counts_record(scores.micro),
         "macro_f1": round(scores.macro_f1, 2),
-        "per_type": {name: described(counts) for name, counts in scores.per_type.items()},
+        "per_type": {name: counts_record(counts) for name, counts in scores.per_type.items()},
         "types_lacking": sorted(set(scores.per_type) - evaluation.types),
     }
     return record | {"missed": missed_spans(evaluation)} if show_missed else record

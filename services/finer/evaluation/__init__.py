@@ -1,0 +1,1 @@
+"""What `finer evaluate` measures and prints."""
