@@ -54,7 +54,7 @@ ENV FINER_DIR=/var/lib/finer/node \
     HEALTH_PORTS="9461 9462" \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001:10001
-EXPOSE 50051 9461 9462
+EXPOSE 50051 8080 9461 9462
 HEALTHCHECK --interval=30s --timeout=15s --start-period=10m CMD ["python", "/opt/finer/healthcheck.py"]
 CMD ["node", "run"]
 
@@ -72,6 +72,6 @@ ENV FINER_DIR=/var/lib/finer/node \
     FINER_NODE_TAGGER__METRICS_LISTEN=0.0.0.0:9462 \
     HEALTH_PORTS="9461 9462"
 USER 10001:10001
-EXPOSE 50051 9461 9462
+EXPOSE 50051 8080 9461 9462
 HEALTHCHECK --interval=30s --timeout=15s --start-period=10m CMD ["python", "/opt/finer/healthcheck.py"]
 CMD ["node", "run"]

@@ -14,6 +14,7 @@ test-quick: install
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m "not slow"
 
 test-slow: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRA),dev,slow]'
 	$(BIN)/pytest -m slow
 
 lint: install

@@ -25,7 +25,7 @@ def bc5cdr(corpora: Path, *splits: str) -> list[Document]:
 
 
 def asq_phi(corpora: Path, *, tune: bool) -> list[Document]:
-    """The first half of the queries to tune on, or the second. A label marks each place where its string is."""
+    """The first half of the queries to tune on, or the second. A label marks every place of its string."""
     records = (corpora / "asq-phi/synthetic_clinical_queries.txt").read_text().split("===QUERY===")[1:]
     notes = []
     for record in records[: len(records) // 2] if tune else records[len(records) // 2 :]:

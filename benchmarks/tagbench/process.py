@@ -29,6 +29,10 @@ class Tagger:
     def address(self) -> str:
         return str(self.wait_for(lambda: self.events("listening"))[0]["address"])
 
+    @cached_property
+    def http_address(self) -> str:
+        return str(self.wait_for(lambda: self.events("listening over HTTP"))[0]["address"])
+
     def events(self, event: str) -> list[dict[str, Any]]:
         lines = self.log.read_text().split("\n")[:-1]
         return [json.loads(line) for line in lines if f'"event": "{event}"' in line]

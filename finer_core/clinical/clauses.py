@@ -1,6 +1,7 @@
 """Cuts a note into the stretches that a cue can reach across: sentences, lines, and the items of a list."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from finer_core.clinical.reading import Line, Reading
@@ -36,7 +37,7 @@ def find_clauses(note: Reading, sections: Sequence[Section]) -> Iterator[Clause]
     headings = {section.first: section.stop for section in sections}
     cuts |= {0: False, len(note.words): False} | dict.fromkeys(headings, False)
     edges = sorted(cuts)
-    for first, stop in zip(edges, edges[1:], strict=False):
+    for first, stop in pairwise(edges):
         yield Clause(min(headings.get(first, first), stop), stop, cuts[first])
 
 
@@ -83,7 +84,8 @@ def _wraps(note: Reading, before: Line, line: Line) -> bool:
             if cue.stop > before.stop or (positions & {"before", "near"} and not answers):
                 return True
             break
-    unfinished = not any(note.covered[before.first : before.stop]) and note.words[last].isalpha()
+    stops = (n for n in range(last, before.first, -1) if note.words[n] in _STOPS and _stops(note, n))
+    unfinished = not any(note.covered[next(stops, before.first) : before.stop]) and note.words[last].isalpha()
     if written.islower():
         return length >= _WRAPPED or (unfinished and not before.colon)
     return length >= _WRAPPED_IN_CAPITALS and line.first not in note.cues

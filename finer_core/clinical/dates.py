@@ -56,7 +56,7 @@ _NO_YEAR, _LEAP_YEAR = 2002, 2000  # what a date without a year counts in
 
 
 def day_comes_first(text: str, *, otherwise: bool) -> bool:
-    """Return whether a note writes 3/4/2021 for 3 April, by those of its dates that can be read only one way."""
+    """Return whether a note writes 3/4/2021 for 3 April, by its dates that can be read only one way."""
     orders = {
         int(a) > 12
         for a, b in _NUMERIC.findall(text)

@@ -10,9 +10,10 @@ from finer_core.clinical.rules_file import Action
 from finer_core.clinical.surrogates import Surrogates
 from finer_core.text.offsets import Unit, length
 
-_SURROGATES: dict[str | None, Action] = {"date": "shift"} | dict.fromkeys(
-    ("name", "place", "number", "email", "url"), "surrogate"
-)
+_SURROGATES: dict[str | None, Action] = {
+    kind: "shift" if kind == "date" else "surrogate"
+    for kind in ("date", "name", "place", "number", "email", "url")
+}
 
 
 def action_for(type: str, style: str, site: Site) -> Action:
@@ -39,7 +40,7 @@ def deidentify(
     unit: Unit,
     names: Mapping[str, str],
 ) -> tuple[str, list[tuple[int, int]]]:
-    """Return the note with each of the sorted, disjoint `finds` replaced, and their offsets in it in `unit`."""
+    """Return the note with the sorted, disjoint `finds` replaced, and their offsets in it in `unit`."""
     surrogates = Surrogates(site.key, patient, text) if site.key else None
     day_first = bool(surrogates) and day_comes_first(text, otherwise=site.rules.day_first)
     parts, offsets, read, end = [], [], 0, 0

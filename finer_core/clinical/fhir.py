@@ -104,7 +104,7 @@ def resources(
 
 
 def bundle(entries: Sequence[Resource]) -> Resource:
-    """Return a transaction that puts each resource under its own id, so that sending it twice adds nothing."""
+    """Return a transaction that puts each resource under its own id, so that a second adds nothing."""
     entry = [
         {
             "fullUrl": f"urn:uuid:{id}",

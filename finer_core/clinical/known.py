@@ -16,7 +16,7 @@ _NO_NAMES = frozenset(title.lower() for title in (*TITLES, "MD", "RN", "Jr", "Sr
 def known_fault(known: Sequence[Known]) -> str:
     """Say what is wrong with a note's known values, and the remedy. Empty if nothing is."""
     if len(known) > MAX_KNOWN or any(len(each.text) > _MOST_CHARACTERS for each in known):
-        return f"`known` takes at most {MAX_KNOWN} values of {_MOST_CHARACTERS} characters. Send fewer or shorter."
+        return f"`known` takes at most {MAX_KNOWN} values of {_MOST_CHARACTERS} characters. Send less."
     if not all(0 < len(each.type) <= LABEL_CHARACTERS and each.type.isprintable() for each in known):
         return "each of `known` needs a type, such as NAME. Give it one."
     return ""

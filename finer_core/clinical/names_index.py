@@ -92,7 +92,7 @@ def _keys(names: list[str]) -> NDArray[np.uint32]:
     mixed = (codes[:-2] * np.uint32(16_807) + codes[1:-1]) * np.uint32(48_271) + codes[2:]
     grams = mixed * np.uint32(2_654_435_761) >> np.uint32(32 - _GRAM_BITS)
     keys = np.sort((grams << np.uint32(_BLOCK_BITS) | places[2:])[places[:-2] == places[2:]])
-    return keys[np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)]]
+    return np.compress(np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)], keys)
 
 
 def _split(keys: NDArray[np.uint32]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -61,8 +61,8 @@ class Rules:
             vocabulary = Vocabulary(table.system, rows, own_names, spelling, table.floor)
             if not len(vocabulary):
                 raise FinerError(f"{folder / table.files[0]}: holds no concept. Check the export.")
-            for name in table.types:
-                self.vocabularies.setdefault(name, []).append(vocabulary)
+            for type in table.types:
+                self.vocabularies.setdefault(type, []).append(vocabulary)
 
     def kind(self, type: str) -> Kind | None:
         """Return what sort of thing a type is, which settles its surrogates and its FHIR resource."""

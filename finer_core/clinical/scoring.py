@@ -46,7 +46,7 @@ def annotated_values(details: Details) -> set[str]:
 
 
 def score_assertions(answered: Iterable[Answered]) -> dict[str, Counts]:
-    """Count each value of the axes that the corpus marks anywhere. An unmarked span has none of the values."""
+    """Count each value of the axes that the corpus marks anywhere. An unmarked span has none of them."""
     correct, predicted, support = Counter[str](), Counter[str](), Counter[str]()
     marked = set[str]()
     for note, found in answered:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from finer_core.clinical.annotation import NOBODY, About, annotate
-from finer_core.clinical.findings import Attributes, Cue
+from finer_core.clinical.findings import Attributes, Cue, Find
 from finer_core.clinical.rules import NO_SITE, Site
 from finer_core.errors import FinerError
 from finer_core.inference.batches import cost
@@ -235,8 +235,10 @@ def finish_whole(
     kept = [e for e in found if e.score >= least and called.get(e.type, e.type)]
     finds, attributes, redacted = annotate(text, kept, about, options, site)
     finds = [find._replace(type=called.get(find.type) or find.type) for find in finds] if called else finds
-    cues = (cue for each in attributes if each.assertion for cue in each.assertion.cues)
-    at = counted_in(text, (offset for span in (*finds, *cues) for offset in span[:2]), options.offset_unit)
+    spans: list[Find | Cue] = [*finds, *(cue for a in attributes if a.assertion for cue in a.assertion.cues)]
+    at = counted_in(
+        text, (offset for span in spans for offset in (span.start, span.end)), options.offset_unit
+    )
     entities = [
         TaggedEntity(f.type, at[f.start], at[f.end], "" if options.style else text[f.start : f.end], f.score)
         for f in finds

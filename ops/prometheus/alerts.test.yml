@@ -129,6 +129,21 @@ tests:
               summary: Tagger a cannot load the promoted release.
               runbook: docs/runbook.md#finertaggerbehind
 
+  - name: rules that stay broken are told, and a slip that was mended is not
+    interval: 1m
+    input_series:
+      - {series: 'finer_tagger_rules_behind{instance="a"}', values: 1x30}
+      - {series: 'finer_tagger_rules_behind{instance="b"}', values: 1 1 0x28}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: FinerRulesRefused}
+      - eval_time: 5m
+        alertname: FinerRulesRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: Tagger a cannot load the site's rules.
+              runbook: docs/runbook.md#finerrulesrefused
+
   - name: two releases are told once a swap would have ended
     interval: 1m
     input_series:

@@ -70,6 +70,14 @@ groups:
           summary: The taggers serve {{ $value }} different releases.
           runbook: docs/runbook.md#finertaggersdisagree
 
+      - alert: FinerRulesRefused
+        expr: finer_tagger_rules_behind == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Tagger {{ $labels.instance }} cannot load the site's rules.
+          runbook: docs/runbook.md#finerrulesrefused
+
       - alert: FinerTaggerLostGpu
         expr: |
           group by (namespace, instance) (finer_tagger_model_info{device="cpu"})

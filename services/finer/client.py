@@ -97,7 +97,8 @@ class _NotAsked:
 class Entity(_NotAsked):
     """A mention that the tagger found. `start` and `end` count in the call's `offset_unit`.
 
-    `assertion`, `section`, `concepts`, `source`, `redacted_start` and `redacted_end` are None unless asked for.
+    `assertion`, `section`, `concepts`, `source`, `redacted_start` and `redacted_end` are None unless asked
+    for.
     """
 
     type: str
@@ -379,10 +380,10 @@ def _template(options: Options) -> pb.TagRequest:
         redaction=_choice("redaction", _STYLES, options.get("redaction")),
         model_version=options.get("model_version", ""),
         priority=_choice("priority", _PRIORITIES, options.get("priority", "live")),
-        assertions=options.get("assertions"),
-        concepts=options.get("concepts"),
-        identifiers=options.get("identifiers"),
-        surrogates=options.get("surrogates"),
+        assertions=options.get("assertions", False),
+        concepts=options.get("concepts", False),
+        identifiers=options.get("identifiers", False),
+        surrogates=options.get("surrogates", False),
     )
 
 
@@ -444,7 +445,7 @@ def _results(response: pb.TagResponse, request: pb.TagRequest) -> list[Result]:
         or request.surrogates
         or any(document.known for document in request.documents)
     ):
-        message = "this tagger is too old for assertions, concepts, identifiers, surrogates or known values. Upgrade it."
+        message = "this tagger is too old for assertions, concepts or de-identification. Upgrade it."
         raise TaggingError(message, grpc.StatusCode.UNIMPLEMENTED)
     version, rules = response.model_version, response.rules_hash
     return [Result(result, version, rules, coded=request.concepts) for result in response.results]

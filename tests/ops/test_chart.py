@@ -17,6 +17,9 @@ GPU = {
         "gpus": 1,
         "tls": {"clientCaSecret": "callers", "allow": ["ward"]},
         "autoscaling": {"cpuPercent": 0, "queuedRequests": 8},
+        "httpPort": 443,
+        "rulesVolume": {"configMap": {"name": "rules"}},
+        "surrogateKeySecret": "surrogates",
     },
     "releases": {"accessMode": "ReadWriteOnce"},
     "image": {"pullSecrets": ["registry"]},
@@ -67,6 +70,22 @@ def test_a_tagger_gets_neither_notes_nor_keys_nor_a_way_out(default):
     assert mounts == {"releases": True, "tls": True, "tmp": None}
     assert spec["volumes"][0]["persistentVolumeClaim"] == {"claimName": "finer-releases"}
     assert (policy["policyTypes"], policy["egress"]) == (["Ingress", "Egress"], [])
+
+
+def test_the_http_port_is_open_to_the_callers_alone_and_the_flags_name_what_is_mounted(default):
+    objects = chart(SITE, GPU)
+    (container,) = pod(objects, "tagger")["spec"]["containers"]
+    flags = dict(flag.partition("=")[::2] for flag in container["args"])
+    mounts = {mount["mountPath"] for mount in container["volumeMounts"] if mount.get("readOnly")}
+    callers = objects["NetworkPolicy", "tagger"]["spec"]["ingress"][-1]
+
+    assert {flags[name].rpartition("/")[0] for name in ("--rules", "--surrogate-key")} <= mounts
+    assert {"name": "http", "containerPort": int(flags["--http-listen"][-4:])} in container["ports"]
+    assert {"name": "http", "port": 443, "targetPort": "http"} in objects["Service", "tagger"]["spec"][
+        "ports"
+    ]
+    assert (callers["ports"], len(callers["from"])) == ([{"port": "api"}, {"port": "http"}], 1)
+    assert len(default["Service", "tagger"]["spec"]["ports"]) == 1
 
 
 def test_every_selector_picks_the_pods_of_its_own_part(default):

@@ -38,7 +38,7 @@ def test_the_images_lists_keep_torch_from_the_aggregator_and_the_two_runtimes_ap
 
 @needs("docker-compose")
 @pytest.mark.parametrize(
-    ("profile", "overrides"), [("aggregator", ()), ("node", ()), ("node", ("gpu.yaml",))]
+    ("profile", "overrides"), [("aggregator", ()), ("node", ()), ("node", ("gpu.yaml", "clinical.yaml"))]
 )
 def test_compose_confines_each_service_and_prometheus_scrapes_each_part(profile, overrides):
     services = compose(profile, *overrides)
@@ -46,7 +46,7 @@ def test_compose_confines_each_service_and_prometheus_scrapes_each_part(profile,
     for name, service in services.items():
         assert (service["read_only"], service["cap_drop"]) == (True, ["ALL"])
         public = [port["target"] for port in service.get("ports", ()) if port.get("host_ip") != "127.0.0.1"]
-        assert public == {"aggregator": [50050], "tagger": [50051]}.get(name, [])
+        assert public == {"aggregator": [50050], "tagger": [50051, 8080][: 1 + bool(overrides)]}.get(name, [])
     mounted = [volume for name in ("prometheus", "grafana") for volume in services.pop(name)["volumes"]]
     files = {Path(v["target"]).name: Path(v["source"]) for v in mounted if v["type"] == "bind"}
     assert all(Path(volume["source"]).is_file() for volume in mounted if volume["type"] == "bind")

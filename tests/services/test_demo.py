@@ -88,6 +88,10 @@ def test_the_demo_learns_new_types_and_keeps_the_old(demo):
     screen = (demo / "screen").read_text()
     assert "is the teacher" in screen
     assert all(f"[{name}]" in screen for name in ("NAME", "DRUG"))
+    assessed, _, hidden = screen.partition("with surrogates and shifted dates")
+    assert "[DISEASE, absent]" in assessed
+    assert "4471902" in assessed
+    assert not re.search("4471902|555-0142|12 March 2024", hidden)
 
 
 def test_the_second_task_is_learned_without_the_first_tasks_examples(demo):
@@ -102,7 +106,18 @@ def test_the_second_task_is_learned_without_the_first_tasks_examples(demo):
 
 def readme_line(start, demo):
     (line,) = re.findall(rf"^{start}.*$", (ROOT / "README.md").read_text(), re.MULTILINE)
-    return line.replace("127.0.0.1:50051", addresses(demo)["site-1"]["tagger"])
+    at = addresses(demo)["site-1"]
+    return line.replace("127.0.0.1:50051", at["tagger"]).replace("127.0.0.1:8080", at["http"])
+
+
+@needs("curl")
+def test_the_readmes_curl_line_gives_assertions(demo):
+    command = [*shlex.split(readme_line("curl ", demo)), "--noproxy", "*"]
+
+    (result,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["results"]
+
+    said = {entity["text"]: entity["assertion"]["certainty"] for entity in result["entities"]}
+    assert said["asthma"] == "absent"
 
 
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")

@@ -60,6 +60,9 @@ tagger:
     allow: []                 # the names of the callers to admit
   insecure: false  # plaintext, for a mesh that encrypts
   service: {type: ClusterIP, port: 50051, annotations: {}}
+  httpPort: 0  # the Service's port for HTTP, under the same TLS and allow-list; 0 serves none
+  rulesVolume: {}  # holds rules.toml and the files that it names, such as {configMap: {name: finer-rules}}
+  surrogateKeySecret: ""  # key: 32 or more random bytes
   resources:
     requests: {cpu: "2", memory: 2Gi}
     limits: {cpu: "2", memory: 4Gi}

@@ -83,7 +83,7 @@ def backfill(
         work, survey = replace(work, wanted=job.wanted), _survey(archive)
         if survey.without_patient and (work.wanted.surrogates or work.form == "fhir"):
             tell(
-                f"Notes that name no patient, and stand alone: {survey.without_patient:,}. See --patient-field."
+                f"Notes with no patient, which stand alone: {survey.without_patient:,}. See --patient-field."
             )
         kept, done = _finished(output, survey, retag_changed=retag_changed)
         pending = set(range(len(survey.digests))) - kept

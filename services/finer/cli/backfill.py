@@ -147,9 +147,7 @@ def backfill(
         surrogates=surrogates,
     )
     if (rules or patient_field) and not wanted.clinical:
-        tell(
-            "--rules and --patient-field apply only with --assertions, --concepts, --identifiers or --surrogates."
-        )
+        tell("--rules and --patient-field go with --assertions, --concepts, --identifiers or --surrogates.")
     output = Output(out, form)
     job = partial(
         run.backfill,

@@ -121,7 +121,7 @@ def convert(
     match: Match = None,
     patients: Patients = None,
 ) -> None:
-    """Write a corpus as canonical JSONL, Label Studio tasks or brat. Repairs and drops go to standard error."""
+    """Write a corpus as JSONL, Label Studio tasks or brat. Repairs and drops go to standard error."""
     from finer_core.corpus.selection import Selection
     from finer_core.corpus.writers.outgoing import Outgoing
 

@@ -47,8 +47,13 @@ class Cluster:
         settings = {"metrics_listen": metrics, **settings}
         self.command(AGGREGATOR, "init", "--host", "127.0.0.1", "--listen", listen, *_assignments(settings))
 
-    def make_node(self, name: str, *, settings: Mapping[str, object], tagger_port: int = 0) -> None:
-        """Make a node's folder, with free ports. Its plaintext tagger gets `tagger_port` if that is free."""
+    def make_node(
+        self, name: str, *, settings: Mapping[str, object], tagger_port: int = 0, http_port: int = 0
+    ) -> None:
+        """Make a node's folder, with free ports. Its plaintext tagger gets the given ones if they are free.
+
+        It serves HTTP only if it is given a port for that.
+        """
         addresses = self.addresses[name] = {
             "tagger": self._free_address(tagger_port),
             "learner_metrics": self._free_address(),
@@ -61,6 +66,8 @@ class Cluster:
             "tagger.insecure": True,
             **settings,
         }
+        if http_port:
+            settings["tagger.http_listen"] = addresses["http"] = self._free_address(http_port)
         aggregator = self.addresses[AGGREGATOR]["federation"]
         self.command(name, "init", "--name", name, "--aggregator", aggregator, *_assignments(settings))
 

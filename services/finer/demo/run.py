@@ -1,6 +1,7 @@
 """The demo from start to end."""
 
 import json
+import secrets
 import shutil
 import signal
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ from finer_core.records import Record
 from finer_core.text.spans import Document, Entity
 from finer_core.weights.recipe import Recipe
 
-TAGGER_PORT = 50051
+TAGGER_PORT, HTTP_PORT = 50051, 8080
 _MARK = ".finer-demo"
 _MEMBERS = ("steward", AGGREGATOR, f"{AGGREGATOR}.log", "site-[1-5]", "site-[1-5].key", "site-[1-5].log")
 _WRITTEN = ("exports", "result.json", "addresses.json")
@@ -110,8 +111,9 @@ class _Demo:
             self.display.plain(
                 Text(f"{name}: " + ", ".join(f"{kind} {at}" for kind, at in addresses.items()))
             )
-        tagger = self.cluster.addresses[self.sites[0]]["tagger"]
-        self.display.plain(Text(f"Try: finer tag --server {tagger} --insecure NOTE.txt"))
+        first = self.cluster.addresses[self.sites[0]]
+        self.display.plain(Text(f"Try: finer tag --server {first['tagger']} --insecure NOTE.txt"))
+        self.display.plain(Text(f"Or paste a note at http://{first['http']}/"))
         try:
             while True:
                 signal.pause()
@@ -166,8 +168,14 @@ class _Demo:
             "tagger.threads": threads,
             "policy.keep_examples": "task",
         }
-        first = site == next(iter(self.scenario.stages[0].holdings))
-        self.cluster.make_node(site, settings=settings, tagger_port=TAGGER_PORT if first else 0)
+        if site != next(iter(self.scenario.stages[0].holdings)):
+            self.cluster.make_node(site, settings=settings)
+            return
+        settings |= {"tagger.rules": "rules.toml", "tagger.surrogate_key": "surrogate.key"}
+        self.cluster.make_node(site, settings=settings, tagger_port=TAGGER_PORT, http_port=HTTP_PORT)
+        kept = "".join(f'\n[types.{name}]\nredact = "keep"\n' for name in self.scenario.kept)
+        write_atomic(self.cluster.folder / site / "rules.toml", f"format = 1\n{kept}".encode())
+        write_atomic(self.cluster.folder / site / "surrogate.key", secrets.token_bytes(32), private=True)
 
     def _annotate(self, stage: Stage, number: int) -> None:
         def add(site: str) -> None:
@@ -224,7 +232,18 @@ class _Demo:
         )
         self.display.heading(f"A test note, as release {answer.model_version} tags it")
         self.display.plain(highlight(note.text, answer.entities))
+        if self.scenario.summary:
+            self._show_clinical(self.scenario.summary)
         self.display.plain(Text(""))
+
+    def _show_clinical(self, text: str) -> None:
+        with self._client(self.sites[0]) as client:
+            assessed = client.tag(text, assertions=True, identifiers=True)
+            hidden = client.tag(text, surrogates=True)
+        self.display.heading("A discharge summary, with assertions")
+        self.display.plain(highlight(text, assessed.entities))
+        self.display.heading("The same, with surrogates and shifted dates")
+        self.display.plain(Text(hidden.redacted_text))
 
 
 def _served(client: Client) -> str | None:

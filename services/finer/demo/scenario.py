@@ -16,6 +16,11 @@ from finer_core.text.spans import Document
 
 MOST_WORDS = 100_000  # bounds the run's time on any corpus
 _FEWEST_SENTENCES = 60  # so that no hospital's few sentences all fall into its hold-out
+_SUMMARY = """\
+Patient: Oriel Vask, seen 12 March 2024. MRN 4471902, phone 617-555-0142.
+Admitted for pneumonia on 14 March 2024. No sign of pulmonary embolism on CT.
+Family history includes lung cancer. Allergic to torvacillin.
+Started zelvamol 20 mg daily for gout. Return if you develop angina."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class DemoScenario:
     test: Sequence[Document]
     rounds: int  # in each task
     epochs: int  # in each round
+    summary: str = ""  # a note on which to show assertions and de-identification
+    kept: Sequence[str] = ()  # the types that identify nobody
 
 
 def synthetic_scenario() -> DemoScenario:
@@ -37,7 +44,7 @@ def synthetic_scenario() -> DemoScenario:
     stages = _two_tasks(notes.generate(600, seed=1, split="train"), first + second, slicing="random")
     test = notes.generate(200, seed=2, split="test")
     source = "synthetic notes, whose test names and drugs never occur in training"
-    return DemoScenario(source, stages, test, rounds=3, epochs=1)
+    return DemoScenario(source, stages, test, rounds=3, epochs=1, summary=_SUMMARY, kept=second)
 
 
 def corpus_scenario(train: Path, test: Path, encoding: str | None = None) -> DemoScenario:

@@ -63,6 +63,8 @@ def _node(folder: Path) -> Iterator[Finding]:
     yield ok("settings", f"{home.settings_file} is valid")
     yield from attempt("keys", lambda: credentials.sealing(home))
     yield from attempt("tagger", lambda: credentials.tagger(tagger))
+    if tagger.rules or tagger.surrogate_key:
+        yield from attempt("rules", lambda: credentials.site(tagger))
     if joined:
         yield from attempt("privacy", lambda: _warnings(weaknesses(home)))
     if joined and settings.base_model:  # otherwise the learner fetches it from the aggregator
@@ -77,6 +79,7 @@ def _node(folder: Path) -> Iterator[Finding]:
         listening = {
             "learner.metrics_listen": settings.learner.metrics_listen,
             "tagger.listen": tagger.listen,
+            "tagger.http_listen": tagger.http_listen,
         }
         yield from host.ports(listening | {"tagger.metrics_listen": tagger.metrics_listen})
     yield (reached := route.connect(settings.aggregator, proxy=settings.proxy))

@@ -76,11 +76,21 @@ def tagger(settings: TaggerSettings) -> Iterator[Finding]:
         when = x509.load_pem_x509_certificates(settings.tls_cert.read_bytes())[0].not_valid_after_utc
         yield expiring("tagger", str(settings.tls_cert), when, "Replace it. The tagger needs no restart.")
         yield from _private(settings.tls_key)
-    elif is_loopback(split_address(settings.listen)[0]):
-        yield ok("tagger", "it serves plaintext, on loopback only")
-    else:
+    elif exposed := [each for each in settings.addresses if not is_loopback(split_address(each)[0])]:
         remedy = "Set tls_cert and tls_key under [tagger] in node.toml, and remove insecure."
-        yield warn("tagger", f"notes cross the network in plaintext, to {settings.listen}", remedy)
+        yield warn("tagger", f"notes cross the network in plaintext, to {' and '.join(exposed)}", remedy)
+    else:
+        yield ok("tagger", "it serves plaintext, on loopback only")
+
+
+def site(settings: TaggerSettings) -> Iterator[Finding]:
+    """Check that the site's rules and surrogate key load, and that others cannot read the key."""
+    from finer_core.clinical.rules import Site
+
+    loaded = Site.load(settings.rules, settings.surrogate_key)
+    yield ok("rules", f"the rules have the hash {loaded.rules.hash}")
+    if settings.surrogate_key:
+        yield from _private(settings.surrogate_key)
 
 
 def _private(path: Path) -> Iterator[Finding]:

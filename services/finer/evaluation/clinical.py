@@ -75,7 +75,7 @@ def score_clinical(tagged: Tagged, asked: TagOptions, site: Site) -> ClinicalSco
 
 
 def _answered(note: Document, found: Sequence[Entity], options: TagOptions, site: Site) -> Answered:
-    """A span that the rules take out, as in a heading, still counts, and has nothing said of it."""
+    """Pair found spans with attributes. One that the rules take out, as in a heading, has none."""
     answer = finish_whole(note.text, found, options, site, About())
     spans = {Span(e.start, e.end, e.type): Attributes() for e in found}
     spans |= {

@@ -87,7 +87,7 @@ class ModelWatcher:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _read_names(self, store: Path) -> bool:
-        """Return whether the store's names for types have changed. Until it is mended, damage changes none."""
+        """Return whether the store's names for types have changed. A damaged file changes none."""
         before = self._type_names
         with suppress(FinerError, OSError):
             self._type_names = await asyncio.to_thread(read_type_names, store)

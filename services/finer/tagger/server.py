@@ -1,4 +1,4 @@
-"""The tagger's process: it starts the gRPC and HTTP servers, the batcher, and the watchers of models and rules."""
+"""The tagger's process: it starts the servers, the batcher, and the watchers of models and rules."""
 
 import asyncio
 import sys

@@ -199,14 +199,12 @@ class TaggingService:
         uses_rules = request.uses_rules
         size *= _RULES_COST if uses_rules else 1
         rules_hash = site.rules.hash if uses_rules or site.own_rules else None
-        shared = (
-            engine.processor,
-            site if uses_rules else NO_SITE,
-        )  # a worker gets vocabularies only if asked
+        site = site if uses_rules else NO_SITE  # a worker gets vocabularies only if asked
         making = (request, writer, rules_hash, self.settings.max_note_characters)
         if self._workers and size > _WORKER_CHARACTERS:
-            return self._workers.host(size, Answer, shared, *making)
-        return _Here(Answer(*shared, *making), self._helpers if size > _THREAD_CHARACTERS else None)
+            return self._workers.host(size, Answer, (engine.processor, site), *making)
+        answer = Answer(engine.processor, site, *making)
+        return _Here(answer, self._helpers if size > _THREAD_CHARACTERS else None)
 
     def _slice_tokens(self, engine: Engine) -> int:
         """Return a slice's size: several batches for each lane, or less when many requests are in hand."""

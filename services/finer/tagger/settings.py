@@ -63,6 +63,11 @@ class TaggerSettings(EngineOptions):
     )
 
     @property
+    def addresses(self) -> list[str]:
+        """Where it takes notes: over gRPC, and over HTTP if that is on."""
+        return [self.listen, *filter(None, [self.http_listen])]
+
+    @property
     def max_request_characters(self) -> int:
         """The most characters in one request, with its ids and types."""
         return max(2_000_000, 2 * self.max_note_characters)

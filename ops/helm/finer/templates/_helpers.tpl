@@ -138,6 +138,9 @@ spec:
     {{- include "finer.selector" . | nindent 4 }}
   ports:
     - {name: api, port: {{ int $service.port }}, targetPort: api}
+    {{- with (get (first .).Values (last .)).httpPort }}
+    - {name: http, port: {{ int . }}, targetPort: http}
+    {{- end }}
 {{- end }}
 
 {{/* A mapping as TOML lines with dotted keys. Helm's toToml would write every whole number as a float. */}}

@@ -9,7 +9,11 @@
 {{- $ingress = append $ingress (dict "from" . "ports" (list (dict "port" "metrics"))) }}
 {{- end }}
 {{- if or $part.callers (eq $name "aggregator") }}
-{{- $ingress = append $ingress (dict "from" $part.callers "ports" (list (dict "port" "api"))) }}
+{{- $ports := list (dict "port" "api") }}
+{{- if $part.httpPort }}
+{{- $ports = append $ports (dict "port" "http") }}
+{{- end }}
+{{- $ingress = append $ingress (dict "from" $part.callers "ports" $ports) }}
 {{- end }}
 
 {{- $egress := list }}

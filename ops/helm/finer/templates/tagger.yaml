@@ -60,11 +60,23 @@ spec:
             {{- range $tls.allow }}
             - {{ print "--allow=" . | quote }}
             {{- end }}
+            {{- if $tagger.httpPort }}
+            - "--http-listen={{ .Values.listenHost }}:8080"
+            {{- end }}
+            {{- if $tagger.rulesVolume }}
+            - --rules=/etc/finer/rules/rules.toml
+            {{- end }}
+            {{- if $tagger.surrogateKeySecret }}
+            - --surrogate-key=/etc/finer/surrogates/key
+            {{- end }}
             {{- range $key, $value := $tagger.settings }}
             - --{{ replace "_" "-" $key }}={{ toJson $value }}
             {{- end }}
           ports:
             - {name: api, containerPort: 50051}
+            {{- if $tagger.httpPort }}
+            - {name: http, containerPort: 8080}
+            {{- end }}
             - {name: metrics, containerPort: 9462}
           {{- include "finer.probes" . | nindent 10 }}
           lifecycle:
@@ -78,6 +90,12 @@ spec:
             {{- end }}
             {{- if $tls.clientCaSecret }}
             - {name: callers, mountPath: /etc/finer/callers, readOnly: true}
+            {{- end }}
+            {{- if $tagger.rulesVolume }}
+            - {name: rules, mountPath: /etc/finer/rules, readOnly: true}
+            {{- end }}
+            {{- if $tagger.surrogateKeySecret }}
+            - {name: surrogates, mountPath: /etc/finer/surrogates, readOnly: true}
             {{- end }}
       volumes:
         - name: releases
@@ -93,6 +111,16 @@ spec:
           secret:
             secretName: {{ quote . }}
             items: [{key: ca.crt, path: ca.crt}]
+        {{- end }}
+        {{- with $tagger.rulesVolume }}
+        - {{ merge (dict "name" "rules") . | toJson }}
+        {{- end }}
+        {{- with $tagger.surrogateKeySecret }}
+        - name: surrogates
+          secret:
+            secretName: {{ quote . }}
+            items: [{key: key, path: key}]
+            defaultMode: 288
         {{- end }}
 {{- include "finer.service" $this }}
 ---

@@ -122,7 +122,8 @@ def _rows(source: Source, delimiter: str, quoting: Quoting, *, padded: bool) -> 
     except csv.Error:
         raise FinerError(
             f"{source.place} line {line}: not valid CSV, so where the later notes begin is in doubt. Close "
-            'every quoted cell, and write a quote inside one as "". For \\" give --quoting backslash, and for bare quotes --quoting none.'
+            'every quoted cell, and write a quote inside one as "". For \\" give --quoting backslash, '
+            "and for bare quotes --quoting none."
         ) from None
 
 

@@ -107,6 +107,10 @@ def _policy(home: NodeDirectory, budget: Budget | None) -> list[str]:
         access = "once it is given TLS files; until then it does not start"
     else:
         access = "over TLS, " + ("from clients with a certificate" if tagger.client_ca else "from ANY client")
+    surrogates = (
+        f"Whoever has {tagger.surrogate_key} and a patient's id can undo that patient's date shift, and test "
+        "guesses at names. No backup holds that key."
+    )
     return [
         f"Differential privacy: {budget or 'OFF'}. The charter asks for "
         f"{floor.dp or 'none'}; this site for {policy.dp.budget or 'none'}.",
@@ -119,7 +123,8 @@ def _policy(home: NodeDirectory, budget: Budget | None) -> list[str]:
         if policy.max_weight
         else "Only the aggregator caps this site's weight in the mean of the updates.",
         _plan_limits(home),
-        f"The tagger takes notes on {tagger.listen} {access}. It stores none of them.",
+        f"The tagger takes notes on {' and '.join(tagger.addresses)} {access}. It stores none of them.",
+        *[surrogates] * bool(tagger.surrogate_key),
     ]
 
 

@@ -78,7 +78,7 @@ class HttpApi:
 
     @web.middleware
     async def _boundary(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
-        """Give every failure as JSON, and keep an unexpected one's words, which may quote a note."""
+        """Give every failure as JSON, and withhold an unexpected one's words, which may quote a note."""
         self._busy.add(request.protocol)
         try:
             return await handler(request)
@@ -149,4 +149,5 @@ def _policy(page: bytes) -> str:
         for tag, content in re.findall(rb"(?s)<(script|style)>(.*?)</\1>", page)
     }
     inline = "".join(f"{tag}-src 'sha256-{digest}'; " for tag, digest in hashes.items())
-    return f"{inline}connect-src 'self'; img-src data:; form-action 'none'; base-uri 'none'; {HEADERS['Content-Security-Policy']}"
+    reach = "connect-src 'self'; img-src data:; form-action 'none'; base-uri 'none'; "
+    return inline + reach + HEADERS["Content-Security-Policy"]

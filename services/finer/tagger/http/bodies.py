@@ -36,7 +36,7 @@ def read_object(body: bytes | bytearray) -> dict[str, Any]:
 
 
 def tag_request(fields: dict[str, Any], limits: TaggerSettings) -> Request:
-    """Read a TagRequest in protobuf's JSON mapping. An unknown field is refused, as it may be a misspelt one."""
+    """Read a TagRequest in protobuf's JSON mapping. An unknown field, perhaps misspelt, is refused."""
     message = pb.TagRequest()
     for name, value in fields.items():
         if name not in _FIELDS:
@@ -116,7 +116,7 @@ class FhirWriter(WholeNotes):
 
     def answer(self) -> object:
         """Return the bundle."""
-        request, resources = self.request, []
+        request, resources = self.request, list[dict[str, Any]]()
         patients = [each.patient for each in request.about] or [None] * len(self.notes)
         for id, text, patient, note in zip(request.ids, request.texts, patients, self.notes, strict=True):
             origin = fhir.Origin(id, patient, text or "", self.served.version)
