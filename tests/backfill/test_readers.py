@@ -133,7 +133,9 @@ def test_fields_with_other_names_are_named_and_a_wrong_name_is_refused(tmp_path)
 
 
 def test_a_csv_row_of_the_wrong_width_fails_instead_of_being_cut_off(tmp_path):
-    path = saved(tmp_path, "a.csv", f'text,id\n"two\nlines",1\nSeen, by {MARKER},2\n{MARKER}\nfine,4\n')
+    path = saved(
+        tmp_path, "a.csv", f'text,id\n"two\nlines",1\nSeen, by {MARKER},2\n{MARKER}\nits end,4\nfine,5\n'
+    )
 
     notes = list(Archive.open(path, InputOptions()).notes())
 
@@ -141,7 +143,8 @@ def test_a_csv_row_of_the_wrong_width_fails_instead_of_being_cut_off(tmp_path):
         ("a.csv line 2", "1", None),
         ("a.csv line 4", None, "unreadable"),
         ("a.csv line 5", None, "unreadable"),
-        ("a.csv line 6", "4", None),
+        ("a.csv line 6", None, "unreadable"),
+        ("a.csv line 7", "5", None),
     ]
 
 

@@ -32,7 +32,8 @@ FORMS = ["%m/%d/%Y", "%Y-%m-%d", "%d %b %Y", "%B %d, %Y", "%d.%m.%Y", "%A, %B %d
 
 keys = st.binary(min_size=32, max_size=32).map(SurrogateKey)
 patients = st.text(min_size=1, max_size=8)
-days = st.dates(date(1920, 1, 1), date(2090, 1, 1))
+# "May" does not show whether its writer shortens months.
+days = st.dates(date(1920, 1, 1), date(2090, 1, 1)).filter(lambda day: day.month != 5)
 
 
 def hidden(text, key, patient="p", entities=(), known=(), **options):

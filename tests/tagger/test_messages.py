@@ -40,7 +40,7 @@ def test_a_long_message_is_read_as_a_short_one_is():
         (b"\x00\x00", "not a TagRequest"),
         (request("a" * 500 + "?").SerializeToString().replace(b"?", b"\xe9"), "UTF-8"),
         (b"\x0a\x00" * 1025, "more than 1,024 documents"),
-        (b"\x0a\x00" * 50_000, "too many documents"),
+        (b"\x0a\x00" * 100_000, "too many documents"),
         (pb.TagRequest(documents=[{"id": "a" * 8_000_001}]).SerializeToString(), "2,000,000 characters"),
     ],
     ids=["cut text", "cut length", "field 0", "Latin-1", "documents", "endless documents", "id"],
