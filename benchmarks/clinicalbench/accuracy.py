@@ -52,7 +52,7 @@ def assertion(setting: Setting) -> Figures:
 
 
 def sections(setting: Setting) -> Figures:
-    """The section that the first word under each of ACI-Bench's headings gets. A heading is a line in capitals."""
+    """The section of the first word under each of ACI-Bench's headings, which are lines in capitals."""
     got: Counter[tuple[str, str | None]] = Counter()
     for path in sorted((setting.corpora / "aci-bench").glob("*.csv")):
         with path.open(newline="") as file:
@@ -67,7 +67,7 @@ def sections(setting: Setting) -> Figures:
 
 
 def codes(setting: Setting) -> Figures:
-    """Accuracy at 1. A mention is unseen if no annotated one of its type has its words, in any letter case."""
+    """Accuracy at 1. A mention is unseen if no annotated one of its type has its words, in any case."""
     splits = ("Training", "Development", "Test")[: 3 - setting.tune]
     annotated, notes = (
         corpora.bc5cdr(setting.corpora, *splits[:-1]),

@@ -59,7 +59,7 @@ def mesh_rules(corpora: Path, folder: Path, annotated: Sequence[Document]) -> Pa
     for type, trees in _TREES.items():
         codes = {r[0] for r in rows if r[0][0] == "D" and any(n.startswith(trees) for n in r[3].split("|"))}
         chosen = [
-            r for r in rows if r[0] in codes or (r[0][0] == "C" and not codes.isdisjoint(r[3].split("|")))
+            r for r in rows if r[0] in codes or (r[0][0] == "C" and not codes.isdisjoint(r[3].split(",")))
         ]
         own = [
             (details.codes[0], note.text[span.start : span.end], "")

@@ -66,7 +66,7 @@ def tfidf(work: dict[str, list[str]]) -> list[int]:
     """The index of the name that is nearest to each mention."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    vectoriser = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3), dtype="float32")
+    vectoriser = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3))
     names, mentions = (
         vectoriser.fit_transform(work["names"]).T.tocsr(),
         vectoriser.transform(work["mentions"]),

@@ -1,6 +1,10 @@
 """The abbreviations that a note defines, as in "heart failure (HF)", after Schwartz and Hearst (2003)."""
 
 import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from finer_core.clinical.findings import Find
 
 _DEFINITION = re.compile(r"\(([^\s(),;]{1,12}(?: [^\s(),;]{1,10})?)[),;]")
 _BOUNDARY = re.compile(r"[.;:!?]\s|\n\s*\n")
@@ -17,6 +21,25 @@ def defined_abbreviations(text: str) -> dict[str, str]:
             long = _long_form(short, " ".join(words[-min(len(short) + 5, 2 * len(short)) :]))
             if long and len(long) > len(short) and short not in long.split():
                 found[short] = long
+    return found
+
+
+def paired_abbreviations(text: str, finds: Sequence[Find]) -> dict[str, str]:
+    """Return each entity in capitals that is alone in brackets after a longer one of its type, with that one.
+
+    This finds what the letters alone do not, as in "cisplatin (CDDP)".
+    """
+    found: dict[str, str] = {}
+    for long, short in pairwise(finds):
+        match = _DEFINITION.match(text, short.start - 1) if 0 < short.start - long.end <= 2 else None
+        if (
+            match
+            and match.end(1) == short.end
+            and long.type == short.type
+            and len(match[1]) < long.end - long.start
+            and sum(map(str.isupper, match[1])) > 1
+        ):
+            found.setdefault(match[1], text[long.start : long.end])
     return found
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
-from finer_core.clinical.abbreviations import defined_abbreviations
+from finer_core.clinical.abbreviations import defined_abbreviations, paired_abbreviations
 from finer_core.clinical.assertion import assess
 from finer_core.clinical.deidentify import action_for, deidentify
 from finer_core.clinical.finding import all_finds, joined, without_overlaps
@@ -104,7 +104,8 @@ def annotate(text: str, entities: Sequence[Entity], about: About, asked: Asked, 
 
 
 def _concepts(text: str, finds: Sequence[Find], rules: Rules) -> list[tuple[Concept, ...]]:
-    long_forms, coded = defined_abbreviations(text) if rules.vocabularies else {}, []
+    long_forms = defined_abbreviations(text) | paired_abbreviations(text, finds) if rules.vocabularies else {}
+    coded = []
     for find in finds:
         vocabularies, mention = rules.vocabularies.get(find.type, ()), text[find.start : find.end]
         concepts = (concept for each in vocabularies for concept in each.concepts(mention, long_forms))

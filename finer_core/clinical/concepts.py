@@ -13,6 +13,8 @@ from finer_core.clinical.vocabulary_table import Row
 DEFAULT_FLOOR = 0.5
 _MOST_CONCEPTS, _MOST_CHARACTERS, _REMEMBERED = 3, 300, 20_000
 _WORD = re.compile(r"[^\W\d_]+|\d+")
+_NUMBER = re.compile(r"\d+")
+_ABBREVIATION = 3  # characters, up to which a name must match exactly
 _POSSESSIVE = re.compile(r"'s\b")
 _BRITISH = re.compile(r"(?<=.)a(?=e..)|o(?=e...)|(?<=..o)u(?=rs?$)")
 _PLURAL = re.compile(r"(?<=..[^siu])s$")
@@ -101,7 +103,9 @@ class Vocabulary:
             return ()
         plain = _plain(mention)
         found = [(n, 1.0) for n in self._index.equal(name)]
-        found = found or [(n, min(score, _INEXACT)) for n, score in self._index.similar(name)]
+        if not found and len(name) > _ABBREVIATION:
+            numbers, similar = set(_NUMBER.findall(name)), self._index.similar(name)
+            found = [(n, min(score, _INEXACT)) for n, score in similar if self._agrees(n, numbers)]
 
         def rank(match: tuple[int, float]) -> tuple[object, ...]:
             n, score = match
@@ -116,6 +120,11 @@ class Vocabulary:
             Concept(self._system, self._codes[n], self._displays[n], score, self._omop_ids[n])
             for n, score in best.items()
         )
+
+    def _agrees(self, name: int, numbers: set[str]) -> bool:
+        """Return whether a name's numbers do not contradict a mention's: type 1 is not nearly type 2."""
+        own = set(_NUMBER.findall(self._written[name]))
+        return not (own and numbers) or own <= numbers or numbers <= own
 
 
 def _plain(name: str) -> str:

@@ -33,13 +33,14 @@ def all_finds(
     ]
     if identifiers:
         finds = _not_allowed(tokens, [*finds, *find_identifiers(text)], rules)
-        finds += find_again(tokens, [find for find in finds if rules.kind(find.type) == "name"])
+        names = {find[:2]: find for find in finds if rules.kind(find.type) == "name"}
+        finds += [again for again in find_again(tokens, names.values()) if again[:2] not in names]
     finds = _not_allowed(tokens, finds, rules)
-    names = (
+    are_names = (
         (rules.kind(type) or ("number" if any(map(str.isdigit, text)) else "name")) == "name"
         for type, text in known
     )
-    return [*finds, *find_known(tokens, zip(known, names, strict=True))] if known else finds
+    return [*finds, *find_known(tokens, zip(known, are_names, strict=True))] if known else finds
 
 
 def _not_allowed(tokens: Tokens, finds: list[Find], rules: Rules) -> list[Find]:

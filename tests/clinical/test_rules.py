@@ -17,6 +17,7 @@ CODES = """code,name,synonyms
 2,Multiple sclerosis,MS
 3,Mitral stenosis,
 4,Hemolytic anemia,
+5,Type 1 diabetes mellitus,
 """
 
 
@@ -109,10 +110,23 @@ def test_the_hash_follows_a_file_that_the_rules_name(tmp_path):
         ("Has MS.", "MS", ["2"]),
         ("Mitral stenosis (MS) was seen. The MS is mild.", "MS", ["3"]),
         ("fractured wrist", "fractured wrist", []),
+        ("type 1 diabetes", "type 1 diabetes", ["5"]),
+        ("type 2 diabetes mellitus", "type 2 diabetes mellitus", []),
+        ("ESR", "ESR", []),
     ],
 )
 def test_a_mention_gets_its_concept_or_none(tmp_path, text, mention, expected):
     assert codes(tmp_path, text, mention) == expected
+
+
+def test_an_entity_in_brackets_stands_for_the_one_before_whatever_its_letters(tmp_path):
+    text = "Has mitral stenosis (XQ). The XQ is mild."
+
+    note = answer(
+        tmp_path, VOCABULARY, text, "mitral stenosis", "XQ", files={"codes.csv": CODES}, concepts=True
+    )
+
+    assert [each.concepts[0].code for each in note.attributes] == ["3"] * 3
 
 
 def test_the_sites_own_name_goes_before_the_vocabularys(tmp_path):
