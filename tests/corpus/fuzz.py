@@ -14,12 +14,16 @@ from itertools import pairwise
 from pathlib import Path
 from types import FunctionType
 
+from finer.backfill.archive import Archive, InputOptions
+from finer_core.clinical.rules import load_rules
+from finer_core.clinical.vocabulary_table import read_rows
 from finer_core.corpus.catalogue import read_label_map
 from finer_core.corpus.formats.jsonl import encode_line
 from finer_core.corpus.patients import PatientList
 from finer_core.corpus.raw_documents import ReadOptions
 from finer_core.corpus.reading import read_corpus
 from finer_core.errors import FinerError
+from tests.clinical.site import CODES, RULES
 from tests.corpus.samples import ANN, CONLL, CONLLU, JSONL, NOTE, tarred, zipped
 from tests.corpus.writers import SPANS, WRITERS
 
@@ -34,6 +38,22 @@ SEEDS = {
     "brat": [ANN.encode()],
     "archives": [zipped(_PAIR), tarred(_PAIR)],
     "tables": [b"document;patient\n1;p\n", b"label,type\nA,B\n", b'{"A": "B", "C": null}'],
+    "vocabulary": [CODES.encode(), b"1\tGout\tpodagra\n"],
+    "rules": [RULES.partition("[[")[0].encode()],
+    "notes-csv": [b'id,text\n1,"a\nb"\n2,c\n'],
+    "notes-jsonl": [
+        b'{"id": 1, "text": "a b", "patient": "p", "known": [{"type": "A", "text": "b"}]}\n',
+        b'{"resourceType": "DocumentReference", "id": "1", "subject": {"reference": "Patient/p"}, '
+        b'"content": [{"attachment": {"contentType": "text/plain; charset=utf-8", "data": "YWJj"}}]}\n',
+    ],
+}
+_OTHER_READERS = {
+    "vocabulary": lambda path: list(read_rows(path)),
+    "rules": load_rules,
+    "notes-csv": lambda path: list(Archive.open(path, InputOptions(input_format="csv")).notes()),
+    "notes-jsonl": lambda path: list(
+        Archive.open(path, InputOptions(input_format="jsonl", clinical=True)).notes()
+    ),
 }
 for _name, _write in WRITERS.items():
     SEEDS.setdefault(_name.split()[0], []).append(_write(NOTE, SPANS).encode())
@@ -46,6 +66,9 @@ def exercise(target, data, folder):
     if target == "brat":
         (folder / "a.txt").write_bytes(NOTE.encode())
     try:
+        if target in _OTHER_READERS:
+            _OTHER_READERS[target](path)
+            return True
         if target == "tables":
             with suppress(FinerError):
                 read_label_map(path)
@@ -81,7 +104,10 @@ def _fuzz(target, seconds, folder):
 def _instrument(atheris):
     """Only the readers' own functions: all that is loaded would take longer than the run."""
     for each in gc.get_objects():
-        if type(each) is FunctionType and "/finer_core/corpus/" in each.__code__.co_filename:
+        if type(each) is FunctionType and re.search(
+            "/(finer_core/corpus/|finer/backfill/|clinical/(rules_file|vocabulary_table))",
+            each.__code__.co_filename,
+        ):
             atheris.instrument_func(each)
 
 
