@@ -11,7 +11,7 @@ from finer_core.clinical.finding import all_finds, joined, without_overlaps
 from finer_core.clinical.findings import Attributes, Concept, Find
 from finer_core.clinical.identifiers import TYPES
 from finer_core.clinical.phrases import Tokens
-from finer_core.clinical.rules import Rules, Site
+from finer_core.clinical.rules import Rules, Site, bare_name
 from finer_core.text.offsets import Unit
 from finer_core.text.spans import Entity, Known
 
@@ -78,7 +78,7 @@ def annotate(text: str, entities: Sequence[Entity], about: About, asked: Asked, 
     modelled = [Find(*entity, "model") for entity in entities]
     finds = all_finds(tokens, modelled, about.known, rules, identifiers=asked.finds_identifiers)
     # Scopes and sections go by every entity, so that a filter on types changes no assertion.
-    wanted = [find for find in finds if not asked.types or find.type in asked.types]
+    wanted = [f for f in finds if not asked.types or f.type in asked.types or (style and f.source == "known")]
     context = without_overlaps(finds, len(text)) if asked.assertions and asked.types else []
     if style:
         hidden = joined(text, (find for find in wanted if action_for(find.type, style, site) != "keep"))
@@ -107,7 +107,7 @@ def _concepts(text: str, finds: Sequence[Find], rules: Rules) -> list[tuple[Conc
     long_forms = defined_abbreviations(text) | paired_abbreviations(text, finds) if rules.vocabularies else {}
     coded = []
     for find in finds:
-        vocabularies, mention = rules.vocabularies.get(find.type, ()), text[find.start : find.end]
+        vocabularies, mention = rules.vocabularies.get(bare_name(find.type), ()), text[find.start : find.end]
         concepts = (concept for each in vocabularies for concept in each.concepts(mention, long_forms))
         coded.append(tuple(sorted(concepts, key=lambda concept: -concept.score)))
     return coded

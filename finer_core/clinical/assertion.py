@@ -94,6 +94,12 @@ class _Scopes:
             if (word := note.words[index]) == "," or word in self._language.conjunctions:
                 for each in self._open.values():
                     each.used = True
+                    if (
+                        index <= each.until and not each.once
+                    ):  # a list goes on, though its items be no entities
+                        each.until = max(each.until, index + _LISTED)
+            elif word == "for" and note.covered[index - 1]:  # "declined a statin for hyperlipidemia"
+                self._open = {a: e for a, e in self._open.items() if e.said.role != "absent"}
             elif word == "(":
                 outer.append(dict(self._open))
             elif word == ")" and outer:

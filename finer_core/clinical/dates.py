@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import date, timedelta
+from itertools import product
 
 from finer_core.clinical.phrases import PLAIN_SIGNS, in_case_of
 
@@ -19,31 +20,45 @@ _WEEKDAY_OF = _numbered(_WEEKDAYS) | {"tues": 1, "thur": 3, "thurs": 3}
 _MONTH = rf"(?:{'|'.join(sorted(_MONTH_OF, key=len, reverse=True))})(?![a-z])"
 _NOT_A_VERB = rf"(?!(?-i:may|march|mar|dec)(?![a-z])){_MONTH}"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])(?:st|nd|rd|th)?(?![\d:])"
-_DAYS = rf"{_DAY}(?:\ ?-\ ?{_DAY}(?![-/]))?"
+_TO = r"(?:\ ?-\ ?|\ (?:to|and|or|&|through|thru)\ )"
+# A range is one date, and masked. Were one end left as it is, the other would give the shift away.
+_DAYS = rf"{_DAY}(?:{_TO}{_DAY}(?![-/]))?"
 _YEAR, _NUMBER = r"(?:1[89]|2[01])\d\d(?!\d)", r"(?:3[01]|[12]\d|0?[1-9])"
 _OF_YEAR = r"(?:1[0-2]|0?[1-9])"
-UNIT = r"\ ?(?:%|(?:[mµunk]?g|mcg|[md]?l|cc|[cm]m|mmhg|mmol|meq|i?u|units?|tabs?|cells|copies)(?![a-z]))"
+# In capitals, the shortest units are other words: "CC:", "L knee", "Unit 4".
+UNIT = (
+    r"\ ?(?:%|(?:[mµunk]g|mcg|[md]l|mmhg|mmol|meq|iu|units|tabs?|cells|copies|(?-i:[glu]|cc|[cm]m|unit))"
+    r"(?![a-z:]|/a\b))"
+)
+_WEEKDAY = rf"(?:{'|'.join(_WEEKDAY_OF)})(?![a-z])"
+_THEN_WEEKDAY = rf"(?:\ ?\({_WEEKDAY}\)|,?\ (?:{'|'.join(_WEEKDAYS)})\b(?!,?\ (?:\d|{_MONTH})))?"
+_NO_SCORE = r"(?<!(?:gcs|mmse|moca|score|scored)(?:\ (?:of|was|is))?:?\ )"
+_NO_FRACTION = rf"(?![\d/]|{UNIT}|\ (?:to\ \d+/10|pain|strength|ns|of|(?:lymph\ )?nodes|cores)\b)"
 _THEN_YEAR = rf"(?:\.?,?\s{{0,3}}(?:of\s)?(?:{_YEAR}(?!{UNIT})|'\d\d(?!\d)))"
 
 DATE = rf"""(?ix)
-    (?<![a-z]) (?: (?:{"|".join(_WEEKDAY_OF)})\.?,?\s{{1,3}} )? (?:
+    (?<![a-z]) (?: {_WEEKDAY}\.?,?\s{{1,3}} )? (?:
         {_MONTH} \.?\s{{0,3}} {_DAYS} {_THEN_YEAR}
       | {_MONTH} [-/.] {_NUMBER} [-/.] (?:{_YEAR}|\d\d(?!\d))
       | {_MONTH} (?:{_THEN_YEAR} | [-/](?:{_YEAR}|\d\d(?!\d)))
       | {_NOT_A_VERB} \.?\s{{1,3}} (?:the\s)? {_DAYS} (?!{UNIT}|[./]\d|[a-z])
       | (?:last|this|next|early|late|mid)[-\s] {_NOT_A_VERB} (?!\.?,?\s{{0,3}}\d)
-    )
-  | (?:(?<![a-z]) (?:{"|".join(_WEEKDAY_OF)})\.?,?\s{{1,3}})? (?<!\d)(?<!\d[./]) (?:
+    ) {_THEN_WEEKDAY}
+  | (?:(?<![a-z]) {_WEEKDAY}\.?,?\s{{1,3}})? (?<!\d)(?<!\d[./]) (?:
         {_YEAR} (?P<iso>[-/.]) (?:{_OF_YEAR}|{_MONTH}) (?P=iso) {_NUMBER} (?:T\d\d:\d\d(?::\d\d)?Z?|(?!\d))
-      | {_NUMBER} (?P<by>[-/.]) {_NUMBER} (?P=by) (?:{_YEAR}|\d\d(?!\d|(?P=by)\d)) (?!{UNIT})
+      | {_NUMBER}/{_NUMBER} {_TO} {_NUMBER}/{_NUMBER} / (?:{_YEAR}|\d\d(?!\d))
+      | {_NUMBER} (?P<by>[-/.]) {_NUMBER} (?P=by) (?:{_YEAR}|\d\d(?!\d|(?P=by)\d|{UNIT}))
       | {_DAY} (?P<around>[-/.]?) {_MONTH} (?P=around) (?:{_YEAR}|\d\d(?!\d))
       | {_DAYS} \.?\s{{1,3}} (?:of\s)? (?:{_MONTH} {_THEN_YEAR} | {_NOT_A_VERB} (?!\.?\s{{1,3}}{_DAY}))
       | {_OF_YEAR} [-/] {_YEAR} (?!{UNIT}|[-/]\d)
       | (?:19|20)\d\d - (?:1[0-2]|0[1-9]) (?![-\d])
       | (?:0[1-9]/\d\d | (?:3[01]|[12]\d)/0[1-9]) (?![\d/]|{UNIT})
-    )
-  | (?<![a-z]) (?:on|since|from|until|till|dated?|dob|admitted|discharged|seen):?\ (?P<entity>
-        {_NUMBER}/{_NUMBER} (?![\d/]|{UNIT}|\ (?:to\ \d+/10|pain|strength|ns|of)\b)
+      | {_NO_SCORE} {_OF_YEAR}/(?:1[1-9]|2\d|3[01]) {_NO_FRACTION}
+    ) {_THEN_WEEKDAY}
+  | (?<![a-z]) {_WEEKDAY}\.?,?\ {_NUMBER}/{_NUMBER} {_NO_FRACTION}
+  | (?<![a-z]) (?:dob|date\ of\ birth):?\ {{0,3}} (?P<entity>\d\d\ ?\d\d\ ?\d\d(?:\d\d)?) (?!\d)
+  | (?<![a-z]) (?:on|since|from|until|till|dated?|dob|admitted|discharged|d/c|seen):?\ (?P<entity>
+        {_NUMBER}/{_NUMBER} {_NO_FRACTION} (?:{_TO}{_NUMBER}/{_NUMBER}(?:/\d{{2,4}})?)?
       | {_NOT_A_VERB} (?!\.?,?\s{{0,3}}['\d]|[-/]|\sthe\s\d)
     )
   | (?<![a-z]) in\ (?P<entity>{_NOT_A_VERB}) (?!\.?,?\s{{0,3}}(?:of\s)?['\d]|[-/])
@@ -63,6 +78,18 @@ def day_comes_first(text: str, *, otherwise: bool) -> bool:
         if min(int(a), int(b)) <= 12 < max(int(a), int(b)) <= 31
     }
     return orders.pop() if len(orders) == 1 else otherwise
+
+
+def spellings(written: str) -> list[str]:
+    """Return the usual ways to write an ISO 8601 date, or none if it is not one."""
+    if not (iso := re.match(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d)(?:$|[T ])", written)):
+        return []
+    year, month, day = iso.groups()
+    name = _MONTHS[int(month) - 1]
+    months = (month, month.lstrip("0"), name, name[:3])
+    days = (day, day.lstrip("0"), day.lstrip("0") + _ordinal(int(day)))
+    ways = product(months, days, (year, year[2:]))
+    return [iso[0][:10], *(way for m, d, y in ways for way in (f"{m} {d} {y}", f"{d} {m} {y}"))]
 
 
 def shifted(written: str, days: int, *, day_first: bool) -> str | None:

@@ -11,7 +11,7 @@ from finer_core.clinical.findings import Find, Source
 from finer_core.clinical.identifiers import find_identifiers
 from finer_core.clinical.known import find_again, find_known
 from finer_core.clinical.phrases import LETTER, Tokens
-from finer_core.clinical.rules import Rules
+from finer_core.clinical.rules import Rules, bare_name
 from finer_core.text.spans import Known
 
 _RANKS = {source: rank for rank, source in enumerate(get_args(Source))}
@@ -47,14 +47,15 @@ def _not_allowed(tokens: Tokens, finds: list[Find], rules: Rules) -> list[Find]:
     """Leave out each find that lies within a phrase that is allowed for its type."""
     spans: dict[str, list[tuple[int, int]]] = {}
     for first, stop, types in rules.allowed.every(tokens.words):
-        for type in types:
-            spans.setdefault(type, []).append((tokens.starts[first], tokens.ends[stop - 1]))
+        for name in types:
+            spans.setdefault(name, []).append((tokens.starts[first], tokens.ends[stop - 1]))
     starts = {type: [start for start, _ in each] for type, each in spans.items()}
     reach = {type: [0, *accumulate((end for _, end in each), max)] for type, each in spans.items()}
     return [
         f
         for f in finds
-        if f.type not in spans or reach[f.type][bisect_right(starts[f.type], f.start)] < f.end
+        if (type := bare_name(f.type)) not in spans
+        or reach[type][bisect_right(starts[type], f.start)] < f.end
     ]
 
 

@@ -1,7 +1,9 @@
 """Finds a patient's known names and numbers in a note, in any case, order of names and spacing."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from finer_core.clinical.dates import spellings
 from finer_core.clinical.findings import Find, Source
 from finer_core.clinical.identifiers import TITLES
 from finer_core.clinical.phrases import Tokens
@@ -10,6 +12,8 @@ from finer_core.text.spans import Known
 
 MAX_KNOWN, _MOST_CHARACTERS = 256, 200
 _SEPARATOR = 4  # characters that may lie between two parts of a value
+_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
+_STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe"})  # Unicode takes none apart
 _NO_NAMES = frozenset(title.lower() for title in (*TITLES, "MD", "RN", "Jr", "Sr", "the", "and"))
 
 
@@ -25,7 +29,8 @@ def known_fault(known: Sequence[Known]) -> str:
 def find_known(tokens: Tokens, known: Iterable[tuple[Known, bool]]) -> Iterator[Find]:
     """Yield each place where a value stands. Of one that is marked as a name, each word counts by itself."""
     whole, words, initials = dict[str, str](), dict[str, str](), set[str]()
-    for (type, text), is_name in known:
+    forms = ((type, form, is_name) for (type, text), is_name in known for form in _forms(text, is_name))
+    for type, text, is_name in forms:
         parts = _letters_and_digits(text)
         whole["".join(parts)] = type
         if is_name:
@@ -48,6 +53,19 @@ def find_known(tokens: Tokens, known: Iterable[tuple[Known, bool]]) -> Iterator[
     # "He" and "An" are names too, so a word of two letters needs its capital.
     found = [(a, b, type) for a, b, type in found if len(w := tokens.written(a, b)) > 2 or not w.islower()]
     return _joined(tokens, found, initials, "known")
+
+
+def _forms(text: str, is_name: bool) -> list[str]:
+    """Return a value as a record system has it, and as people shorten or respell it in notes."""
+    if is_name:
+        return [text, plain := text.lower().translate(_STROKED), plain.translate(_UMLAUTS)]
+    if dates := spellings(text):
+        return dates
+    if street := re.match(r"\s*\d+\w? [^\W\d]{3,}", text):  # an address
+        return [text, street[0], *(part for part in text.split(",") if len(part.strip()) > 3)]
+    digits = re.sub(r"\D", "", text)
+    dialled = [digits[-10:], digits[-7:]] if len(digits) >= 10 else []
+    return [text, *dialled, *[digits] * (len(digits.lstrip("0")) >= 5)]
 
 
 def find_again(tokens: Tokens, names: Iterable[Find]) -> Iterator[Find]:

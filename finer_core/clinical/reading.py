@@ -49,6 +49,13 @@ class Reading:
             self._line(first, stop) for first, stop in zip(firsts, [*firsts[1:], size], strict=False)
         ]
         self._bullets = {line.first for line in self.lines if line.body > line.first}
+        self._minuses = {
+            n
+            for line in self.lines
+            if self._has_signs(line.first, line.stop)
+            for n in range(line.first, line.stop)
+            if self._is_sign(n, "-")
+        }
         self.cues: dict[int, Match] = {}
         free = 0
         for first, stop, meanings in language.cues.every(self.words):
@@ -63,13 +70,26 @@ class Reading:
         words, body = self.words, first
         while body < stop and words[body] in _BULLETS:
             body += 1
-        if words[first] == "-" and not self.tokens.gap(first + 1) and "+" in words[first:stop]:
+        if self._is_sign(first, "-") and self._has_signs(first, stop):
             body = first  # a minus, as in "-fever +cough"
         elif words[first] == "0" and self.word(first + 1) in (".", ")") and self.tokens.gap(first + 2):
             body = min(first + 2, stop)
         label = words[body : min(stop, body + _LABEL_TOKENS + 1)]
         named = ":" in label[1:] and label[0].isalpha() and "," not in label[: label.index(":")]
         return Line(first, body, stop, body + label.index(":") if named else None)
+
+    def _is_sign(self, index: int, sign: str) -> bool:
+        """Return whether a token is `sign`, at the very start of a word."""
+        if self.word(index) != sign or self.tokens.gap(index + 1) or not self.word(index + 1).isalpha():
+            return False
+        return bool(self.tokens.gap(index)) or self.word(index - 1) in ",:;/("
+
+    def _has_signs(self, first: int, stop: int) -> bool:
+        """Return whether a line's dashes are minuses and no bullets: it has a plus, or one after a comma."""
+        places = (n for n in range(first, stop) if self.words[n] in ("+", "-"))
+        return any(
+            self._is_sign(n, "+") or (self._is_sign(n, "-") and self.word(n - 1) == ",") for n in places
+        )
 
     def _counting(self, first: int, stop: int, meanings: tuple[Meaning, ...]) -> tuple[Meaning, ...]:
         """Return what a phrase means where it stands."""
@@ -78,12 +98,8 @@ class Reading:
         if PSEUDO in meanings:
             return (PSEUDO,)
         if self.words[first:stop] in (["-"], ["+"]):  # a sign only where it is no bullet, dash or sum
-            tight, apart = (
-                not self.tokens.gap(stop),
-                self.tokens.gap(first) or self.word(first - 1) in ",:;/(",
-            )
-            signed = (tight or self.words[first] == "+") and apart and self.word(stop).isalpha()
-            if first in self._bullets or not signed:
+            loose = self.words[first] == "+" and self.tokens.gap(first) and self.word(stop).isalpha()
+            if first in self._bullets or not (loose or self._is_sign(first, "+") or first in self._minuses):
                 return ()
         if not self.inside[first] and self.words[first] in self.language.leading:
             return meanings

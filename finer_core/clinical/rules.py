@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -39,15 +39,15 @@ class Rules:
         cues = [(Meaning(r, p), c) for each in layers for r, at in each.cues.items() for p, c in at.items()]
         self.language = Language(cues, words, [pair for each in layers for pair in each.headings.items()])
         self._kinds = {
-            _bare(name): kind
+            bare_name(name): kind
             for each in (_english(), own)
             for kind, listed in each.kinds.items()
             for name in chain.from_iterable(map(spelt_out, listed))
-        } | {_bare(name): rules.kind for name, rules in own.types.items() if rules.kind}
-        self._actions = {name: rules.redact for name, rules in own.types.items()}
+        } | {bare_name(name): rules.kind for name, rules in own.types.items() if rules.kind}
+        self._actions = {bare_name(name): rules.redact for name, rules in own.types.items() if rules.redact}
         self.patterns = [(name, SitePattern(p)) for name, rules in own.types.items() for p in rules.patterns]
         self.allowed = Phrases(
-            (Tokens(a).words, name) for name, rules in own.types.items() for a in rules.allow
+            (Tokens(a).words, bare_name(name)) for name, rules in own.types.items() for a in rules.allow
         )
         self.terms = Phrases(
             (Tokens(term).words, name)
@@ -62,15 +62,15 @@ class Rules:
             if not len(vocabulary):
                 raise FinerError(f"{folder / table.files[0]}: holds no concept. Check the export.")
             for type in table.types:
-                self.vocabularies.setdefault(type, []).append(vocabulary)
+                self.vocabularies.setdefault(bare_name(type), []).append(vocabulary)
 
     def kind(self, type: str) -> Kind | None:
         """Return what sort of thing a type is, which settles its surrogates and its FHIR resource."""
-        return self._kinds.get(_bare(type))
+        return self._kinds.get(bare_name(type))
 
     def action(self, type: str) -> Action | None:
         """Return what the site has redaction do to a type, if it says."""
-        return self._actions.get(type)
+        return self._actions.get(bare_name(type))
 
 
 @cache
@@ -121,5 +121,7 @@ def _rows(folder: Path, paths: Sequence[Path]) -> Iterator[Row]:
     return chain.from_iterable(read_rows(folder / path) for path in paths)
 
 
-def _bare(type: str) -> str:
+@lru_cache(1024)
+def bare_name(type: str) -> str:
+    """Return a type's name without case or punctuation, which is how rules apply to it."""
     return re.sub(r"[\W_]", "", type.casefold())

@@ -14,6 +14,7 @@ DEFAULTS = {
 }
 """What a kind of section says of its entities, unless a cue says otherwise."""
 
+_NO_ALLERGIES = frozenset(("nkda", "nka", "none", "no", "nil"))
 _MARKUP = frozenset("*_#=-.")
 _QUALIFIER_TOKENS = 4
 _HEADING_TOKENS, _HEADING_LETTERS = 5, 6
@@ -86,6 +87,12 @@ def _ends(note: Reading, section: Section, line: Line, *, inline: bool) -> bool:
     apart, plain = tokens.line_breaks(line.first) > 1, line.body == line.first
     if section.kind in DEFAULTS and inline and apart and plain:
         return True
+    if (
+        section.kind == ALLERGIES
+        and inline
+        and not _NO_ALLERGIES.isdisjoint(note.words[section.stop : section.stop + 3])
+    ):
+        return True
     if not plain or any(note.covered[line.first : stop]):
         return False
     written = tokens.written(line.first, stop)
@@ -95,6 +102,6 @@ def _ends(note: Reading, section: Section, line: Line, *, inline: bool) -> bool:
         alike = written.isupper() == tokens.written(section.first, section.stop).isupper()
         return inline or apart or (alike and (written.isupper() or line.colon + 1 == line.stop))
     short = line.stop - line.first <= _HEADING_TOKENS and _alone(note, stop, line)
-    return (
-        apart and short and written.isupper() and len(written) >= _HEADING_LETTERS and written[-1].isalpha()
-    )
+    titled = section.kind in DEFAULTS and written.istitle() and not note.cues.keys() & range(line.first, stop)
+    long_enough = len(written) >= _HEADING_LETTERS and written[-1].isalpha()
+    return apart and short and long_enough and (written.isupper() or (titled and len(written.split()) > 1))

@@ -23,9 +23,8 @@ _WORD = regex.compile(
     r"(?P<possessive>(?<=\p{L})['’][sS]\b)|\d+|[\p{L}\p{M}\xad]+(?:['’](?![sS]\b)[\p{L}\p{M}]+)*"
 )
 _KEPT_IN_NAMES = frozenset(word.lower() for word in TITLES)
-_KEPT_IN_PLACES = frozenset(
-    word.lower() for word in (*FACILITIES[:13], *STREETS[:12], "of", "and", "in", "apt")
-)
+_LAST_IN_PLACES = frozenset(word.lower() for word in (*FACILITIES[:13], *STREETS[:12], "office", "facility"))
+_KEPT_IN_PLACES = frozenset(("of", "and", "in", "apt"))
 
 
 @dataclass(frozen=True)
@@ -75,12 +74,12 @@ class Surrogates:
             return f"https://example.org/{next(self._draws('url', fold(written))).hex()[:8]}"
         if kind == "number" or (kind is None and any(map(str.isdigit, written))):
             return self._number(written)
-        kept = _KEPT_IN_NAMES if kind == "name" else _KEPT_IN_PLACES
+        kept, kept_last = (_KEPT_IN_NAMES, ()) if kind == "name" else (_KEPT_IN_PLACES, _LAST_IN_PLACES)
         last = max((word.start() for word in _WORD.finditer(written) if not word["possessive"]), default=0)
 
         def word(match: regex.Match[str]) -> str:
             folded = fold(match[0]).replace("'", "")
-            if match["possessive"] or (folded in kept and (kind != "name" or match.start() < last)):
+            if match["possessive"] or folded in (kept if match.start() < last else kept_last):
                 return match[0]
             if len(folded) < 2 or folded.isdigit():
                 return self._number(match[0])

@@ -84,7 +84,7 @@ def _row(cells: list[str], columns: dict[str, int], place: str, *, headed: bool)
         raise FinerError(f"{place}: lacks its code or its name. Fill it in, or take the row out.")
     if "\t" in cell("name") + cell("synonyms"):
         raise FinerError(
-            f"{place}: ends a name that began with a quote on an earlier line. Close that quote."
+            f"{place}: has a tab in a name. Take it out, or close a quote that an earlier line opened."
         )
     if re.fullmatch(r"\d[.,]\d+E\+\d+", cell("code")):
         raise FinerError(f"{place}: a spreadsheet has rounded its code. Export the column as text.")

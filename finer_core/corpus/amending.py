@@ -4,8 +4,8 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import replace
-from difflib import SequenceMatcher
-from itertools import takewhile
+
+from rapidfuzz.distance import Levenshtein
 
 from finer_core.text.spans import Document, Span
 
@@ -23,10 +23,10 @@ def amended(note: Document, text: str) -> Document | None:
     needed = _SHARED * max(len(before), len(after))
     if (Counter(before) & Counter(after)).total() < needed:  # spares unlike texts the slow comparison
         return None
-    runs = _common_runs(before, after)
-    if sum(size for _, _, size in runs) < needed:
+    runs = Levenshtein.editops(before, after).as_matching_blocks()
+    if sum(run.size for run in runs) < needed:
         return None
-    moved = {first + n: to + n for first, to, size in runs for n in range(size)}
+    moved = {run.a + n: run.b + n for run in runs for n in range(run.size)}
     starts, spans = [word.start() for word in old], []
     for span in note.spans:
         first, last = (bisect_right(starts, at) - 1 for at in (span.start, span.end - 1))
@@ -34,16 +34,3 @@ def amended(note: Document, text: str) -> Document | None:
             start, end = (new[moved[n]].start() - starts[n] for n in (first, last))
             spans.append(Span(span.start + start, span.end + end, span.type))
     return replace(note, text=text, spans=tuple(spans))
-
-
-def _common_runs(before: list[str], after: list[str]) -> list[tuple[int, int, int]]:
-    """Return where each run of shared words starts in either list, and its length."""
-    head = _agreeing(before, after)
-    tail = _agreeing(before[head:][::-1], after[head:][::-1])
-    ends = len(before) - tail, len(after) - tail
-    middle = SequenceMatcher(a=before[head : ends[0]], b=after[head : ends[1]]).get_matching_blocks()
-    return [(0, 0, head), *((head + a, head + b, size) for a, b, size in middle), (*ends, tail)]
-
-
-def _agreeing(one: list[str], other: list[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, one, other)))

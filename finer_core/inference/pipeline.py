@@ -231,6 +231,7 @@ def finish_whole(
     """Do as `finish` for a whole note, with the site's rules and whatever clinical is asked for."""
     if not (options.clinical or about.known):
         return finish(text, found, options)
+    site = site if options.clinical else NO_SITE  # known values alone must not change how a note is read
     least, called = _least_score(options), dict(options.names)
     kept = [e for e in found if e.score >= least and called.get(e.type, e.type)]
     finds, attributes, redacted = annotate(text, kept, about, options, site)

@@ -79,7 +79,7 @@ class Note:
 
     text: str
     patient: str = ""
-    known: Sequence[tuple[str, str]] = ()
+    known: Sequence[tuple[str, str] | Mapping[str, str]] = ()
 
 
 class _NotAsked:
@@ -410,12 +410,19 @@ def _request(template: pb.TagRequest, texts: Iterable[str | Note]) -> pb.TagRequ
             document = request.documents.add(text=text)
             if isinstance(note, Note):
                 document.patient = note.patient
-                document.known.extend(pb.Known(type=kind, text=value) for kind, value in note.known)
+                document.known.extend(map(_known, note.known))
         except ValueError:  # it carries the note
             raise TaggingError(
                 "a note holds a lone surrogate, so it is not Unicode text. Decode it again."
             ) from None
     return request
+
+
+def _known(given: object) -> pb.Known:
+    match given:
+        case {"type": str(kind), "text": str(value)} | [str(kind), str(value)]:
+            return pb.Known(type=kind, text=value)
+    raise TypeError('each of `known` is a pair of strings, or a mapping with "type" and "text"')
 
 
 class _Sent:

@@ -75,6 +75,18 @@ TERSE = [
     "She denies any\n[chest pain|a] or\n[dyspnea|a].",
     "No evidence\nof [pneumonia|a].",
     "There is no acute\n[hemorrhage|a].",
+    "Meds: [albuterol] prn, [metformin] prn\n[aspirin], [ondansetron] prn [nausea|y]",
+    "Dx: [T2DM] w/o complication, [HTN]. Declined [statin|a] for [hyperlipidemia].",
+    "Pt w/o [fever|a], w/ [cough]. No [JVD|a], 2+ [edema]",
+    "-[lasix] 40 IV, K+ repletion\n-[aspirin] + [plavix]\nA/P: -[HTN] -[DM]",
+    "ROS: -[fever|a], -[chills|a]",
+    "Soft, w/o [rebound|a]. A&O [headache]. [PE|a] was r/o",
+    "Allergies: NKDA\n[Metformin] 500 mg bid",
+    "Family History:\nMother [DM|o]\n\nMedical Decision Making\n[Pneumonia] on CXR",
+    "Mother with [lupus|o], pt with [rash]",
+    "54M h/o [COPD|h] w/ [fever]. S/p [appendectomy|h], c/b [ileus]",
+    "Denies any fevers, chills, night sweats, weight loss, headache, vision changes, [chest pain|a]",
+    "Pertinent negatives: [fever|a]. [HIV|a] nonreactive. No abd. [pain|a]",
 ]
 SUMMARY = """\
 Chief Complaint: [chest pain]

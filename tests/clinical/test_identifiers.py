@@ -1,10 +1,13 @@
 """What the built-in patterns and a patient's known values find."""
 
+import re
+
 import pytest
 
 from finer_core.clinical.annotation import About
+from finer_core.clinical.rules import Site
 from finer_core.text.spans import Known
-from tests.clinical.marked import tagged, unmarked
+from tests.clinical.marked import KEY, site_with, tagged, unmarked
 
 FOUND = [
     "Seen [03/04/2021|DATE], [3-4-21|DATE], [4.3.2021|DATE], [2021-03-04|DATE] and [2021-03-04T10:30|DATE].",
@@ -25,8 +28,20 @@ FOUND = [
     "[12 Elm Tree Road|ADDRESS], Springfield, IL [62704|POSTCODE]; Leeds [LS1 4AP|POSTCODE]",
     "Patient: [VASK, ORIEL|NAME]   MRN: [12345|MRN]\nSeen by [Dr. Zoe Quorn|NAME]. [VASK|NAME] is well.",
     "Signed, [Tovin Marl|NAME], MD at [St. Brannock's Hospital|FACILITY]",
+    "MRN: [4471902|MRN] Unit: 4. MRN [447190|MRN] CC: pain. DOB [03/14/1961|DATE] CC: pain",
+    "[3/14/24|DATE] L knee; [3/14/24|DATE] U/A. Tel [5550142|PHONE] Unit 4. [617-5550142|PHONE]",
+    "[3/14-3/21/2024|DATE]; [March 14 to 21, 2024|DATE]; [14 and 15 March 2024|DATE]; CT ([3/14|DATE])",
+    "[03/14/2024 (Thursday)|DATE]; [Thu 3/7|DATE]; d/c [3/9|DATE]. DOB: [03 14 1961|DATE]",
+    "[Mr. O'Brien|NAME] and [Dr.  D'Souza|NAME]. [Dr. Will Vask|NAME] and [Dr. Quorn|NAME]: agreed",
+    "Patient: [Oriel Vask|NAME] is 54. Seen today. [Tovin Marl|NAME], MD",
+    "Last Name: [Vask|NAME]  First Name: [Oriel|NAME]",
+    '**MRN:** [447190|MRN], "mrn": "[447190|MRN]". Member ID: [XJK 12345|HEALTH_PLAN].',
+    "SSN last 4: [6789|SSN]. Signed by [Oriel Vask|NAME] on scan_[4471902|ID].pdf",
+    "HPI: [93|AGE]M. Age/Sex: [93|AGE]/F.",
+    "[12 ELM ST|ADDRESS], [12 Elm Dr|ADDRESS], Boston MA [02115|POSTCODE]",
 ]
 CLEAN = [
+    "GCS 3/15, 2/14 nodes, titrate 10-20-30 mg, ins 1000 units. Temp: 99 F",
     "BP 120/80, strength 5/5, pain 7/10, a 2/6 murmur, 1/2 tab, on 1/2 NS, G2P1, T 98.6 F, SpO2 95%.",
     "Plan: 1000 mg daily, 250-1000 mg. Heparin 25000 units. Platelets 250000. pH 7.35. WBC 4.5-11.0.",
     "An 89-year-old. He may 2 or 3 times march. Diagnosed in 2021. Age 90 days. Temp 101 F.",
@@ -53,6 +68,11 @@ def test_patterns_find_identifiers_and_leave_clinical_numbers(marked):
         (("NAME", "Asa Strauß"), "[ASA STRAUSS] works as a nurse"),
         (("NAME", "山田太郎"), "患者[山田太郎]さん"),
         (("MRN", "00447-1902"), "[447 19 02], no[4471902], [0004471902]; not 44719021"),
+        (("NAME", "Søren Müller"), "[Soren] or [Mueller] or [Muller]"),
+        (("PHONE", "+1 617 555 0142"), "[617-555-0142] or [555 0142]"),
+        (("MRN", "E004471902"), "[4471902] or [E004471902]"),
+        (("DOB", "1961-03-14"), "[03/14/1961], born [14th March 1961] or [3/14/61]; not 3/14/62"),
+        (("ADDRESS", "12 Elm Street, Boston, MA 02115"), "[12 Elm] St in [Boston]"),
         (("ADDRESS", "12 High Street"), "[12 HIGH\nSTREET]; high fever"),
     ],
 )
@@ -68,3 +88,24 @@ def test_redaction_joins_finds_that_overlap_and_takes_whole_tokens():
     answer = tagged(marked, identifiers=True, redaction="placeholder")
     assert answer.redacted_text == "[NAME] scan, [DATE] at [LOC]"
     assert [each.source for each in answer.attributes] == ["model", "pattern", "model"]
+
+
+def test_a_filter_on_types_never_uncovers_a_known_value():
+    about = About(known=(Known("PATIENT", "Quorn"),))
+    answer = tagged("[Vask|NAME] and quorn", about=about, types=("NAME",), redaction="placeholder")
+    assert answer.redacted_text == "[NAME] and [PATIENT]"
+
+
+def test_known_values_alone_do_not_bring_the_sites_rules_in(tmp_path):
+    site, about = site_with(tmp_path, "[types.drug]\nredact = 'keep'"), About(known=(Known("NAME", "Quorn"),))
+    texts = [
+        tagged("Quorn on [torvexin|DRUG]", site, about, redaction="placeholder", identifiers=on).redacted_text
+        for on in (False, True)
+    ]
+    assert texts == ["[NAME] on [DRUG]", "[NAME] on torvexin"]
+
+
+def test_a_surrogate_keeps_only_the_last_word_of_a_place():
+    hidden = tagged("12 Lane Street; Lois Lane office", Site(key=KEY), surrogates=True).redacted_text
+    assert re.fullmatch(r"\d\d \w+ Street; \w+ \w+ office", hidden)
+    assert "Lane" not in hidden

@@ -10,9 +10,12 @@ import tempfile
 from pathlib import Path
 
 import jsonschema
+import pyarrow.parquet
 import pytest
 from fhir.resources.R4B import get_fhir_model_class
 
+from finer.backfill.archive import InputOptions
+from finer.backfill.documents import read_documents
 from finer_core.errors import FinerError
 from tests.backfill.archives import backfill, failures, written
 from tests.clinical.site import NOTE, call
@@ -157,13 +160,20 @@ def test_given_spans_take_the_models_place(release, tmp_path):
 
     ((entity,),) = (line["entities"] for line in written(tmp_path / "out"))
     assert (entity["text"], entity["assertion"]["certainty"]) == ("lupus", "absent")
+    with pytest.raises(FinerError, match=r"has no type x\. It has: X"):
+        backfill(source, release.folder, tmp_path / "typo", "--given-spans", "--redact", "--type", "x")
 
 
 def test_document_references_are_read_as_notes(release, tmp_path):
     def reference(id, type):
         attachment = {"contentType": type, "data": base64.b64encode("é torvexin".encode("latin-1")).decode()}
         return json.dumps(
-            {"resourceType": "DocumentReference", "id": id, "content": [{"attachment": attachment}]}
+            {
+                "resourceType": "DocumentReference",
+                "id": id,
+                "subject": {"reference": "Patient/p77"},
+                "content": [{"attachment": attachment}],
+            }
         )
 
     lines = [reference("a", "text/plain; charset=ISO-8859-1"), reference("b", "application/pdf")]
@@ -173,3 +183,27 @@ def test_document_references_are_read_as_notes(release, tmp_path):
 
     assert [(n["id"], n["entities"][0]["start"]) for n in written(tmp_path / "out")] == [("a", 2)]
     assert [failure["id"] for failure in failures(tmp_path / "out")] == ["b"]
+
+    patients = [note.patient for note, _ in read_documents(source, InputOptions(), patient_field="subject")]
+    assert patients == ["p77"]
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "csv", "parquet"])
+def test_known_values_are_read_from_any_table_and_a_bad_one_fails_its_note(release, tmp_path, kind):
+    good, source = {"type": "NAME", "text": "Tam Quorn"}, tmp_path / f"notes.{kind}"
+    lists = [[good], [good, {"type": None, "text": "4471902"}]]
+    rows = [{"id": str(n), "text": "seen: quorn, tam", "Known": known} for n, known in enumerate(lists)]
+    if kind == "parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), source)
+    elif kind == "csv":
+        with source.open("w", newline="") as file:
+            csv.writer(file).writerows(
+                [rows[0], *((r["id"], r["text"], json.dumps(r["Known"])) for r in rows)]
+            )
+    else:
+        source.write_text("\n".join(map(json.dumps, rows)))
+
+    backfill(source, release.folder, tmp_path / "out", "--redact", status=3)
+
+    assert [line["redacted_text"] for line in written(tmp_path / "out")] == ["seen: [NAME]"]
+    assert [failure["id"] for failure in failures(tmp_path / "out")] == ["1"]

@@ -46,7 +46,7 @@ def test_a_request_that_asks_for_nothing_clinical_gets_the_models_entities_alone
 
 
 def test_redaction_hides_identifiers_and_known_values_and_keeps_what_the_rules_keep(client):
-    note = Note(f"{NOTE} Tell QUILL,  marta.", known=[("NAME", "Marta Quill")])
+    note = Note(f"{NOTE} Tell QUILL,  marta.", known=[{"type": "NAME", "text": "Marta Quill"}])
 
     (result,) = client.tag_batch([note], identifiers=True, redaction="placeholder")
 

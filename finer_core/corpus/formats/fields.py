@@ -71,10 +71,12 @@ def identity(*records: object) -> tuple[str | None, str | None]:
 
 def known(record: Fields, place: str) -> tuple[Known, ...]:
     """Return the patient's names and numbers that a record lists under "known"."""
-    pairs = [(name(item.get("type")), name(item.get("text"))) for item in objects(record, "known", place)]
-    if not all(type for type, _ in pairs):
+    items = list(objects(record, "known", place))
+    pairs = [(name(item.get("type")), name(item.get("text"))) for item in items]
+    if not all(type for type, _ in pairs) or any(isinstance(i.get("text", []), list | dict) for i in items):
         raise FinerError(
-            f'{place}: an item of "known" has no "type". Write {{"type": "NAME", "text": "..."}}.'
+            f'{place}: an item of "known" has no "type" or no "text". '
+            'Write {"type": "NAME", "text": "..."}.'
         )
     return tuple(Known(type, text) for type, text in pairs if type and text)
 

@@ -13,11 +13,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from finer_core.corpus.writers.outgoing import Outgoing
+from finer_core.errors import FinerError
 from finer_core.text.spans import Span
 
 PATIENTS = "patients.csv"
 UNREVIEWED = "UNREVIEWED"
 _NAME_BYTES = 200
+_FORMULA = re.compile(r"\s*[=+@-](?!\d+$)")
 _UNSAFE = re.compile(r"[^\w.-]|^\.|\.(?=(txt|ann)$)", re.IGNORECASE)
 _CONFIG = """[entities]
 {}
@@ -43,6 +45,11 @@ def write(folder: Path, notes: Iterable[Outgoing]) -> None:
             name = _file_name(note.id, uses)
             (folder / f"{name}.txt").write_bytes(note.document.text.encode())
             (folder / f"{name}.ann").write_bytes("".join(f"{line}\n" for line in _lines(note)).encode())
+            if _FORMULA.match(note.document.patient or ""):
+                raise FinerError(
+                    f"{PATIENTS}: a patient's id begins with =, +, - or @, and a spreadsheet would run it. "
+                    "Choose another --to."
+                )
             patients.writerow([name, note.document.patient])
             any_patient |= bool(note.document.patient)
             types |= note.document.types | ({UNREVIEWED} if note.suggested_by is not None else set())

@@ -62,6 +62,7 @@ class Survey:
     characters: int = 0
     failures: int = 0
     first_failure: str = ""
+    span_types: set[str] = field(default_factory=set)
     guesses: Guesses = field(default_factory=Guesses)
 
 
@@ -156,6 +157,7 @@ class Archive:
             survey.unnamed += sum(note.id is None and not note.error_code for note in batch.notes)
             survey.without_patient += sum(not (note.patient or note.error_code) for note in batch.notes)
             survey.characters += sum(len(note.text) for note in batch.notes)
+            survey.span_types.update(type for note in batch.notes for _, _, type in note.spans)
             survey.failures += len(failed)
             if failed and not survey.first_failure:
                 survey.first_failure = f"{failed[0].source}: {failed[0].error}"

@@ -1,8 +1,10 @@
 """A note of an archive, and how a record's fields make one."""
 
 import hashlib
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -97,8 +99,7 @@ def make_note(source: str, name: object, text: object, *, patient: object = None
     return Note(source=source, id=known, text=text, patient=owner.id)
 
 
-def with_known(note: Note, listed: object) -> Note:
-    """Return a note with the values of its record's `known`, or as failed if those are malformed."""
+def _with_known(note: Note, listed: object) -> Note:
     try:
         known = fields.known({"known": listed}, "")
         fault = known_fault(known) or (
@@ -123,6 +124,23 @@ class Columns:
     def find_patient(self, names: Sequence[str]) -> int | None:
         """Return the position of the patient among `names`, if that is wanted."""
         return _position(tuple(names), self.patient, _PATIENT) if self.clinical else None
+
+    def find_known(self, names: Sequence[str]) -> int | None:
+        """Return the position of the patient's known values among `names`."""
+        return _position(tuple(names), None, "known")
+
+    def with_known(self, note: Note, listed: object) -> Note:
+        """Return a note with its record's known values, which a cell holds as JSON, or failed by bad ones.
+
+        Unless the work is clinical, a field in which no item has a "text" is taken for another of that name.
+        """
+        if not listed or note.error_code:
+            return note
+        if isinstance(listed, str):
+            with suppress(ValueError, RecursionError):
+                listed = json.loads(listed)
+        meant = isinstance(listed, list) and any(isinstance(item, dict) and "text" in item for item in listed)
+        return _with_known(note, listed) if meant or self.clinical else note
 
     def find(self, names: Sequence[str]) -> tuple[int | None, int | None]:
         """Return the positions of the text and the id among `names`."""

@@ -118,7 +118,6 @@ def backfill(
     from finer.backfill.archive import InputOptions
     from finer.backfill.lines import Work
     from finer.backfill.output import Output
-    from finer.backfill.progress import tell
     from finer.backfill.runners import LocalRunner
     from finer_core.clinical.rules import Site
     from finer_core.inference.pipeline import TagOptions
@@ -147,7 +146,9 @@ def backfill(
         surrogates=surrogates,
     )
     if (rules or patient_field) and not wanted.clinical:
-        tell("--rules and --patient-field go with --assertions, --concepts, --identifiers or --surrogates.")
+        raise FinerError(
+            "--rules and --patient-field go with --assertions, --concepts, --identifiers or --surrogates."
+        )
     output = Output(out, form)
     job = partial(
         run.backfill,
@@ -163,7 +164,7 @@ def backfill(
             shard_notes=shard_notes,
             max_note_characters=max_note_characters,
             quoting=quoting,
-            patient_field=patient_field if wanted.clinical else None,
+            patient_field=patient_field,
             given_spans=given_spans,
             clinical=wanted.clinical,
             numbered=form == "omop",

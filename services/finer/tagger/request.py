@@ -79,7 +79,7 @@ class Request:
 
     @property
     def uses_rules(self) -> bool:
-        """Whether the site's rules apply to any of its notes."""
+        """Whether any of its notes needs the clinical work."""
         return self.options.clinical or any(each.known for each in self.about)
 
     def resolved(self, release: Release, names: ReleaseNames, site: Site) -> "Request":
@@ -97,7 +97,7 @@ class Request:
         if not (self.options.types or names.changed):
             return self
         known = {each.type for about in self.about for each in about.known}
-        others = known | types_from_rules(self.options, site) if self.uses_rules else ()
+        others = known | types_from_rules(self.options, site) if self.options.clinical else known
         try:
             return replace(self, options=self.options.resolved(names, others))
         except UnknownType as error:

@@ -38,7 +38,7 @@ def read(source: Source, name: str, columns: Columns) -> Iterator[Note]:
         return
     delimiter, (first, heading, _) = _heading(source, columns)
     text, id = columns.require(heading, place=source.place)
-    width, patient = _width(heading), columns.find_patient(heading)
+    width, others = _width(heading), (id, columns.find_patient(heading), columns.find_known(heading))
     padded = any(cell.startswith(" ") for cell in heading)
     rows = _rows(source, delimiter, columns.quoting, padded=padded)
     rows = (row for row in rows if row.line > first and not _same(row.cells, heading))  # `cat` repeats it
@@ -46,8 +46,10 @@ def read(source: Source, name: str, columns: Columns) -> Iterator[Note]:
         if fault:  # no id is given: in such a row, its cell may hold a piece of a note
             yield unreadable(f"{name} line {line}", f"{fault}. {_REMEDY}")
         else:
-            known, owner = (None if n is None else plain_cell(cells[n]) for n in (id, patient))
-            yield make_note(f"{name} line {line}", known, cells[text], patient=owner)
+            note_id, owner, known = (None if n is None else plain_cell(cells[n]) for n in others)
+            yield columns.with_known(
+                make_note(f"{name} line {line}", note_id, cells[text], patient=owner), known
+            )
 
 
 def _judged(rows: Iterator[_Row], width: int, text: int, id: int | None) -> Iterator[tuple[_Row, str]]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from itertools import islice
 
-from finer.backfill.notes import Columns, Note, make_note, unreadable, with_known
+from finer.backfill.notes import Columns, Note, make_note, unreadable
 from finer.backfill.readers import fhir
 from finer_core.corpus.formats import fields
 from finer_core.corpus.formats.json_stream import records
@@ -29,17 +29,15 @@ def read(source: Source, name: str, columns: Columns) -> Iterator[Note]:
             continue
         text, id = columns.find(names := list(record))
         values, patient = list(record.values()), columns.find_patient(names)
+        known = None if (at := columns.find_known(names)) is None else values[at]
         if fhir.is_resource(record) and (text is None or not isinstance(values[text], str)):
             has_text = has_id = has_patient = True
-            yield from fhir.notes_of(record, place)
+            yield from (columns.with_known(note, known) for note in fhir.notes_of(record, place))
             continue
         has_patient = has_patient or patient is not None
         has_text, has_id = has_text or text is not None, has_id or id is not None
         given = (None if at is None else values[at] for at in (id, text, patient))
-        note = make_note(place, next(given), next(given), patient=next(given))
-        if record.get("known") and not note.error_code:
-            known = with_known(note, record["known"])
-            note = note if known.error_code and not columns.clinical else known  # then it is another field
+        note = columns.with_known(make_note(place, next(given), next(given), patient=next(given)), known)
         yield _with_spans(note, record) if columns.spans and not note.error_code else note
     if seen and not has_text:
         raise columns.no_text(source.place)

@@ -25,13 +25,14 @@ def read(source: Source, name: str, columns: Columns) -> Iterator[Note]:
             )
             names = file.schema_arrow.names
             text, id = columns.require(names, place=str(path))
-            fields = (id, text, columns.find_patient(names))
+            fields = (id, text, columns.find_patient(names), columns.find_known(names))
             wanted = [names[n] for n in set(fields) if n is not None]
             for rows in file.iter_batches(_ROWS, columns=wanted, use_threads=False):
                 cells = ([None] * len(rows) if n is None else _values(rows[names[n]]) for n in fields)
-                for known, content, patient in zip(*cells, strict=True):
+                for note_id, content, patient, known in zip(*cells, strict=True):
                     row += 1
-                    yield make_note(f"{name} row {row}", known, content, patient=patient)
+                    note = make_note(f"{name} row {row}", note_id, content, patient=patient)
+                    yield columns.with_known(note, known)
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, OSError) and error.errno is not None:
                 raise

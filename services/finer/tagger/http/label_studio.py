@@ -1,7 +1,7 @@
 """Label Studio's /predict: its tasks as a request, and entities as its predictions."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -38,8 +38,12 @@ def read(fields: dict[str, Any], *, limits: TaggerSettings) -> tuple[Request, Ma
 
 
 def _text(task: object, field: str) -> str:
-    data = task.get("data") if isinstance(task, dict) else None
-    text = data.get(field, data.get("$undefined$")) if isinstance(data, dict) else None  # as an upload has it
+    def at(*path: str) -> object:
+        return reduce(
+            lambda value, key: value.get(key) if isinstance(value, dict) else None, ("data", *path), task
+        )
+
+    text = at(field) or at(*field.split(".")) or at("$undefined$")  # as an uploaded text file has it
     return text if isinstance(text, str) else ""
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import Executor
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from aiohttp import web
 
@@ -55,7 +55,11 @@ async def http_server(
     (host, port), loop = split_address(listen), asyncio.get_running_loop()
     # aiohttp's access log would have paths and headers, which callers choose.
     connection = partial(
-        _Connection, cast(web.Server, runner.server), loop=loop, access_log=None, auto_decompress=False
+        _Connection,
+        cast(web.Server, runner.server),
+        loop=loop,
+        access_log=cast(Any, None),
+        auto_decompress=False,
     )
     try:
         # With no host it listens on IPv4 and IPv6 alike, as gRPC does on "::".
