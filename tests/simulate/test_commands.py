@@ -137,7 +137,9 @@ def test_evaluate_sets_two_models_side_by_side_and_lists_misses_only_on_request(
     table = finer(*arguments)
     assert re.search(r"^DRUG +\d+ +- +- +- +100\.0 +100\.0 +100\.0$", table, re.M)
     assert re.search(r"^AGE +\d+( +100\.0){6} +\+0\.0$", table, re.M)
-    assert "micro, shared types" in table
+    shared, _, everything, _ = (line for line in table.splitlines() if line.startswith(("micro", "macro")))
+    assert re.fullmatch(r"micro, shared types .* [+-]\d+\.\d", shared)
+    assert not re.search("[+-]", everything)
     assert "seen" not in table
     assert "31  odd  0-14  CITY  seen\\x1b[2J today" in finer(*arguments, "--missed")
 
