@@ -11,7 +11,7 @@ from finer_core.programs import as_program
 from finer_core.release.manifest import Release
 from finer_core.release.store import ReleaseStore
 from finer_core.text.labels import OUTSIDE, Labels
-from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, WINDOWS, BaseCheckpoint
+from finer_core.weights.checkpoint import HEAD_BIAS, HEAD_WEIGHT, STRICT_BIO, WINDOWS, BaseCheckpoint
 
 _SPELLINGS = [
     re.compile(spelling.format(mark="(?P<mark>[BIMESLU])", type="(?P<type>.+)"), re.DOTALL | re.IGNORECASE)
@@ -32,7 +32,7 @@ def import_classifier(checkpoint: BaseCheckpoint, store: ReleaseStore, version: 
     weight = np.concatenate([weights[HEAD_WEIGHT], np.zeros_like(weights[HEAD_WEIGHT][:1])])
     bias = np.append(weights[HEAD_BIAS], np.float32(_NEVER))
     weights |= {HEAD_WEIGHT: weight[sources], HEAD_BIAS: bias[sources]}
-    # A config does not tell IOB1 from BIO, and reading IOB1 strictly would lose most of its entities.
+    # Only FINER's own configs tell IOB1 from BIO, and IOB1 read strictly loses most of its entities.
     return export_release(
         store,
         checkpoint=checkpoint,
@@ -40,7 +40,7 @@ def import_classifier(checkpoint: BaseCheckpoint, store: ReleaseStore, version: 
         labels=labels,
         windows="sentences" if checkpoint.config.get(WINDOWS) == "sentences" else "context",
         version=version,
-        inside_begins=True,
+        inside_begins=not checkpoint.config.get(STRICT_BIO),
     )
 
 

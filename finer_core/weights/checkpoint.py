@@ -24,7 +24,8 @@ from finer_core.weights.sources import download, weight_files
 
 HEAD_WEIGHT = "classifier.weight"
 HEAD_BIAS = "classifier.bias"
-PUBLIC_START, WINDOWS = "finer_public_start", "finer_windows"  # keys of config.json
+# Keys of config.json.
+PUBLIC_START, STRICT_BIO, WINDOWS = "finer_public_start", "finer_strict_bio", "finer_windows"
 
 WEIGHTS = "model.safetensors"
 MODEL_FILES = (

@@ -15,6 +15,7 @@ from finer_core.weights.checkpoint import (
     HEAD_WEIGHT,
     MODEL_FILES,
     PUBLIC_START,
+    STRICT_BIO,
     WEIGHTS,
     WINDOWS,
     BaseCheckpoint,
@@ -29,6 +30,7 @@ _OF_THE_BASE_ONLY = (
     "num_labels",
     "_num_labels",
     PUBLIC_START,
+    STRICT_BIO,
     WINDOWS,
 )
 
@@ -48,7 +50,11 @@ def write_classifier(folder: Path, base: BaseCheckpoint, model: Model, *, public
     rows = [OUTSIDE, *model.labels.rows(labels.types)]
     weights = full_weights(base, model)
     weights |= {name: weights[name][rows] for name in (HEAD_WEIGHT, HEAD_BIAS)}
-    own: dict[str, object] = {WINDOWS: model.windows, **({PUBLIC_START: True} if public_start else {})}
+    own: dict[str, object] = {
+        WINDOWS: model.windows,
+        STRICT_BIO: True,
+        **({PUBLIC_START: True} if public_start else {}),
+    }
     folder.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(folder) as partial:
         partial.mkdir()

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForTokenClassification
@@ -137,6 +138,11 @@ def test_an_export_gives_transformers_the_same_logits_and_finer_the_same_entitie
         for each in (ours, engine(again))
     )
     assert next(spans) == next(spans)
+    stray = np.zeros((len(window.first_pieces), len(ours.release.labels)), np.float32)
+    stray[:, 0], stray[1, 2] = 5, 6  # an I- after O, which a lenient reading takes for an entity
+    assert [
+        each.processor.decoder().feed([window], [stray], last=True) for each in (ours, engine(again))
+    ] == [[], []]
 
 
 @pytest.mark.parametrize(
