@@ -82,7 +82,7 @@ def backfill(
         job = earlier or job.model_copy(update={"precision": runner.precision, "packed": runner.packed})
         work, survey = replace(work, wanted=job.wanted), _survey(archive)
         if not release:
-            _check_types(work.wanted, sorted(survey.span_types), site, "the input")
+            _check_types(work.wanted.types, sorted(survey.span_types), work.wanted, site, "the input")
         if survey.without_patient and (work.wanted.surrogates or work.form == "fhir"):
             tell(
                 f"Notes with no patient, which stand alone: {survey.without_patient:,}. See --patient-field."
@@ -107,18 +107,19 @@ def _resolved(work: Work, release: Release, site: Site) -> TagOptions:
     """Return the options with the model's own names for types. Refuse what the model cannot give."""
     names, wanted = ReleaseNames.read(release), work.wanted
     others = [name for name in wanted.types if not names.knows(name)]
-    _check_types(wanted.model_copy(update={"types": others}), names.shown, site, f"model {release.version}")
+    _check_types(others, names.shown, wanted, site, f"model {release.version}")
     types = [*release.types, *(site.rules.types if work.form == "fhir" else ())]
     if work.form == "fhir" and (left := [name for name in types if site.rules.kind(name) not in RESOURCES]):
         tell(f"No FHIR resource is made of {', '.join(left)}. A type's `kind` in --rules gives it one.")
     return wanted.resolved(names, others)
 
 
-def _check_types(wanted: TagOptions, own: Collection[str], site: Site, owner: str) -> None:
+def _check_types(
+    asked: Collection[str], own: Collection[str], wanted: TagOptions, site: Site, owner: str
+) -> None:
     """Refuse a --type that nothing can find, since redaction would then hide nothing."""
-    if unknown := set(wanted.types).difference(
-        own, types_from_rules(wanted, site) if wanted.clinical else ()
-    ):
+    by_rules = types_from_rules(wanted, site) if wanted.clinical else ()
+    if unknown := set(asked).difference(own, by_rules):
         raise FinerError(f"{owner} has no type {min(unknown)}. It has: {', '.join(own)}.")
 
 

@@ -199,7 +199,7 @@ class TaggingService:
         uses_rules = request.uses_rules
         size *= _RULES_COST if uses_rules else 1
         rules_hash = site.rules.hash if uses_rules or site.own_rules else None
-        site = site if uses_rules else NO_SITE  # a worker gets vocabularies only if asked
+        site = site if request.options.clinical else NO_SITE  # a worker gets vocabularies only if asked
         making = (request, writer, rules_hash, self.settings.max_note_characters)
         if self._workers and size > _WORKER_CHARACTERS:
             return self._workers.host(size, Answer, (engine.processor, site), *making)

@@ -1,6 +1,7 @@
 """Requests from JSON, and answers as protobuf's JSON or as FHIR. No error repeats anything that was sent."""
 
 import json
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
 
@@ -82,7 +83,7 @@ class JsonWriter(ResponseWriter):
         return as_json(pb.TagResponse.FromString(super().finish()))
 
 
-class WholeNotes:
+class WholeNotes(ABC):
     """A writer's base, for answers that have no place for one note's failure. It then writes nothing."""
 
     def __init__(self, request: Request, served: Served) -> None:
@@ -106,9 +107,9 @@ class WholeNotes:
         """Return the response, which is empty if a note failed."""
         return b"" if self._failed else json.dumps(self.answer()).encode()
 
+    @abstractmethod
     def answer(self) -> object:
         """Return the response as JSON data."""
-        raise NotImplementedError
 
 
 class FhirWriter(WholeNotes):
