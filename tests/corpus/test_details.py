@@ -3,6 +3,7 @@
 import pytest
 
 from finer_core.corpus.formats.jsonl import encode_line
+from finer_core.corpus.reading import read_corpus
 from finer_core.errors import FinerError
 from finer_core.text.spans import Details, Known, Span
 
@@ -39,3 +40,13 @@ def test_known_values_are_read_and_written_and_one_without_a_type_is_refused(rea
     assert read({"a.jsonl": encode_line(document)}).documents[0].known == (Known("ID", "12"),)
     with pytest.raises(FinerError, match='line 1: an item of "known" has no "type"'):
         read({"a.jsonl": '{"text": "Vask", "spans": [], "known": [{"text": "Vask"}]}'})
+
+
+@pytest.mark.parametrize("own", ["true", '"yes"', '["gout"]', '[{"since": 2020}]'])
+def test_a_sites_own_field_called_known_is_passed_over(tmp_path, own):
+    span = '{"start": 0, "end": 4, "type": "A"}'
+    (path := tmp_path / "a.jsonl").write_text(f'{{"text": "gout", "spans": [{span}], "known": {own}}}')
+
+    (note,) = read_corpus(path).documents
+
+    assert (len(note.spans), note.known) == (1, ())

@@ -69,6 +69,11 @@ def identity(*records: object) -> tuple[str | None, str | None]:
     return first("doc_id", "note_id", "id"), first("patient", "patient_id")
 
 
+def lists_known(value: object) -> bool:
+    """Return whether a field called "known" has an item with a "text". If not, it may be a site's own."""
+    return isinstance(value, list) and any(isinstance(item, dict) and "text" in item for item in value)
+
+
 def known(record: Fields, place: str) -> tuple[Known, ...]:
     """Return the patient's names and numbers that a record lists under "known"."""
     items = list(objects(record, "known", place))

@@ -76,7 +76,7 @@ def _read(source: Source, context: ReadContext) -> Iterator[RawDocument]:
             id=_identifier(record, "id", place),
             patient=_identifier(record, "patient", place),
             labels=None if types is None else frozenset(name.strip() for name in types),
-            known=fields.known(record, place),
+            known=fields.known(record, place) if fields.lists_known(record.get("known")) else (),
             suggested=record.get("suggested_by") is not None,
         )
 

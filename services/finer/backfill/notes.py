@@ -139,8 +139,7 @@ class Columns:
         if isinstance(listed, str):
             with suppress(ValueError, RecursionError):
                 listed = json.loads(listed)
-        meant = isinstance(listed, list) and any(isinstance(item, dict) and "text" in item for item in listed)
-        return _with_known(note, listed) if meant or self.clinical else note
+        return _with_known(note, listed) if self.clinical or fields.lists_known(listed) else note
 
     def find(self, names: Sequence[str]) -> tuple[int | None, int | None]:
         """Return the positions of the text and the id among `names`."""
